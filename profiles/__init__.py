@@ -1,0 +1,1 @@
+"""What users declare, as pure code: the configuration, pod settings and routing."""

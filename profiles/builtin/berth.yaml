@@ -1,0 +1,2 @@
+# kube-scheduler's default plugins and its default sample of nodes.
+schedulerName: berth

@@ -1,0 +1,1 @@
+"""The configuration: its models, and the reading of users' files into them."""

@@ -1,0 +1,174 @@
+"""Takes the sections of one configuration out of the documents that they came in."""
+
+from typing import Any, NamedTuple
+
+from pydantic.alias_generators import to_camel
+
+from profiles import keys
+from profiles.config import yaml_tree
+from profiles.config.kube_profile import KubeSettings
+from profiles.config.models import Spec
+from profiles.config.plugin_args import KUBE_API_VERSION
+from profiles.config.problems import ConfigError, Path, Problem
+from profiles.config.yaml_tree import Document
+from profiles.refusal import quote, suggest
+
+_KUBE_KIND = "KubeSchedulerConfiguration"
+_RESOURCE_VERSIONS = (keys.API_VERSION, "aks.azure.com/v1alpha1")
+_RESOURCE_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
+_VERSION_KEYS = ("version", "is_active", "created_at", "creator_id", "config")
+_RAW_CONFIG = ("rawConfig", "raw_config")
+_NOT_FOR_USERS = (
+    "clientConnection",
+    "delayCacheUntilActive",
+    "enableContentionProfiling",
+    "enableProfiling",
+    "extenders",
+    "leaderElection",
+    "parallelism",
+)
+
+
+class _Origin(NamedTuple):
+    document: Document
+    path: Path
+
+
+class Sections:
+    """The top-level sections found so far, each with where it came from."""
+
+    def __init__(self) -> None:
+        self.raw: dict[str, Any] = {}
+        self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self._origins: dict[str, _Origin] = {}
+
+    def add_text(self, source: str, content: bytes | str) -> None:
+        for document in yaml_tree.read(source, content, self.problems):
+            self.add(document)
+
+    def add(self, document: Document) -> None:
+        self._add_any(document, (), document.data)
+
+    def locate(self, problem: Problem) -> Problem:
+        """Turns a path within `raw` into a file, a line and the path as typed there."""
+        section, *rest = problem.path
+        origin = self._origins.get(Spec.spellings().get(str(section), ""))
+        if origin is None:
+            return problem
+        return origin.document.locate(problem._replace(path=(*origin.path, *rest)))
+
+    def _add_any(self, document: Document, path: Path, data: Any) -> None:
+        if not self._is_mapping(document, path, data):
+            return
+        kind = data.get("kind")
+        if kind in ("List", f"{keys.CONFIG_KIND}List") and isinstance(data.get("items"), list):
+            for index, item in enumerate(data["items"]):
+                self._add_any(document, (*path, "items", index), item)
+        elif kind == keys.CONFIG_KIND:
+            self._add_resource(document, path, data)
+        elif kind == _KUBE_KIND:
+            self._add_kube(document, path, data)
+        elif kind is not None or "apiVersion" in data:
+            hint = suggest(str(kind), (keys.CONFIG_KIND, _KUBE_KIND))
+            self._fault(document, (*path, "kind"), f"cannot read kind {quote(kind)}. {hint}")
+        elif "config" in data:
+            self._only(document, path, data, _VERSION_KEYS)
+            self._add_spec(document, (*path, "config"), data["config"])
+        else:
+            self._add_spec(document, path, data)
+
+    def _add_resource(self, document: Document, path: Path, data: dict[str, Any]) -> None:
+        self._only(document, path, data, _RESOURCE_KEYS)
+        self._check_version(document, path, data, _RESOURCE_VERSIONS)
+        metadata = data.get("metadata")
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        if data.get("apiVersion") == keys.API_VERSION and name not in (None, keys.CONFIG_NAME):
+            message = f"a cluster has one configuration, and its name is {keys.CONFIG_NAME}"
+            self._fault(document, (*path, "metadata", "name"), message)
+        self._add_spec(document, (*path, "spec"), data.get("spec"))
+
+    def _add_spec(self, document: Document, path: Path, spec: Any) -> None:
+        if spec is None or not self._is_mapping(document, path, spec):
+            return
+        for key, value in spec.items():
+            if key in _RAW_CONFIG:
+                self._add_raw_config(document, (*path, key), value)
+            elif key == "recycle_policy":
+                if value:
+                    self._warn(document, (*path, key), "has no meaning on Kubernetes; left out")
+            elif key in Spec.spellings():
+                self._add_section(document, (*path, key), value)
+            else:
+                spell = str if "_" in str(key) or not path else to_camel
+                hint = suggest(str(key), map(spell, [*Spec.model_fields, "raw_config"]))
+                self._fault(document, (*path, key), f"unknown key. {hint}")
+
+    def _add_raw_config(self, document: Document, path: Path, text: Any) -> None:
+        if text is None:
+            return
+        if not isinstance(text, str):
+            self._fault(document, path, f"expected a {_KUBE_KIND} as text. Put | after the key.")
+            return
+        first_line = document.lines.get((*path, yaml_tree.BLOCK))
+        source = document.source if first_line else f"{document.source} rawConfig".strip()
+        try:
+            inner = yaml_tree.read(source, text, self.problems, first_line or 1)
+        except ConfigError as error:
+            self.problems += error.problems
+            return
+        for part in inner:
+            if self._is_mapping(part, (), part.data):
+                self._add_kube(part, (), part.data)
+
+    def _add_kube(self, document: Document, path: Path, data: dict[str, Any]) -> None:
+        if data.get("kind") != _KUBE_KIND:
+            self._fault(document, (*path, "kind"), f"must be {_KUBE_KIND}")
+        self._check_version(document, path, data, (KUBE_API_VERSION,))
+        for key, value in data.items():
+            if key in KubeSettings.spellings():
+                self._add_section(document, (*path, key), value)
+            elif key in _NOT_FOR_USERS:
+                self._warn(document, (*path, key), "is Berth's to set; left out")
+            elif key not in ("apiVersion", "kind"):
+                hint = KubeSettings.suggest_key(str(key))
+                self._fault(document, (*path, key), f"unknown key. {hint}")
+
+    def _add_section(self, document: Document, path: Path, value: Any) -> None:
+        name = Spec.spellings()[str(path[-1])]
+        if value is None:
+            return
+        if first := self._origins.get(name):
+            earlier = first.document.locate(Problem(first.path, ""))
+            self._fault(document, path, f"this section is already given at {earlier}. Keep one.")
+            return
+        self._origins[name] = _Origin(document, path)
+        self.raw[name] = value
+
+    def _check_version(
+        self, document: Document, path: Path, data: dict[str, Any], known: tuple[str, ...]
+    ) -> None:
+        if data.get("apiVersion") not in known:
+            self._fault(document, (*path, "apiVersion"), f"must be {' or '.join(known)}")
+
+    def _only(
+        self, document: Document, path: Path, data: dict[str, Any], known: tuple[str, ...]
+    ) -> None:
+        for key in data:
+            if key in Spec.spellings():
+                inside = "spec" if "spec" in known else "config"
+                self._fault(document, (*path, key), f"belongs inside {inside}. Indent it.")
+            elif key not in known:
+                self._fault(document, (*path, key), f"unknown key. {suggest(str(key), known)}")
+
+    def _is_mapping(self, document: Document, path: Path, data: Any) -> bool:
+        if not isinstance(data, dict):
+            message = f"expected a mapping with keys such as resource_queues, not {quote(data, 40)}"
+            self._fault(document, path, message)
+        return isinstance(data, dict)
+
+    def _fault(self, document: Document, path: Path, message: str) -> None:
+        self.problems.append(document.locate(Problem(path, message)))
+
+    def _warn(self, document: Document, path: Path, message: str) -> None:
+        self.warnings.append(document.locate(Problem(path, message)))

@@ -1,0 +1,166 @@
+"""Flavors, queues and rules, in the shape of an Anyscale scheduler config, plus profiles.
+
+A model checks only what lies within itself. `references` checks one part against another.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+)
+
+from profiles import keys, quantity, resources, selectors
+from profiles.config import instance_config
+from profiles.config.fields import Integer, LabelKey, LabelValue, Model, Name, Text
+from profiles.config.kube_profile import KubeSettings
+from profiles.refusal import quote, suggest
+
+OPERATORS = {"in": "In", "not_in": "NotIn", "exists": "Exists", "does_not_exist": "DoesNotExist"}
+"""Each in Kubernetes' spelling, which is read too."""
+
+_NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
+
+
+def _read_operator(value: Any) -> Any:
+    return next((ours for ours, theirs in OPERATORS.items() if value == theirs), value)
+
+
+def _read_resource(text: str) -> str:
+    name, short_names = text.strip(), (*_NATIVE_RESOURCES, *resources.ALIASES)
+    qualified = "/" in name or name.startswith("hugepages-")
+    if name in short_names or (qualified and selectors.is_label_key(name)):
+        return name
+    raise ValueError(
+        f"{quote(name)} is not a resource. {suggest(name, short_names)} "
+        "Full names such as nvidia.com/gpu work too."
+    )
+
+
+def _read_amount(value: Any) -> int | float | str:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        raise ValueError("expected a number or a quantity such as 64Gi")
+    amount = quantity.parse(str(value))
+    if amount < 0:
+        raise ValueError(f"{value} is negative. Use 0 for none, or leave it out for no limit.")
+    if (amount * 1000).denominator != 1:
+        raise ValueError(f"{value} has more than three decimals. Round it.")
+    return value
+
+
+Resource = Annotated[str, AfterValidator(_read_resource)]
+Amount = Annotated[
+    int | float | str, PlainValidator(_read_amount, json_schema_input_type=float | str)
+]
+Priority = Annotated[Integer, Field(ge=0, le=keys.MAX_PRIORITY)]
+
+
+class MatchExpression(Model):
+    key: Name
+    operator: Annotated[
+        Literal["in", "not_in", "exists", "does_not_exist"],
+        BeforeValidator(
+            _read_operator,
+            json_schema_input_type=Literal[
+                "in", "not_in", "exists", "does_not_exist", "In", "NotIn", "Exists", "DoesNotExist"
+            ],
+        ),
+    ]
+    values: list[Text] = Field([], validate_default=True)
+
+    @field_validator("values")
+    @classmethod
+    def _suit_the_operator(cls, values: list[str], info: ValidationInfo) -> list[str]:
+        operator = info.data.get("operator")
+        if operator in ("in", "not_in") and not values:
+            raise ValueError(f"operator {operator} needs at least one value")
+        if operator in ("exists", "does_not_exist") and values:
+            raise ValueError(f"operator {operator} takes no values. Remove them, or use in.")
+        return values
+
+
+class Autoscaling(Model):
+    node_selector: dict[LabelKey, LabelValue] = {}
+    timeout_seconds: Annotated[Integer, Field(gt=0)] | None = None
+
+
+class ResourceFlavor(Model):
+    name: Name
+    selector: list[MatchExpression] = []
+    advanced_instance_config: Annotated[dict[str, Any], AfterValidator(instance_config.check)] = {}
+    autoscaling: Autoscaling | None = None
+
+
+class ResourceQuota(Model):
+    name: Resource
+    nominal_quota: Amount | None = None
+    lending_limit: Amount | None = None
+    borrowing_limit: Amount | None = None
+
+
+class FlavorQuota(Model):
+    name: Name
+    resources: list[ResourceQuota] = []
+
+
+class ResourceGroup(Model):
+    covered_resources: list[Resource] = Field(min_length=1)
+    flavors: list[FlavorQuota] = Field(min_length=1)
+
+
+class PreemptionPolicy(Model):
+    within_resource_queue: Literal["never", "lower_priority"] = "never"
+    reclaim_within_cohort: Literal["never", "lower_priority", "any"] = "never"
+    borrow_within_cohort: Literal["never", "lower_priority"] = "never"
+
+    @field_validator("borrow_within_cohort")
+    @classmethod
+    def _needs_reclaim(cls, value: str, info: ValidationInfo) -> str:
+        if value != "never" and info.data.get("reclaim_within_cohort") == "never":
+            raise ValueError("needs reclaim_within_cohort to be lower_priority or any")
+        return value
+
+
+class ResourceQueue(Model):
+    name: Name
+    cohort_name: Name | None = None
+    preemption: PreemptionPolicy = PreemptionPolicy()
+    resource_groups: list[ResourceGroup] = []
+
+
+class PriorityPolicy(Model):
+    # In this order, each field is checked against those before it.
+    min: Priority | None = None
+    max: Annotated[Integer, Field(ge=0)] | None = None
+    default: Priority | None = None
+    on_violation: Literal["reject", "force_update"] = "reject"
+
+    @field_validator("max", "default")
+    @classmethod
+    def _within_bounds(cls, value: int, info: ValidationInfo) -> int:
+        low, high = info.data.get("min"), info.data.get("max")
+        if low is not None and value < low:
+            raise ValueError(f"min {low} is above {info.field_name} {value}. Change one of them.")
+        if high is not None and value > high:
+            raise ValueError(f"default {value} is above max {high}. Change one of them.")
+        return value
+
+
+class SchedulingRule(Model):
+    selector: list[MatchExpression] = []
+    resource_queue: Name
+    profile: Name | None = None
+    priority_policy: PriorityPolicy | None = None
+
+
+class Spec(KubeSettings):
+    """The `spec` of the SchedulerConfiguration resource."""
+
+    default_profile: Name | None = None
+    resource_flavors: list[ResourceFlavor] = []
+    resource_queues: list[ResourceQueue] = []
+    scheduling_rules: list[SchedulingRule] = []

@@ -1,0 +1,224 @@
+"""The arguments of kube-scheduler's in-tree plugins, and of Berth's own.
+
+These models refuse what kube-scheduler 1.34 would refuse, because it reads its file only as it
+starts: a mistake that got through would stop all scheduling.
+"""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from profiles import selectors
+from profiles.config.fields import (
+    Integer,
+    KubeModel,
+    LabelKey,
+    LabelValue,
+    Name,
+    Text,
+    fail_on,
+    repeats,
+    requiring,
+)
+from profiles.topology import Topology
+
+GANG_TOPOLOGY = "GangTopology"
+KUBE_API_VERSION = "kubescheduler.config.k8s.io/v1"
+MAX_GANG_TIMEOUT = 3600
+
+_GO_DURATION = re.compile(r"0|((\d{1,6}(\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h))+", re.ASCII)
+
+Count = Annotated[Integer, Field(ge=0, lt=2**31)]
+Percentage = Annotated[Integer, Field(ge=0, le=100)]
+
+
+class Args(KubeModel):
+    api_version: Literal["kubescheduler.config.k8s.io/v1"] | None = None
+    kind: str | None = None
+
+    @field_validator("kind")
+    @classmethod
+    def _names_this_plugin(cls, kind: str) -> str:
+        if kind != cls.__name__:
+            raise ValueError(f"this plugin's arguments are of kind {cls.__name__}")
+        return kind
+
+
+class GangTopologyArgs(Args):
+    topology_strategy: dict[str, Any] = {}
+    timeout_seconds: Annotated[Integer, Field(gt=0, le=MAX_GANG_TIMEOUT)] = 60
+    repair_timeout_seconds: Count | None = None
+
+    @field_validator("topology_strategy")
+    @classmethod
+    def _is_a_topology(cls, entries: dict[str, Any]) -> dict[str, Any]:
+        Topology.read(entries)
+        return entries
+
+
+class DefaultPreemptionArgs(Args):
+    min_candidate_nodes_percentage: Percentage | None = None
+    min_candidate_nodes_absolute: Count | None = None
+
+    @field_validator("min_candidate_nodes_absolute")
+    @classmethod
+    def _not_both_zero(cls, value: int, info: ValidationInfo) -> int:
+        if value == info.data.get("min_candidate_nodes_percentage") == 0:
+            raise ValueError("cannot be 0 when minCandidateNodesPercentage is 0 too")
+        return value
+
+
+class DynamicResourcesArgs(Args):
+    filter_timeout: Annotated[str, requiring(_GO_DURATION.fullmatch, "a duration such as 10s")] = ""
+
+
+class InterPodAffinityArgs(Args):
+    hard_pod_affinity_weight: Percentage | None = None
+    ignore_preferred_terms_of_existing_pods: Annotated[bool, Field(strict=True)] | None = None
+
+
+class NodeRequirement(KubeModel):
+    key: LabelKey
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[LabelValue] = Field([], validate_default=True)
+
+    @field_validator("values")
+    @classmethod
+    def _suit_the_operator(cls, values: list[str], info: ValidationInfo) -> list[str]:
+        match operator := info.data.get("operator"):
+            case "In" | "NotIn" if not values:
+                raise ValueError(f"operator {operator} needs at least one value")
+            case "Exists" | "DoesNotExist" if values:
+                raise ValueError(f"operator {operator} takes no values")
+            case "Gt" | "Lt" if len(values) != 1 or not re.fullmatch("[0-9]{1,18}", values[0]):
+                raise ValueError(f"operator {operator} takes one whole number")
+        return values
+
+
+class FieldRequirement(KubeModel):
+    key: Name
+    operator: Literal["In", "NotIn"]
+    values: list[Text] = Field(min_length=1, max_length=1)
+
+
+class NodeSelectorTerm(KubeModel):
+    match_expressions: list[NodeRequirement] = []
+    match_fields: list[FieldRequirement] = []
+
+
+class NodeSelector(KubeModel):
+    node_selector_terms: list[NodeSelectorTerm] = []
+
+
+class PreferredTerm(KubeModel):
+    weight: Count = 0
+    preference: NodeSelectorTerm | None = None
+
+
+class AddedAffinity(KubeModel):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: list[PreferredTerm] = []
+
+
+class NodeAffinityArgs(Args):
+    added_affinity: AddedAffinity | None = None
+
+
+class ScoredResource(KubeModel):
+    name: Name
+    weight: Percentage = 1
+    """kube-scheduler reads 0 as 1."""
+
+
+class BalancedResource(KubeModel):
+    name: Name
+    weight: Annotated[Integer, Field(ge=0, le=1)] = 1
+
+
+class NodeResourcesBalancedAllocationArgs(Args):
+    resources: list[BalancedResource] = []
+
+    @field_validator("resources")
+    @classmethod
+    def _distinct(cls, entries: list[BalancedResource]) -> list[BalancedResource]:
+        fail_on(repeats((((i, "name"), e.name) for i, e in enumerate(entries)), "resource"))
+        return entries
+
+
+class ShapePoint(KubeModel):
+    utilization: Percentage = 0
+    score: Annotated[Integer, Field(ge=0, le=10)] = 0
+
+
+class RequestedToCapacityRatio(KubeModel):
+    shape: list[ShapePoint] = Field(min_length=1)
+
+    @field_validator("shape")
+    @classmethod
+    def _rises(cls, points: list[ShapePoint]) -> list[ShapePoint]:
+        utilizations = [point.utilization for point in points]
+        if utilizations != sorted(set(utilizations)):
+            raise ValueError("utilization must rise from each point to the next")
+        return points
+
+
+class ScoringStrategy(KubeModel):
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
+    resources: list[ScoredResource] = []
+    requested_to_capacity_ratio: RequestedToCapacityRatio | None = Field(
+        None, validate_default=True
+    )
+
+    @field_validator("requested_to_capacity_ratio")
+    @classmethod
+    def _given_for_its_type(cls, ratio: Any, info: ValidationInfo) -> Any:
+        if ratio is None and info.data.get("type") == "RequestedToCapacityRatio":
+            raise ValueError("required for type RequestedToCapacityRatio. Add it, with a shape.")
+        return ratio
+
+
+def _is_resource_group(text: str) -> bool:
+    return "/" not in text and selectors.is_label_key(text)
+
+
+class NodeResourcesFitArgs(Args):
+    ignored_resources: list[LabelKey] = []
+    ignored_resource_groups: list[
+        Annotated[str, requiring(_is_resource_group, "a resource group, such as example.com")]
+    ] = []
+    scoring_strategy: ScoringStrategy | None = None
+
+
+class SpreadConstraint(KubeModel):
+    max_skew: Annotated[Count, Field(gt=0)]
+    topology_key: LabelKey
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
+    min_domains: Count | None = None
+    node_affinity_policy: Literal["Honor", "Ignore"] | None = None
+    node_taints_policy: Literal["Honor", "Ignore"] | None = None
+    match_label_keys: list[LabelKey] = []
+
+
+class PodTopologySpreadArgs(Args):
+    defaulting_type: Literal["System", "List"] = "System"
+    default_constraints: list[SpreadConstraint] = []
+
+    @field_validator("default_constraints")
+    @classmethod
+    def _usable(cls, entries: list[SpreadConstraint], info: ValidationInfo) -> Any:
+        if entries and info.data.get("defaulting_type") == "System":
+            raise ValueError("needs defaultingType: List beside it")
+        named = (((i,), f"{e.topology_key} {e.when_unsatisfiable}") for i, e in enumerate(entries))
+        fail_on(repeats(named, "constraint"))
+        return entries
+
+
+class VolumeBindingArgs(Args):
+    # `shape` needs a feature gate that is off by default.
+    bind_timeout_seconds: Count | None = None
+
+
+BY_PLUGIN: dict[str, type[Args]] = {
+    model.__name__.removesuffix("Args"): model for model in Args.__subclasses__()
+}

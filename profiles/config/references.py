@@ -1,0 +1,128 @@
+"""Checks of one part of a configuration against another.
+
+They read the raw data and pass over whatever is malformed, so that a dangling reference is
+reported together with the models' own errors and not one run later.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from pydantic.alias_generators import to_camel
+
+from profiles import builtin, keys
+from profiles.config.fields import repeats
+from profiles.config.instance_config import HAND_OFF_LABELS
+from profiles.config.problems import Path, Problem
+from profiles.refusal import quote, suggest
+from profiles.resources import Meter
+
+
+class _Part(NamedTuple):
+    path: Path
+    value: Any
+
+    def get(self, name: str) -> "_Part":
+        fields = self.value if isinstance(self.value, dict) else {}
+        key = name if name in fields else to_camel(name)
+        return _Part((*self.path, key), fields.get(key))
+
+    def items(self, name: str) -> list["_Part"]:
+        path, value = self.get(name)
+        entries = value if isinstance(value, list) else []
+        return [_Part((*path, index), entry) for index, entry in enumerate(entries)]
+
+    @property
+    def text(self) -> str:
+        """Empty unless the models would read this as a name."""
+        if isinstance(self.value, bool | int):
+            return str(self.value).lower()
+        return self.value if isinstance(self.value, str) else ""
+
+
+def check(raw: dict[str, Any]) -> Iterator[Problem]:
+    root = _Part((), raw)
+    flavors, queues = root.items("resource_flavors"), root.items("resource_queues")
+    flavor_names, queue_names = _names(flavors), _names(queues)
+    profile_names = [
+        name if name.value is not None else name._replace(value=keys.DEFAULT_SCHEDULER)
+        for name in (profile.get("scheduler_name") for profile in root.items("profiles"))
+    ]
+    yield from _repeats(flavor_names, "flavor")
+    yield from _repeats(queue_names, "queue")
+    yield from _repeats(profile_names, "profile")
+
+    hand_offs = {flavor.get("name").text for flavor in flavors if _hands_off(flavor)}
+    for queue in queues:
+        yield from _check_queue(queue, {name.text for name in flavor_names}, hand_offs)
+
+    known_profiles = {name.text for name in profile_names} | builtin.profiles().keys()
+    yield from _refers(root.get("default_profile"), known_profiles, "profile")
+    for rule in root.items("scheduling_rules"):
+        yield from _refers(rule.get("resource_queue"), {n.text for n in queue_names}, "queue")
+        yield from _refers(rule.get("profile"), known_profiles, "profile")
+
+
+def _check_queue(queue: _Part, flavors: set[str], hand_offs: set[str]) -> Iterator[Problem]:
+    groups, cohort = queue.items("resource_groups"), queue.get("cohort_name")
+    if cohort.text and not groups:
+        yield Problem(cohort.path, "a queue in a cohort needs resource_groups to share")
+    yield from _repeats([r for g in groups for r in g.items("covered_resources")], "resource")
+
+    used: list[_Part] = []
+    for group in groups:
+        covered = {resource.text.strip() for resource in group.items("covered_resources")}
+        names = _names(group.items("flavors"))
+        used += names
+        yield from _repeats(names, "flavor")
+        for flavor in group.items("flavors"):
+            yield from _repeats(_names(flavor.items("resources")), "resource")
+            for quota in flavor.items("resources"):
+                yield from _check_quota(quota, covered, in_cohort=bool(cohort.text))
+
+    for name in used:
+        yield from _refers(name, flavors, "flavor")
+    if handing := next((name.text for name in used if name.text in hand_offs), None):
+        yield from (
+            Problem(
+                name.path,
+                f"flavor {quote(handing)} hands this queue's pods to Kueue or KAI, so its other "
+                f"flavors must too. Move {quote(name.text)} to another queue.",
+            )
+            for name in used
+            if name.text in flavors - hand_offs
+        )
+
+
+def _check_quota(quota: _Part, covered: set[str], *, in_cohort: bool) -> Iterator[Problem]:
+    name = quota.get("name")
+    if covered and name.text and name.text.strip() not in covered:
+        hint = f"{suggest(name.text, covered)} Or add it there."
+        yield Problem(name.path, f"{quote(name.text)} is not in covered_resources. {hint}")
+    lending, nominal = quota.get("lending_limit"), quota.get("nominal_quota")
+    for limit in (lending, quota.get("borrowing_limit")):
+        if limit.value is not None and not in_cohort:
+            yield Problem(limit.path, "needs a cohort_name on the queue")
+    meter = Meter.named(name.text.strip())
+    with suppress(ValueError):
+        if meter.limit(lending.value) > meter.limit(nominal.value):
+            yield Problem(lending.path, f"is above nominal_quota, {nominal.value}. Lower it.")
+
+
+def _hands_off(flavor: _Part) -> bool:
+    labels = flavor.get("advanced_instance_config").get("metadata").get("labels").value
+    return isinstance(labels, dict) and any(key in labels for key in HAND_OFF_LABELS)
+
+
+def _names(parts: list[_Part]) -> list[_Part]:
+    return [part.get("name") for part in parts]
+
+
+def _repeats(names: list[_Part], what: str) -> Iterator[Problem]:
+    return repeats(((name.path, name.text.strip()) for name in names if name.text), what)
+
+
+def _refers(name: _Part, known: set[str], what: str) -> Iterator[Problem]:
+    if name.text.strip() and name.text not in known:
+        hint = suggest(name.text, known - {""})
+        yield Problem(name.path, f"there is no {what} {quote(name.text)}. {hint}")

@@ -1,0 +1,186 @@
+"""YAML and JSON text into plain data that remembers its lines.
+
+`yaml.safe_load` would drop a duplicate key in silence, turn the label value `1.10` into 1.1 and
+expand aliases without bound, so the data is built here from PyYAML's events.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import yaml
+
+from profiles.config.problems import ConfigError, Path, Problem
+from profiles.refusal import quote
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 40
+MAX_VALUES = 100_000
+"""Counted with every alias expanded."""
+BLOCK = "|"
+"""A last step in a path of `Document.lines`: the first line inside a literal block."""
+
+# Where Kubernetes and Berth want text, an unquoted number or boolean is kept as it was typed.
+_TEXT_FIELDS = frozenset(
+    {"name", "key", "value", "profile", "schedulerName", "defaultProfile", "default_profile"}
+    | {"cohort_name", "cohortName", "resource_queue", "resourceQueue"}
+)
+_TEXT_COLLECTIONS = frozenset(
+    {"values", "labels", "annotations", "matchLabels", "nodeSelector", "node_selector"}
+)
+_TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"))
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Document(NamedTuple):
+    source: str
+    data: Any
+    lines: dict[Path, int]
+
+    def locate(self, problem: Problem) -> Problem:
+        """Gives the problem the line of its value, or of the nearest one around it."""
+        path = problem.path
+        while path and path not in self.lines:
+            path = path[:-1]
+        return problem._replace(source=self.source, line=self.lines.get(path))
+
+
+@dataclass(slots=True)
+class _Node:
+    line: int
+    content: "str | list[_Node]"
+    """A mapping's content alternates keys and values."""
+    is_mapping: bool = False
+    is_plain: bool = False
+    is_block: bool = False
+
+
+def read(
+    source: str, content: bytes | str, problems: list[Problem], first_line: int = 1
+) -> list[Document]:
+    """The documents that are not empty. Raises for unreadable text; adds lesser faults."""
+    if len(content) > MAX_BYTES:
+        raise ConfigError([Problem((), f"larger than the limit of {MAX_BYTES} bytes", source)])
+    reader = _Reader(source, problems, first_line)
+    try:
+        if isinstance(content, bytes):
+            content = content.decode(json.detect_encoding(content))
+        documents = [reader.document(root) for root in reader.roots(content)]
+    except UnicodeError as error:
+        message = f"not UTF-8 or UTF-16 text ({error}). Save it as UTF-8."
+        raise ConfigError([Problem((), message, source)]) from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + first_line if error.problem_mark else None
+        message = f"not valid YAML or JSON: {error.problem} {error.context or ''}".strip()
+        if line and "\t" in "".join(str(content).splitlines()[line - first_line :][:1]):
+            message += ". This line has a tab; indent with spaces."
+        raise ConfigError([Problem((), message, source, line)]) from None
+    except yaml.YAMLError as error:
+        message = f"not valid YAML or JSON: {str(error).splitlines()[0]}"
+        raise ConfigError([Problem((), message, source)]) from None
+    return [document for document in documents if document.data is not None]
+
+
+class _Reader:
+    def __init__(self, source: str, problems: list[Problem], first_line: int) -> None:
+        self._source = source
+        self._problems = problems
+        self._first_line = first_line
+        self._values = 0
+        self._lines: dict[Path, int] = {}
+        self._scalars = yaml.SafeLoader("")
+
+    def roots(self, text: str) -> Iterator[_Node]:
+        anchors: dict[str, _Node] = {}
+        open_nodes: list[tuple[_Node, str | None]] = []
+        for event in yaml.parse(text, Loader=_Loader):
+            line = self._first_line + (event.start_mark.line if event.start_mark else 0)
+            if isinstance(event, yaml.CollectionStartEvent):
+                self._check_limits(len(open_nodes), line)
+                is_mapping = isinstance(event, yaml.MappingStartEvent)
+                open_nodes.append((_Node(line, [], is_mapping), event.anchor))
+                continue
+            if isinstance(event, yaml.CollectionEndEvent):
+                node, anchor = open_nodes.pop()
+            elif isinstance(event, yaml.ScalarEvent):
+                is_plain = event.implicit[0] or event.tag in _TYPED_TAGS
+                node, anchor = (
+                    _Node(line, event.value, False, is_plain, event.style == "|"),
+                    event.anchor,
+                )
+            elif isinstance(event, yaml.AliasEvent):
+                # An anchor counts only once its value is whole, so no value can hold itself.
+                if event.anchor not in anchors:
+                    raise self._fatal(f"no anchor &{event.anchor} ends before this alias", line)
+                node, anchor = anchors[event.anchor], None
+            else:
+                continue
+            if anchor:
+                anchors[anchor] = node
+            if open_nodes and isinstance(siblings := open_nodes[-1][0].content, list):
+                siblings.append(node)
+            else:
+                yield node
+
+    def document(self, root: _Node) -> Document:
+        self._lines = {(): root.line}
+        return Document(self._source, self._build(root, (), 0), self._lines)
+
+    def _build(self, node: _Node, path: Path, depth: int) -> Any:
+        self._values += 1
+        self._check_limits(depth, node.line)
+        if node.is_block:
+            self._lines[(*path, BLOCK)] = node.line + 1
+        if isinstance(node.content, str):
+            return self._scalar(node.content, path) if node.is_plain else node.content
+        if node.is_mapping:
+            return self._mapping(node.content, path, depth)
+        for index, item in enumerate(node.content):
+            self._lines[(*path, index)] = item.line
+        return [self._build(item, (*path, i), depth + 1) for i, item in enumerate(node.content)]
+
+    def _mapping(self, content: list[_Node], path: Path, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key_node, value in zip(content[::2], content[1::2], strict=True):
+            key = key_node.content
+            if not isinstance(key, str):
+                raise self._fatal("a key must be text. Is a template left unfilled?", key_node.line)
+            if key == "<<" and key_node.is_plain:
+                is_list = isinstance(value.content, list) and not value.is_mapping
+                for base in value.content if is_list else [value]:
+                    if not (isinstance(base, _Node) and base.is_mapping):
+                        raise self._fatal("<< takes a mapping or a list of them", key_node.line)
+                    merged = self._build(base, path, depth + 1) | merged
+            elif key in own:
+                message = f"{quote(key)} is already given on line {lines[key]}. Keep one."
+                self._problems.append(Problem((*path, key), message, self._source, key_node.line))
+            else:
+                own[key], lines[key] = self._build(value, (*path, key), depth + 1), key_node.line
+        self._lines.update({(*path, key): line for key, line in lines.items()})
+        return merged | own
+
+    def _scalar(self, text: str, path: Path) -> Any:
+        tag = self._scalars.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        wants_text = path and (
+            path[-1] in _TEXT_FIELDS or (len(path) > 1 and path[-2] in _TEXT_COLLECTIONS)
+        )
+        if tag not in _TYPED_TAGS or (wants_text and not tag.endswith("null")):
+            return text
+        try:
+            if tag.endswith("int") and text.isdigit():
+                return int(text)  # YAML 1.1 would read a quota of 010 as eight.
+            return self._scalars.construct_object(yaml.ScalarNode(tag, text))
+        except ValueError:
+            return text
+
+    def _check_limits(self, depth: int, line: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._fatal(f"nested deeper than the limit of {MAX_DEPTH} levels", line)
+        if self._values > MAX_VALUES:
+            raise self._fatal(f"over the limit of {MAX_VALUES} values, aliases expanded", line)
+
+    def _fatal(self, message: str, line: int) -> ConfigError:
+        return ConfigError([Problem((), message, self._source, line)])

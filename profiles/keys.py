@@ -1,0 +1,42 @@
+"""The names that users type and that Berth writes. All of them are public."""
+
+from typing import Any, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+
+GROUP = "berth.dev"
+API_VERSION = f"{GROUP}/v1alpha1"
+CONFIG_KIND = "SchedulerConfiguration"
+CONFIG_NAME = "berth"
+OWN_NAMESPACE = "berth-system"
+EXEMPT_NAMESPACES = ("kube-system", OWN_NAMESPACE)
+
+# Namespace label.
+MANAGED = "berth.dev/managed"
+
+# Labels that users set.
+PROFILE = "berth.dev/profile"
+PRIORITY = "berth.dev/priority"
+GANG = "berth.dev/gang"
+
+# Annotations that users set.
+GANG_SIZE = "berth.dev/gang-size"
+STRATEGY = "berth.dev/strategy"
+TOPOLOGY_STRATEGY = "berth.dev/topology-strategy"
+TOPOLOGY_MEMBERS = "berth.dev/topology-members"
+
+# Annotations that Berth writes. The gate shares the admission record's name.
+QUEUE = "berth.dev/queue"
+FLAVOR = "berth.dev/flavor"
+ASKED_PROFILE = "berth.dev/asked-profile"
+ADMISSION = "berth.dev/admission"
+GATE = ADMISSION
+
+NODE_ID = "ray.io/node-id"
+DEFAULT_PROFILE = "berth"
+DEFAULT_SCHEDULER = "default-scheduler"
+MAX_PRIORITY = 1000
+
+
+def priority_class(value: int) -> str:
+    return f"berth-priority-{value}"

@@ -1,0 +1,61 @@
+"""Keys that mean the same on every cloud, derived from each cloud's own node labels."""
+
+from collections.abc import Mapping
+
+from profiles import keys
+
+MARKET_TYPE = "market-type"
+INSTANCE_TYPE = "instance-type"
+SPOT = "SPOT"
+ON_DEMAND = "ON_DEMAND"
+
+_SPOT_LABELS = {
+    "kubernetes.azure.com/scalesetpriority": "spot",
+    "eks.amazonaws.com/capacityType": "SPOT",
+    "cloud.google.com/gke-spot": "true",
+    "karpenter.sh/capacity-type": "spot",
+}
+SPOT_TOLERATIONS = tuple(
+    {"key": key, "operator": "Equal", "value": _SPOT_LABELS[key], "effect": "NoSchedule"}
+    for key in ("kubernetes.azure.com/scalesetpriority", "cloud.google.com/gke-spot")
+)
+
+# The first label present gives the value.
+_SOURCES = {
+    INSTANCE_TYPE: ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"),
+    "zone": ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"),
+    "region": ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"),
+    "accelerator-type": (
+        "nvidia.com/gpu.product",
+        "cloud.google.com/gke-accelerator",
+        "cloud.google.com/gke-tpu-accelerator",
+        "k8s.amazonaws.com/accelerator",
+        "karpenter.k8s.aws/instance-gpu-name",
+        "kubernetes.azure.com/accelerator",
+    ),
+    "ray.io/gpu-domain": ("nvidia.com/gpu.clique",),
+}
+
+
+def of_node(name: str, labels: Mapping[str, str]) -> dict[str, str]:
+    """What flavor selectors and topology strategies see: the labels, over the derived keys."""
+    return {MARKET_TYPE: ON_DEMAND, keys.NODE_ID: name, **derived_from(labels)}
+
+
+def fixed_by(node_selector: Mapping[str, str]) -> dict[str, str]:
+    """The instance type and market type of every node that a pod's node selector allows."""
+    known = derived_from(node_selector)
+    return {key: known[key] for key in (INSTANCE_TYPE, MARKET_TYPE) if key in known}
+
+
+def derived_from(labels: Mapping[str, str]) -> dict[str, str]:
+    """The labels, and the keys that follow from them."""
+    derived = {
+        key: labels[source]
+        for key, sources in _SOURCES.items()
+        for source in reversed(sources)
+        if source in labels
+    }
+    if says_spot := [labels[key] == spot for key, spot in _SPOT_LABELS.items() if key in labels]:
+        derived[MARKET_TYPE] = SPOT if any(says_spot) else ON_DEMAND
+    return {**derived, **labels}

@@ -1,0 +1,70 @@
+"""The file that kube-scheduler reads."""
+
+from collections.abc import Iterable
+
+from profiles import keys
+from profiles.config.kube_profile import KubeSettings, Profile
+from profiles.config.plugin_args import GANG_TOPOLOGY, KUBE_API_VERSION
+from profiles.keys import Json
+from profiles.policy import Policy
+
+_PRIORITIZE_WEIGHT = 30
+"""kube-scheduler adds ten times the weight for each point, so five points outweigh the default
+plugins' largest total of 1,400. Only gang members get points."""
+_BIND_MARGIN = 60
+"""Seconds for the Bindings that are under way when a gang's time runs out."""
+
+
+def render(policy: Policy, extender_url: str, retired: Iterable[Profile] = ()) -> Json:
+    """`retired` are profiles that the policy no longer has, but that waiting pods still name."""
+    profiles = {profile.scheduler_name: profile for profile in retired} | policy.profiles
+    if policy.single_scheduler:
+        profiles.setdefault(keys.DEFAULT_SCHEDULER, Profile(scheduler_name=keys.DEFAULT_SCHEDULER))
+    given = policy.config.dump()
+    rendered = [_for_kube_scheduler(profiles[name]) for name in sorted(profiles)]
+    _share_queue_sort(rendered, [_for_kube_scheduler(p) for p in policy.config.profiles[:1]])
+    # Whole nodes on the wire would cost far more, and kube-scheduler would score them as empty.
+    extender = {"urlPrefix": extender_url.rstrip("/"), "nodeCacheCapable": True, "ignorable": False}
+    return {
+        "apiVersion": KUBE_API_VERSION,
+        "kind": "KubeSchedulerConfiguration",
+        # With the default, a second scheduler would wait for ever for the first one's lease.
+        **({} if policy.single_scheduler else {"leaderElection": {"leaderElect": False}}),
+        **{key: value for key, value in given.items() if key in KubeSettings.spellings()},
+        "profiles": rendered,
+        # Two entries, because bind is held open while a slow filter would stall every pod.
+        "extenders": [
+            extender
+            | {
+                "filterVerb": "filter",
+                "prioritizeVerb": "prioritize",
+                "preemptVerb": "preempt",
+                "weight": _PRIORITIZE_WEIGHT,
+                "httpTimeout": "10s",
+            },
+            extender
+            | {"bindVerb": "bind", "httpTimeout": f"{policy.longest_bind + _BIND_MARGIN}s"},
+        ],
+    }
+
+
+def _for_kube_scheduler(profile: Profile) -> Json:
+    rendered = profile.dump()
+    for holder in (rendered, *rendered.get("plugins", {}).values()):
+        for key in holder.keys() & {"pluginConfig", "enabled", "disabled"}:
+            holder[key] = [entry for entry in holder[key] if entry["name"] != GANG_TOPOLOGY]
+    return rendered
+
+
+def _share_queue_sort(rendered: list[Json], users_first: list[Json]) -> None:
+    """kube-scheduler wants `queueSort` written alike in all profiles, the built-in ones too."""
+    queue_sort = next((first.get("plugins", {}).get("queueSort") for first in users_first), None)
+    for profile in rendered:
+        if queue_sort:
+            profile.setdefault("plugins", {})["queueSort"] = queue_sort
+        elif profile.get("plugins", {}).get("queueSort"):
+            # A retired profile, which may have had PrioritySort from nowhere else.
+            del profile["plugins"]["queueSort"]
+            everywhere = profile["plugins"].setdefault("multiPoint", {}).setdefault("enabled", [])
+            if all(plugin["name"] != "PrioritySort" for plugin in everywhere):
+                everywhere.append({"name": "PrioritySort"})

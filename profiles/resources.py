@@ -1,0 +1,147 @@
+"""What a pod asks of a node, and how the configuration's resource names measure it.
+
+Amounts are integers in kube-scheduler's units: millicores for CPU, whole units for the rest.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import NamedTuple, TypeAlias
+
+from profiles import quantity
+from profiles.keys import Json
+
+Requests: TypeAlias = tuple[tuple[str, int], ...]
+"""Sorted by resource name, with no zeros, so that equal requests compare equal."""
+
+_GIB = 2**30
+ALIASES = {
+    "memory_gb": ("memory",),
+    "gpu": ("nvidia.com/gpu", "amd.com/gpu"),
+    "tpu": ("google.com/tpu",),
+}
+_ACCELERATOR_PREFIXES = (
+    *ALIASES["gpu"],
+    *ALIASES["tpu"],
+    "nvidia.com/mig-",
+    "aws.amazon.com/neuron",
+    "habana.ai/gaudi",
+    "gpu.intel.com/",
+)
+
+
+class Meter(NamedTuple):
+    """A resource as the configuration names it."""
+
+    name: str
+    counts: tuple[str, ...]
+    unit: int
+    """Scheduler units in one unit of the configuration."""
+
+    @classmethod
+    def named(cls, name: str) -> "Meter":
+        return cls(name, ALIASES.get(name, (name,)), {"cpu": 1000, "memory_gb": _GIB}.get(name, 1))
+
+    def read(self, requests: Requests) -> int:
+        return sum(amount for resource, amount in requests if resource in self.counts)
+
+    def limit(self, quota: str | int | float) -> int:
+        """A quota in scheduler units, rounded down so that it is never exceeded."""
+        value = quantity.parse(str(quota))
+        # `memory_gb: 64Gi` says its own unit.
+        in_bytes = self.name == "memory_gb" and isinstance(quota, str) and quota[-1].isalpha()
+        return math.floor(value if in_bytes else value * self.unit)
+
+    def display(self, amount: int) -> int | float:
+        value = Fraction(amount, self.unit)
+        return int(value) if value.denominator == 1 else round(float(value), 3)
+
+
+def is_accelerator(resource: str) -> bool:
+    return resource.startswith(_ACCELERATOR_PREFIXES)
+
+
+def describe(requests: Requests) -> str:
+    """Such as `4 cpu, 16 GiB memory, 1 nvidia.com/gpu`."""
+    words = [
+        f"{Meter.named('memory_gb').display(amount)} GiB memory"
+        if name == "memory"
+        else f"{Meter.named(name).display(amount)} {name}"
+        for name, amount in requests
+        if name != "pods"
+    ]
+    return ", ".join(words) or "a pod slot"
+
+
+def node_allocatable(node: Json) -> dict[str, int]:
+    return _in_scheduler_units(_in_milli(node.get("status", {}).get("allocatable")))
+
+
+def pod_requests(pod: Json) -> Requests:
+    """The pod's effective requests, as kube-scheduler counts them, with its one pod slot."""
+    spec, status = pod["spec"], pod.get("status") or {}
+    reported = {
+        entry["name"]: entry
+        for kind in ("containerStatuses", "initContainerStatuses")
+        for entry in status.get(kind) or ()
+    }
+    infeasible = any(
+        condition.get("type") == "PodResizePending" and condition.get("reason") == "Infeasible"
+        for condition in status.get("conditions") or ()
+    )
+
+    def while_running(container: Json) -> dict[str, int]:
+        # During a resize the container may hold its old size, its new one or neither yet.
+        state = reported.get(container.get("name"))
+        if state is None or state.get("resources") is None:
+            return _asked(container)
+        sizes = [_asked(state), _in_milli(state.get("allocatedResources"))]
+        return _largest(sizes if infeasible else [*sizes, _asked(container)])
+
+    sidecars: dict[str, int] = {}
+    peaks = []
+    for container in spec.get("initContainers") or ():
+        if is_sidecar(container):
+            sidecars = _total([sidecars, while_running(container)])
+        else:
+            peaks.append(_total([sidecars, _asked(container)]))
+    steady = _total([sidecars, *map(while_running, spec.get("containers") or ())])
+    effective = _largest([steady, *peaks])
+    for name, amount in _asked(spec).items():
+        if name in ("cpu", "memory") or name.startswith("hugepages-"):
+            effective[name] = amount
+    whole = _in_scheduler_units(_total([effective, _in_milli(spec.get("overhead"))]))
+    whole["pods"] = 1
+    return tuple(sorted(item for item in whole.items() if item[1] > 0))
+
+
+def is_sidecar(init_container: Json) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
+def _asked(holder: Json) -> dict[str, int]:
+    return _in_milli((holder.get("resources") or {}).get("requests"))
+
+
+def _in_milli(amounts: Mapping[str, str] | None) -> dict[str, int]:
+    return {name: quantity.milli(text) for name, text in (amounts or {}).items()}
+
+
+def _in_scheduler_units(milli: Mapping[str, int]) -> dict[str, int]:
+    return {name: value if name == "cpu" else -(-value // 1000) for name, value in milli.items()}
+
+
+def _total(parts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for part in parts:
+        for name, amount in part.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _largest(parts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    largest: dict[str, int] = {}
+    for part in parts:
+        for name, amount in part.items():
+            largest[name] = max(largest.get(name, 0), amount)
+    return largest

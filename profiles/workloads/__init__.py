@@ -1,0 +1,1 @@
+"""What a pod and its owners say about how it is to be scheduled."""

@@ -1,0 +1,102 @@
+"""A pod together with the workloads that own it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from profiles import keys
+from profiles.keys import Json
+
+_TYPES = {
+    **dict.fromkeys(("Job", "CronJob", "RayJob", "JobSet", "Workflow", "SparkApplication"), "job"),
+    **dict.fromkeys(("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob", "TrainJob"), "job"),
+    **dict.fromkeys(("Deployment", "ReplicaSet", "ReplicationController"), "service"),
+    **dict.fromkeys(("StatefulSet", "RayService", "LeaderWorkerSet"), "service"),
+    "InferenceService": "service",
+}
+
+
+class OwnerRef(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+    @classmethod
+    def of(cls, metadata: Json) -> "OwnerRef | None":
+        """The object's controller, or else its first owner."""
+        references = metadata.get("ownerReferences") or ()
+        ref = next((each for each in references if each.get("controller")), None)
+        ref = ref or next(iter(references), None)
+        return cls(ref["apiVersion"], ref["kind"], ref["name"], ref["uid"]) if ref else None
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """One that is gone, or that Berth may not read, has only its reference."""
+
+    ref: OwnerRef
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    parent: OwnerRef | None
+
+    @classmethod
+    def read(cls, ref: OwnerRef, raw: Json) -> "Owner":
+        metadata = raw.get("metadata") or {}
+        return cls(ref, metadata.get("labels") or {}, _ours(metadata), OwnerRef.of(metadata))
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """What routing needs of a pod. It is kept for every pod in the cluster, so it is small."""
+
+    namespace: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    service_account: str
+    scheduler_name: str
+    node_selector: Mapping[str, str]
+    parent: OwnerRef | None
+    owners: tuple[Owner, ...] = ()
+    """Nearest first."""
+    in_managed_namespace: bool = False
+
+    @classmethod
+    def read(cls, namespace: str, pod: Json) -> "Submission":
+        metadata, spec = pod["metadata"], pod["spec"]
+        return cls(
+            namespace=namespace,
+            labels=metadata.get("labels") or {},
+            annotations=_ours(metadata),
+            service_account=spec.get("serviceAccountName") or "default",
+            scheduler_name=spec.get("schedulerName") or keys.DEFAULT_SCHEDULER,
+            node_selector=spec.get("nodeSelector") or {},
+            parent=OwnerRef.of(metadata),
+        )
+
+    @property
+    def kind(self) -> str:
+        return self.owners[-1].ref.kind if self.owners else "Pod"
+
+    @property
+    def workload_type(self) -> str:
+        known = (_TYPES.get(owner.ref.kind) for owner in reversed(self.owners))
+        return next(filter(None, known), "workspace")
+
+    def levels(self) -> Iterator["Submission | Owner"]:
+        """Where settings may sit. The nearest wins."""
+        yield self
+        if self.in_managed_namespace:
+            yield from self.owners
+
+    def label(self, key: str) -> str | None:
+        return next((level.labels[key] for level in self.levels() if key in level.labels), None)
+
+    def annotation(self, key: str) -> str | None:
+        given = (level.annotations[key] for level in self.levels() if key in level.annotations)
+        return next(given, None)
+
+
+def _ours(metadata: Json) -> dict[str, str]:
+    annotations = metadata.get("annotations") or {}
+    return {key: value for key, value in annotations.items() if key.startswith(f"{keys.GROUP}/")}
