@@ -29,6 +29,7 @@ TOPOLOGY_MEMBERS = "berth.dev/topology-members"
 QUEUE = "berth.dev/queue"
 FLAVOR = "berth.dev/flavor"
 ASKED_PROFILE = "berth.dev/asked-profile"
+INHERITS = "berth.dev/inherits"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
 
@@ -40,3 +41,6 @@ MAX_PRIORITY = 1000
 
 def priority_class(value: int) -> str:
     return f"berth-priority-{value}"
+
+
+PRIORITY_CLASSES = {priority_class(value): value for value in range(MAX_PRIORITY + 1)}

@@ -1,6 +1,6 @@
 """A configuration in the form that routing and planning use: resolved, in scheduler units."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from profiles import builtin, keys, node_keys, selectors
@@ -80,7 +80,14 @@ class GangDefaults:
 
 
 class Policy:
-    def __init__(self, config: SchedulerConfig, *, single_scheduler: bool = False) -> None:
+    def __init__(
+        self,
+        config: SchedulerConfig,
+        *,
+        single_scheduler: bool = False,
+        past_profiles: Iterable[Profile] = (),
+    ) -> None:
+        """`past_profiles` are those of earlier versions, oldest first."""
         self.config = config
         self.single_scheduler = single_scheduler
         self.is_empty = not any(config.dump().values())
@@ -98,9 +105,14 @@ class Policy:
             )
             for number, rule in enumerate(config.scheduling_rules, 1)
         )
-        self._gangs = {name: self._gang_defaults(p) for name, p in self.profiles.items()}
-        self.longest_bind = max(gang.hold + gang.timeout for gang in self._gangs.values())
-        """Seconds for which a bind call may be held."""
+        self.retired = {
+            name: profile
+            for profile in past_profiles
+            if (name := profile.scheduler_name) not in (*self.profiles, keys.DEFAULT_SCHEDULER)
+        }
+        """Closed to new pods. A waiting pod cannot change its profile, so it keeps one of these."""
+        known = self.profiles | self.retired
+        self._gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
 
     def rename(self, profile: str) -> str:
         """A second scheduler must not answer to the name of the cluster's own."""

@@ -1,6 +1,6 @@
 """The file that kube-scheduler reads."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from profiles import keys
 from profiles.config.kube_profile import KubeSettings, Profile
@@ -15,11 +15,12 @@ _BIND_MARGIN = 60
 """Seconds for the Bindings that are under way when a gang's time runs out."""
 
 
-def render(policy: Policy, extender_url: str, retired: Iterable[Profile] = ()) -> Json:
-    """`retired` are profiles that the policy no longer has, but that waiting pods still name."""
-    profiles = {profile.scheduler_name: profile for profile in retired} | policy.profiles
+def render(policy: Policy, extender_url: str, in_use: Collection[str] = ()) -> Json:
+    """`in_use` names the profiles of the waiting pods. A retired one among them is rendered too."""
+    profiles = {name: p for name, p in policy.retired.items() if name in in_use} | policy.profiles
     if policy.single_scheduler:
         profiles.setdefault(keys.DEFAULT_SCHEDULER, Profile(scheduler_name=keys.DEFAULT_SCHEDULER))
+    longest_bind = max(gang.hold + gang.timeout for gang in map(policy.gang_defaults, profiles))
     given = policy.config.dump()
     rendered = [_for_kube_scheduler(profiles[name]) for name in sorted(profiles)]
     _share_queue_sort(rendered, [_for_kube_scheduler(p) for p in policy.config.profiles[:1]])
@@ -42,8 +43,7 @@ def render(policy: Policy, extender_url: str, retired: Iterable[Profile] = ()) -
                 "weight": _PRIORITIZE_WEIGHT,
                 "httpTimeout": "10s",
             },
-            extender
-            | {"bindVerb": "bind", "httpTimeout": f"{policy.longest_bind + _BIND_MARGIN}s"},
+            extender | {"bindVerb": "bind", "httpTimeout": f"{longest_bind + _BIND_MARGIN}s"},
         ],
     }
 

@@ -22,7 +22,7 @@ class OwnClass(NamedTuple):
 
 def opts_in(policy: Policy, pod: Submission) -> bool:
     """Whether a pod outside the managed namespaces asks to be managed."""
-    return keys.PROFILE in pod.labels or _names_a_profile(policy, pod)
+    return keys.PROFILE in pod.labels or names_a_profile(policy, pod)
 
 
 def asked_profile(policy: Policy, pod: Submission) -> str:
@@ -32,7 +32,7 @@ def asked_profile(policy: Policy, pod: Submission) -> str:
     # Once the webhook has set schedulerName, only its note tells what was there before.
     if (noted := pod.annotations.get(keys.ASKED_PROFILE)) in ("", pod.scheduler_name):
         return noted or ""
-    return pod.scheduler_name if _names_a_profile(policy, pod) else ""
+    return pod.scheduler_name if names_a_profile(policy, pod) else ""
 
 
 def rule_for(policy: Policy, pod: Submission) -> Rule | None:
@@ -112,16 +112,8 @@ def priority_for(
     return clamped, f"priority {asked} became {clamped}: {allowed}"
 
 
-def check_no_dodge(policy: Policy, pod: Submission) -> None:
-    if is_foreign(policy, pod):
-        raise Refusal(
-            f"schedulerName {quote(pod.scheduler_name)} would take this pod past Berth's quotas. "
-            f"Remove it, or name a profile: {', '.join(sorted(policy.profiles))}."
-        )
-
-
 def is_foreign(policy: Policy, pod: Submission) -> bool:
-    return pod.scheduler_name != keys.DEFAULT_SCHEDULER and not _names_a_profile(policy, pod)
+    return pod.scheduler_name != keys.DEFAULT_SCHEDULER and not names_a_profile(policy, pod)
 
 
 def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[Flavor]:
@@ -149,7 +141,7 @@ def _can_take(group: Group, flavor: Flavor, pod: Submission, requests: Requests)
     )
 
 
-def _names_a_profile(policy: Policy, pod: Submission) -> bool:
+def names_a_profile(policy: Policy, pod: Submission) -> bool:
     return pod.scheduler_name != keys.DEFAULT_SCHEDULER and pod.scheduler_name in policy.profiles
 
 

@@ -53,5 +53,15 @@ class Topology(NamedTuple):
             return (*self.labels, keys.NODE_ID)
         return self.labels
 
+    @property
+    def requirement(self) -> str:
+        """The strict part in words, to end a sentence: ` in one rack, each on its own node`."""
+        over_nodes = {
+            Strategy.STRICT_PACK: [" all on one node"],
+            Strategy.STRICT_SPREAD: [" each on its own node"],
+        }
+        words = [f" in one {label}" for label in self.labels] + over_nodes.get(self.over_nodes, [])
+        return ",".join(words)
+
     def __str__(self) -> str:
-        return ", ".join([*(f"one {label}" for label in self.labels), self.over_nodes])
+        return ", ".join([*(f"{label} STRICT_PACK" for label in self.labels), self.over_nodes])

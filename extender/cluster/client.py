@@ -1,0 +1,184 @@
+"""Plain JSON to and from the API server.
+
+kubernetes-asyncio finds the cluster, keeps the credentials fresh and owns the connections. Its
+generated models are left out: they are slow to build and drop fields that they do not know.
+"""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+from kubernetes_asyncio import client, config
+
+from profiles.keys import Json
+
+MERGE_PATCH = "application/merge-patch+json"
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_PAGE = 500
+
+Params = Mapping[str, str | int]
+
+
+class NoCluster(Exception):
+    """There is no usable kubeconfig."""
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        """A status of 0 means no answer, so a write may or may not have landed."""
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_passing(self) -> bool:
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+
+class Client:
+    def __init__(self, settings: client.Configuration) -> None:
+        self._settings = settings
+        self._api = client.ApiClient(settings)
+
+    @classmethod
+    async def connect(
+        cls, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+    ) -> Self:
+        """Finds the cluster as kubectl does."""
+        settings = client.Configuration()
+        paths = os.fspath(kubeconfig or os.environ.get("KUBECONFIG") or "")
+        try:
+            if not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(client_configuration=settings)
+            else:
+                await config.load_kube_config(paths or "~/.kube/config", context, settings)
+            return cls(settings)
+        # The loader lets through whatever its parsers and credential plugins raise.
+        except Exception as error:
+            why = " ".join(str(error).split()).rstrip(".")
+            raise NoCluster(
+                f"cannot find a cluster in {paths or '~/.kube/config'}: {why}. "
+                "Set KUBECONFIG, or pass --kubeconfig or --context."
+            ) from None
+
+    @property
+    def server(self) -> str:
+        return str(self._settings.host)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def get(self, path: str, params: Params | None = None) -> Json:
+        return await self.request("GET", path, params=params)
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def post(self, path: str, body: Json, params: Params | None = None) -> Json:
+        return await self.request("POST", path, body, params)
+
+    async def patch(self, path: str, body: Json) -> Json:
+        return await self.request("PATCH", path, body, content_type=MERGE_PATCH)
+
+    async def apply(self, collection: str, body: Json) -> Json:
+        """Server-side apply: creates the object, or takes over the fields that it gives."""
+        path = f"{collection}/{body['metadata']['name']}"
+        params = {"fieldManager": "berth", "force": "true"}
+        return await self.request("PATCH", path, body, params, "application/apply-patch+yaml")
+
+    async def delete(self, path: str, options: Json | None = None) -> None:
+        """What is gone already is no error."""
+        try:
+            await self.request("DELETE", path, options)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def items(self, path: str, params: Params | None = None) -> list[Json]:
+        return [item async for page in self.pages(path, params) for item in page["items"]]
+
+    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
+        page = await self.get(path, {**(params or {}), "limit": _PAGE})
+        yield page
+        while token := page["metadata"].get("continue"):
+            page = await self.get(path, {**(params or {}), "limit": _PAGE, "continue": token})
+            yield page
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        params: Params | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        async with self.open(method, path, body, params, content_type) as response:
+            answer: Json = orjson.loads(await response.read())
+            return answer
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        params: Params | None = None,
+        content_type: str = "application/json",
+        timeout: aiohttp.ClientTimeout = _TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {
+            "Content-Type": content_type,
+            "Accept": "application/json",
+            "User-Agent": "berth",
+        }
+        api: Any = self._api  # The library's stubs leave out these two members.
+        await api.update_params_for_auth(headers, [], ["BearerToken"])
+        try:
+            response = await api.rest_client.request(
+                method,
+                self.server + path,
+                query_params=params,
+                headers=headers,
+                body=body,
+                _preload_content=False,
+                _request_timeout=timeout,
+            )
+            async with response:
+                if response.status >= 300:
+                    raise ApiError(response.status, _message(await response.read()))
+                yield response
+        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
+            why = str(error) or type(error).__name__
+            raise ApiError(0, f"no answer from the cluster at {self.server}: {why}") from None
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
+
+
+def pauses(first: float = 0.1, longest: float = 5) -> Iterator[float]:
+    """Seconds to wait before each further try."""
+    while True:
+        yield first
+        first = min(first * 2, longest)
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(orjson.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body[:200].decode(errors="replace").strip()

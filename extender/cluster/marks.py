@@ -1,0 +1,201 @@
+"""Keeps what is written on each unbound pod in line with the planner: record, gate and hint.
+
+It compares what is there with what should be, at each event and each decision. So nothing is lost
+when a write fails, or when kube-scheduler clears a hint.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from extender.cluster import reading
+from extender.cluster.client import ApiError, Client, pauses, pod_path
+from extender.cluster.pacing import Tasks
+from extender.planner.books import Books
+from extender.planner.facts import Role
+from extender.planner.workload import Member, Slot
+from profiles import keys
+from profiles.keys import Json
+from profiles.selectors import Toleration
+
+log = logging.getLogger(__name__)
+
+_WRITERS = 16
+_OURS = (keys.ADMISSION, keys.FLAVOR, keys.QUEUE)
+
+
+class _Written(NamedTuple):
+    version: int
+    annotations: Mapping[str, str | None]
+    gates: tuple[str, ...]
+    tolerations: list[Json]
+    nominated: str | None
+
+    @classmethod
+    def read(cls, raw: Json) -> "_Written":
+        annotations = raw["metadata"].get("annotations") or {}
+        return cls(
+            int(raw["metadata"]["resourceVersion"]),
+            {key: annotations.get(key) for key in _OURS},
+            reading.gates(raw),
+            raw["spec"].get("tolerations") or [],
+            raw.get("status", {}).get("nominatedNodeName") or None,
+        )
+
+
+class _Write(NamedTuple):
+    subresource: str
+    patch: Json
+
+
+def admission_annotations(slot: Slot) -> dict[str, str]:
+    admission = slot.admission
+    named = {keys.QUEUE: admission.queue, keys.FLAVOR: ",".join(admission.flavor_names)}
+    return {keys.ADMISSION: admission.encode()} | {k: v for k, v in named.items() if v}
+
+
+class Marks:
+    def __init__(
+        self, client: Client, books: Books, tasks: Tasks, on_refusal: Callable[[Slot, str], None]
+    ) -> None:
+        """`on_refusal` hears of a release that the API server will not take."""
+        self._client, self._books, self._tasks, self._on_refusal = client, books, tasks, on_refusal
+        self._written: dict[str, _Written] = {}
+        self._writing: dict[str, asyncio.Task[None]] = {}
+        self._turns = asyncio.Semaphore(_WRITERS)
+
+    def observe(self, raw: Json) -> None:
+        uid = raw["metadata"]["uid"]
+        if raw["spec"].get("nodeName"):
+            self.forget(uid)
+            return
+        # The watch may be behind the answer to a write.
+        now, before = _Written.read(raw), self._written.get(uid)
+        if before is None or now.version > before.version:
+            self._written[uid] = now
+
+    def forget(self, uid: str) -> None:
+        self._written.pop(uid, None)
+
+    def sync(self, uid: str) -> None:
+        if uid not in self._writing and self._next_write(uid):
+            self._writing[uid] = self._tasks.start(self._write(uid))
+
+    def is_released(self, slot: Slot) -> bool:
+        written = self._written.get(slot.member.pod.uid)
+        return written is not None and _is_released(slot, written)
+
+    async def wait(self, uid: str, timeout: float) -> None:
+        """For the pod's writes that are under way, if any."""
+        if task := self._writing.get(uid):
+            await asyncio.wait([task], timeout=timeout)
+
+    async def _write(self, uid: str) -> None:
+        delays = pauses()
+        try:
+            while self._next_write(uid):
+                async with self._turns:
+                    done = await self._try(uid)
+                if not done:
+                    await asyncio.sleep(next(delays))
+        finally:
+            del self._writing[uid]
+
+    async def _try(self, uid: str) -> bool:
+        if (write := self._next_write(uid)) is None:
+            return True
+        member, version = self._books.members[uid], self._written[uid].version
+        path = pod_path(member.pod.namespace, member.pod.name)
+        # The version keeps a late write from undoing a Binding, or from reaching a namesake.
+        write.patch.setdefault("metadata", {})["resourceVersion"] = str(version)
+        try:
+            try:
+                raw = await self._client.patch(path + write.subresource, write.patch)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                raw = await self._client.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                self.forget(uid)
+                return True
+            log.warning("write failed", extra={"pod": path, "error": str(error)})
+            if member.slot and not error.is_passing and not write.subresource:
+                why = f"the API server refused to release pod {member.pod.name}: {error}"
+                self._on_refusal(member.slot, why)
+            return False
+        if raw["metadata"]["uid"] != uid:
+            self.forget(uid)
+        elif uid in self._written:
+            self.observe(raw)
+        # Something in admission may have undone the change. Then do not try again at once.
+        return uid not in self._written or self._written[uid].version > version
+
+    def _next_write(self, uid: str) -> _Write | None:
+        member, written = self._books.members.get(uid), self._written.get(uid)
+        if member is None or written is None or member.pod.node:
+            return None
+        if member.slot:
+            return _release(member.slot, written) if member.slot.released else None
+        return _withhold(member, written)
+
+
+def _release(slot: Slot, written: _Written) -> _Write | None:
+    node = slot.member.room.name if slot.member.room else None
+    needs_hint = slot.steered and not (slot.held or slot.stuck)
+    if needs_hint and written.nominated != node:
+        return _hint(node)
+    if _is_released(slot, written):
+        return None
+    annotations: Json = dict.fromkeys(_OURS)
+    labels: Json = {}
+    spec = _without_gate(written)
+    tolerations = {Toleration.read(each): each for each in written.tolerations}
+    for flavor in slot.flavors:
+        annotations |= flavor.annotations
+        labels |= flavor.labels
+        new = [each for each in flavor.tolerations if Toleration.read(each) not in tolerations]
+        if new:
+            tolerations |= {Toleration.read(each): each for each in new}
+            spec["tolerations"] = [*spec.get("tolerations", written.tolerations), *new]
+        # Only a gated pod takes one. Filter keeps the others on their flavor all the same.
+        if flavor.node_selector and written.gates:
+            spec.setdefault("nodeSelector", {}).update(flavor.node_selector)
+    metadata = {"annotations": annotations | admission_annotations(slot), "labels": labels}
+    return _Write("", {"metadata": metadata, "spec": spec})
+
+
+def _withhold(member: Member, written: _Written) -> _Write | None:
+    pod, workload = member.pod, member.workload
+    spec = _without_gate(written) if pod.role is not Role.MANAGED else {}
+    if pod.role is Role.UNMANAGED:
+        return _Write("", {"spec": spec}) if spec else None
+    if pod.role is Role.MANAGED and written.nominated:
+        return _hint(None)
+    wanted: dict[str, str | None] = {}
+    if pod.queue or not pod.obstacle:
+        wanted[keys.QUEUE] = pod.queue
+    if written.annotations[keys.ADMISSION] and not (workload and workload.keeps_records):
+        wanted |= {keys.ADMISSION: None, keys.FLAVOR: None}
+    changes = {key: value for key, value in wanted.items() if written.annotations[key] != value}
+    return (
+        _Write("", {"metadata": {"annotations": changes}, "spec": spec})
+        if changes or spec
+        else None
+    )
+
+
+def _is_released(slot: Slot, written: _Written) -> bool:
+    recorded = written.annotations[keys.ADMISSION] == slot.admission.encode()
+    return recorded and keys.GATE not in written.gates
+
+
+def _without_gate(written: _Written) -> Json:
+    if keys.GATE not in written.gates:
+        return {}
+    return {"schedulingGates": [{"name": gate} for gate in written.gates if gate != keys.GATE]}
+
+
+def _hint(node: str | None) -> _Write:
+    return _Write("/status", {"status": {"nominatedNodeName": node}})

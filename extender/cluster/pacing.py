@@ -1,0 +1,62 @@
+"""Sharing one event loop between long work and calls that must not wait."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+_SLICE = 0.002
+
+
+class Pacer:
+    """Lets the verbs and the webhook in, every few milliseconds of unbroken work."""
+
+    def __init__(self) -> None:
+        self._until = time.perf_counter() + _SLICE
+
+    async def breathe(self) -> None:
+        if time.perf_counter() > self._until:
+            await asyncio.sleep(0)
+            self._until = time.perf_counter() + _SLICE
+
+
+class Clock:
+    """Seconds since 1970 that never jump, so that setting the time cannot time a gang out."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def __call__(self) -> float:
+        return time.monotonic() + self._offset
+
+
+class Tasks:
+    """Owns background tasks that start at any time. One that fails ends `run`, and the rest."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._failures: asyncio.Queue[BaseException] = asyncio.Queue()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def run(self) -> None:
+        try:
+            raise await self._failures.get()
+        finally:
+            await self.cancel()
+
+    async def cancel(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+            self._tasks = {task for task in self._tasks if not task.done()}
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._failures.put_nowait(error)

@@ -1,0 +1,92 @@
+"""The four verbs that kube-scheduler calls."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from extender import wire
+from extender.cluster.reading import REFUSAL_MARK
+from extender.engine import Engine
+from extender.planner import steering, vetoes
+from extender.planner.workload import Member
+from profiles.keys import Json
+
+MAX_BODY = 128 << 20
+"""Bytes. Without `nodeCacheCapable`, one call may carry 5,000 whole nodes."""
+_SYSTEM_PRIORITY = 1_000_000_000
+"""No PriorityClass of a user's may be above this."""
+_LOADING = f"{REFUSAL_MARK}still loading the cluster's state"
+
+
+def application(engine: Engine) -> web.Application:
+    verbs = _Verbs(engine)
+    app = web.Application(client_max_size=MAX_BODY)
+    for verb in (verbs.filter, verbs.prioritize, verbs.preempt, verbs.bind):
+        app.router.add_post(f"/{verb.__name__}", _handler(verb))
+    return app
+
+
+def _handler(
+    verb: Callable[[bytes], Awaitable[Any]],
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            status, answer = 200, await verb(await request.read())
+        except wire.Malformed as error:
+            status, answer = 400, {"Error": f"malformed request: {error}"}
+        return web.Response(
+            status=status, body=orjson.dumps(answer), content_type="application/json"
+        )
+
+    return handle
+
+
+class _Verbs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._books = engine, engine.books
+
+    async def filter(self, body: bytes) -> Json:
+        offer = wire.Offer.read(body)
+        # An error, as kube-scheduler tries again by itself after one and not after a refusal.
+        if not self._engine.loaded.is_set():
+            return {"Error": _LOADING}
+        member, now = self._member(offer.pod), self._engine.clock()
+        verdict = steering.screen(self._books, member, offer.names, offer.nominated, now)
+        self._engine.poke()
+        if verdict.back_off:
+            return {"Error": REFUSAL_MARK + verdict.reason}
+        return offer.filter_result(verdict.passed, REFUSAL_MARK + verdict.reason)
+
+    async def prioritize(self, body: bytes) -> list[Json]:
+        offer = wire.Offer.read(body)
+        return offer.priorities(steering.scores(self._books, self._member(offer.pod), offer.names))
+
+    async def preempt(self, body: bytes) -> Json:
+        request = wire.Preemption.read(body)
+        member = self._member(request.pod)
+        with wire.reading_pod():
+            is_exempt = self._engine.intake.is_exempt(request.pod)
+        is_system = is_exempt or (
+            member.workload is None and member.pod.priority > _SYSTEM_PRIORITY
+        )
+        if not (is_system or self._engine.loaded.is_set()):
+            return request.result([])
+        allowed = vetoes.allowed_nodes(self._books, member, request.victims, is_system=is_system)
+        self._engine.poke()
+        return request.result(allowed)
+
+    async def bind(self, body: bytes) -> Json:
+        binding = wire.Binding.read(body)
+        if not self._engine.loaded.is_set():
+            return {"Error": _LOADING}
+        error = await self._engine.barrier.bind(*binding)
+        return {"Error": REFUSAL_MARK + error if error else ""}
+
+    def _member(self, pod: Json) -> Member:
+        """Of a pod that the watch has not brought yet, a passing record that no one keeps."""
+        if member := self._books.members.get(pod["metadata"]["uid"]):
+            return member
+        with wire.reading_pod():
+            return Member(self._engine.intake.preview(pod), 0)

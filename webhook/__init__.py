@@ -1,0 +1,1 @@
+"""The mutating webhook: AdmissionReview in, JSON Patch out. It reserves nothing."""

@@ -1,0 +1,172 @@
+"""Routes a new pod: its queue, priority and profile, and the gate that holds it until admitted."""
+
+from dataclasses import replace
+from typing import Protocol
+
+from profiles import keys, resources, routing
+from profiles.keys import Json
+from profiles.policy import Policy, Queue
+from profiles.refusal import Refusal, quote
+from profiles.workloads import gangs
+from profiles.workloads.submission import Owner, OwnerRef, Submission
+from webhook.patch import Patch
+from webhook.review import Answer, Malformed, Request, field
+
+DAEMON_SET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
+CONTROLLER_MANAGER = "system:kube-controller-manager"
+"""Every controller's user, where they have no service accounts of their own."""
+KUBELET_PREFIX = "system:node:"
+
+
+class Cluster(Protocol):
+    """What the webhook is handed. Each of the waits may raise `Unavailable`."""
+
+    async def policy(self) -> Policy: ...
+
+    async def mode(self, namespace: str, *, fresh: bool) -> str | None: ...
+
+    async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]: ...
+
+    def is_global_default(self, priority_class: str) -> bool: ...
+
+
+async def route(cluster: Cluster, request: Request) -> Answer:
+    pod = request.object
+    if request.operation != "CREATE" or request.is_subresource:
+        return Answer()
+    _check_shape(request)
+    submission = Submission.read(request.namespace, pod)
+    if request.namespace in keys.EXEMPT_NAMESPACES or _is_node_agent(request, submission):
+        return Answer()
+
+    policy = await cluster.policy()
+    opts_in = routing.opts_in(policy, submission)
+    mode = await cluster.mode(request.namespace, fresh=False)
+    if mode != "true" and not opts_in:
+        # The API server called for a reason, so it knows the namespace better than the watch.
+        mode = await cluster.mode(request.namespace, fresh=True)
+    if mode == "observe" or not (mode == "true" or opts_in):
+        return Answer()
+    owners = await cluster.owners(request.namespace, submission.parent)
+    submission = replace(submission, owners=owners, in_managed_namespace=mode == "true")
+    return _route(policy, submission, pod, _own_class(cluster, pod["spec"]))
+
+
+def _route(
+    policy: Policy, submission: Submission, pod: Json, own: routing.OwnClass | None
+) -> Answer:
+    asked = routing.asked_profile(policy, submission)
+    rule = routing.rule_for(policy, submission)
+    profile = routing.profile_for(policy, submission, rule)
+    gang = gangs.gang_of(submission, policy.gang_defaults(profile).topology)
+    priority, clamped = routing.priority_for(submission, rule, own) or (None, "")
+    hands_off = rule is not None and rule.queue.hands_off
+    is_foreign = routing.is_foreign(policy, submission)
+    if node := pod["spec"].get("nodeName"):
+        if policy.is_empty and gang is None:
+            return Answer()
+        raise Refusal(
+            f"nodeName {quote(node)} would take this pod past Berth's quotas. Remove it, and "
+            "select the node with the nodeSelector kubernetes.io/hostname."
+        )
+    if is_foreign and not hands_off:
+        if policy.is_empty and gang is None:
+            return Answer()
+        raise Refusal(
+            f"schedulerName {quote(submission.scheduler_name)} would take this pod past Berth's "
+            f"quotas. Remove it, or name a profile: {', '.join(sorted(policy.profiles))}."
+        )
+
+    patch = Patch(pod)
+    if not is_foreign:
+        patch.set("spec", "schedulerName", value=profile)
+    if priority is not None:
+        _set_priority(patch, pod["spec"], priority)
+    # What a copied manifest brings along from its original counts for nothing.
+    notes = {
+        keys.ADMISSION: None,
+        keys.ASKED_PROFILE: asked,
+        keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
+        keys.QUEUE: rule.queue.name if rule else None,
+        keys.FLAVOR: _hand_off(patch, rule.queue, submission, pod) if rule and hands_off else None,
+    }
+    for key, value in notes.items():
+        if value is None:
+            patch.remove("metadata", "annotations", key)
+        else:
+            patch.set("metadata", "annotations", key, value=value)
+    if (rule or gang) and not hands_off:
+        patch.append("spec", "schedulingGates", value={"name": keys.GATE})
+
+    warnings = [clamped] if clamped else []
+    if gang is None and submission.annotations.keys() & {keys.STRATEGY, keys.TOPOLOGY_STRATEGY}:
+        warnings.append(f"a strategy applies only to a gang, and this pod has no {keys.GANG} label")
+    return Answer(patch.operations, warnings)
+
+
+def _set_priority(patch: Patch, spec: Json, priority: int) -> None:
+    name = keys.priority_class(priority)
+    if priority != spec.get("priority", 0) and name != spec.get("priorityClassName"):
+        # The API server fills in these two again from the class, and refuses stale ones.
+        patch.set("spec", "priorityClassName", value=name)
+        patch.remove("spec", "priority")
+        patch.remove("spec", "preemptionPolicy")
+
+
+def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> str:
+    """Kueue reads only the labels that a pod is created with, so this cannot wait for release."""
+    try:
+        requests = resources.pod_requests(pod)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise Malformed(f"the pod's resources cannot be read: {error}") from None
+    flavors = routing.hand_off_flavors(queue, submission, requests)
+    for flavor in flavors:
+        for parent, entries in (
+            (("metadata", "labels"), flavor.labels),
+            (("metadata", "annotations"), flavor.annotations),
+            (("spec", "nodeSelector"), flavor.node_selector),
+        ):
+            for key, value in entries.items():
+                patch.set(*parent, key, value=value)
+        for toleration in flavor.tolerations:
+            patch.append("spec", "tolerations", value=toleration)
+    return ",".join(dict.fromkeys(flavor.name for flavor in flavors))
+
+
+def _own_class(cluster: Cluster, spec: Json) -> routing.OwnClass | None:
+    name = spec.get("priorityClassName")
+    if not name or cluster.is_global_default(name):
+        return None
+    # Before the API server has filled in the value again, Berth's own class tells it by name.
+    value = spec.get("priority", keys.PRIORITY_CLASSES.get(name))
+    return routing.OwnClass(name, value or 0)
+
+
+def _is_node_agent(request: Request, submission: Submission) -> bool:
+    """By who creates the pod, since anyone may claim an owner."""
+    owned_by_daemon_set = submission.parent is not None and submission.parent.kind == "DaemonSet"
+    return (
+        request.user == DAEMON_SET_CONTROLLER
+        or request.user.startswith(KUBELET_PREFIX)
+        or (request.user == CONTROLLER_MANAGER and owned_by_daemon_set)
+    )
+
+
+def _check_shape(request: Request) -> None:
+    """Checks each field that is read or patched, so that any patch made will apply."""
+    pod = request.object
+    if not request.namespace or not all(isinstance(pod.get(k), dict) for k in ("metadata", "spec")):
+        raise Malformed("request.namespace, and a pod with metadata and spec, are required")
+    metadata, spec = pod["metadata"], pod["spec"]
+    for holder, key in ((metadata, "labels"), (metadata, "annotations"), (spec, "nodeSelector")):
+        if not all(isinstance(text, str) for text in field(holder, key, dict, "pod").values()):
+            raise Malformed(f"the values of {key} must be strings")
+    for key in ("schedulerName", "serviceAccountName", "priorityClassName", "nodeName"):
+        field(spec, key, str, "spec")
+    field(spec, "priority", int, "spec")
+    field(spec, "schedulingGates", list, "spec")
+    field(spec, "tolerations", list, "spec")
+    for ref in field(metadata, "ownerReferences", list, "metadata"):
+        names = ("apiVersion", "kind", "name", "uid")
+        if not isinstance(ref, dict) or not all(isinstance(ref.get(key), str) for key in names):
+            raise Malformed(f"each of ownerReferences needs {', '.join(names)}")
