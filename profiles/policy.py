@@ -23,15 +23,13 @@ class Flavor:
     name: str
     on_nodes: Selector
     on_workloads: Selector
+    hands_off: bool
+    """Its pods are queued by Kueue or KAI, and not by Berth."""
     # The rest is written onto the flavor's pods.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     tolerations: tuple[Json, ...]
     node_selector: Mapping[str, str]
-
-    @property
-    def hands_off(self) -> bool:
-        return any(key in self.labels for key in instance_config.HAND_OFF_LABELS)
 
     def serves(self, namespace: str, workload_type: str) -> bool:
         facts = {"namespace": namespace, "workload-type": workload_type}
@@ -160,6 +158,7 @@ def _flavor(flavor: models.ResourceFlavor) -> Flavor:
         name=flavor.name,
         on_nodes=(*(r for r in selector if r.key not in _WORKLOAD_KEYS), *extras.reservation),
         on_workloads=tuple(r for r in selector if r.key in _WORKLOAD_KEYS),
+        hands_off=extras.hands_off,
         labels=extras.labels,
         annotations=extras.annotations,
         tolerations=(*extras.tolerations, *(node_keys.SPOT_TOLERATIONS if selects_spot else ())),

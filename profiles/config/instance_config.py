@@ -69,6 +69,10 @@ class InstanceConfig(NamedTuple):
     reservation: selectors.Selector
     unused: tuple[Path, ...]
 
+    @property
+    def hands_off(self) -> bool:
+        return any(key in self.labels for key in HAND_OFF_LABELS)
+
 
 def check(raw: Json) -> Json:
     read(raw)

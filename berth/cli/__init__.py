@@ -1,0 +1,47 @@
+"""The `berth` command.
+
+Commands import what they need as they run, so that the offline ones do not wait for the
+Kubernetes client to load.
+"""
+
+import sys
+
+import typer
+
+from berth.cli import config, running, status
+from berth.errors import BerthError
+from profiles.config.problems import ConfigError
+
+app = typer.Typer(
+    help="Quotas, priorities and rack-aware gangs for an unmodified kube-scheduler.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(running.demo)
+app.command()(running.sandbox)
+app.command()(running.serve)
+app.command()(status.status)
+app.add_typer(config.app, name="config")
+
+_CLUSTER_FLAGS = ("--kubeconfig", "--context")
+
+
+def main() -> None:
+    try:
+        app(args=_cluster_flags_last(sys.argv[1:]), prog_name="berth")
+    except (BerthError, ConfigError) as error:
+        lines = map(str, error.problems) if isinstance(error, ConfigError) else [str(error)]
+        sys.exit("\n".join(f"error: {line}" for line in lines))
+
+
+def _cluster_flags_last(arguments: list[str]) -> list[str]:
+    """As with kubectl, these may also come before the command."""
+    rest, moved = list(arguments), []
+    for position in (0, 1):
+        while len(rest) > position and rest[position].partition("=")[0] in _CLUSTER_FLAGS:
+            end = position + (1 if "=" in rest[position] else 2)
+            moved += rest[position:end]
+            del rest[position:end]
+    return rest + moved

@@ -1,0 +1,238 @@
+"""`berth config`."""
+
+import difflib
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from yarl import URL
+
+from berth.cli import common
+from berth.cli.common import Context, Kubeconfig, Output, SingleScheduler
+from berth.errors import BerthError
+from profiles import render as rendering
+from profiles.config import advice, scheduler_config
+from profiles.config import schema as json_schema
+from profiles.config.scheduler_config import Loaded, SchedulerConfig
+from profiles.config.yaml_tree import MAX_BYTES
+from profiles.policy import Policy
+from profiles.refusal import quote
+
+if TYPE_CHECKING:
+    from berth.preview import Preview
+    from berth.scheduler import Client
+    from berth.versions import ConfigVersion
+
+app = typer.Typer(help="Check, apply and roll back the configuration.", no_args_is_help=True)
+
+_FILE = typer.Option(
+    "--file", "--filename", "-f", metavar="FILE", help="YAML or JSON; - is stdin. Several combine."
+)
+Files = Annotated[list[str], _FILE]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and make none.")]
+Timeout = Annotated[float, typer.Option(min=0.001, help="Seconds to wait for it to be active.")]
+
+
+@app.command()
+def validate(
+    files: Files, single_scheduler: SingleScheduler = False, output: Output = None
+) -> None:
+    """Check a configuration. Needs no cluster."""
+    policy, warnings = _offline(files, single_scheduler)
+    config = policy.config
+    if output:
+        common.show({"valid": True, "warnings": warnings, "config": config.to_dict()}, output)
+        return
+    counts = {
+        "flavor": len(config.resource_flavors),
+        "queue": len(config.resource_queues),
+        "rule": len(config.scheduling_rules),
+        "profile": len(config.profiles),
+    }
+    print(f"Valid: {', '.join(_count(number, noun) for noun, number in counts.items())}.")
+
+
+@app.command()
+def render(
+    files: Files,
+    extender_url: Annotated[str, typer.Option(metavar="URL", help="Of Berth's extender port.")],
+    single_scheduler: SingleScheduler = False,
+    output: Output = None,
+) -> None:
+    """Print the KubeSchedulerConfiguration for a configuration. Needs no cluster."""
+    if not _is_http_url(extender_url):
+        raise BerthError(
+            f"--extender-url {quote(extender_url)} is not a URL such as http://127.0.0.1:8888"
+        )
+    policy, _ = _offline(files, single_scheduler)
+    common.show(rendering.render(policy, extender_url), output)
+
+
+@app.command()
+def schema(output: Output = None) -> None:
+    """Print a JSON Schema of the configuration, for editors."""
+    common.show(json_schema.of_files(), output or common.Format.json)
+
+
+@app.command()
+def apply(
+    files: Files,
+    dry_run: DryRun = False,
+    timeout: Timeout = 60,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Replace the whole configuration, as a new version."""
+    _apply(common.cluster(kubeconfig, context), _load(files), dry_run, timeout, output)
+
+
+@app.command()
+def rollback(
+    version: Annotated[int, typer.Option(min=1, help="The version to go back to.")],
+    dry_run: DryRun = False,
+    timeout: Timeout = 60,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Apply an earlier version again, as a new version."""
+    cluster = common.cluster(kubeconfig, context)
+    _apply(cluster, Loaded(cluster.get_config(version).config, []), dry_run, timeout, output)
+
+
+@app.command()
+def get(
+    version: Annotated[int | None, typer.Option(min=1, help="By default, the active one.")] = None,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Print a version. What it prints can be applied as it is."""
+    common.show(common.cluster(kubeconfig, context).get_config(version).to_dict(), output)
+
+
+@app.command("list")
+def list_versions(
+    output: Output = None, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """List the versions, newest first."""
+    versions = common.cluster(kubeconfig, context).list_config_versions()
+    if output:
+        common.show([version.summary() for version in versions], output)
+        return
+    if not versions:
+        print("No versions yet. Make one with `berth config apply -f FILE`.")
+        return
+    table = common.table("VERSION", "ACTIVE", "CREATED", "CREATOR")
+    for each in versions:
+        row = each.version, "yes" if each.is_active else "", each.created_at, each.creator_id
+        table.add_row(*map(common.printable, row))
+    common.console().print(table)
+
+
+@app.command()
+def diff(
+    numbers: Annotated[list[int] | None, typer.Argument(metavar="[OLD [NEW]]", min=1)] = None,
+    files: Annotated[list[str] | None, _FILE] = None,
+    version: Annotated[
+        list[int] | None, typer.Option(min=1, help="The same as OLD, then NEW.")
+    ] = None,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Compare two versions, or a version with files.
+
+    One left out is the active version. With nothing given, show the last change.
+    """
+    wanted = [*(numbers or ()), *(version or ())]
+    if len(wanted) + bool(files) > 2:
+        raise BerthError("diff compares two things: give two versions, or one version and -f")
+    loaded = _load(files) if files else None
+    cluster = common.cluster(kubeconfig, context)
+    if loaded:
+        from berth import configuring
+
+        old = cluster.get_config(wanted[0]) if wanted else cluster.run(configuring.active)
+        after = ", ".join(files or ()), loaded.config
+    else:
+        new = cluster.get_config(wanted[1] if len(wanted) == 2 else None)
+        number = wanted[0] if wanted else new.version - 1
+        old, after = cluster.get_config(number) if number else None, _side(new)
+    lines = _differences(_side(old), after)
+    if output:
+        common.show({"from": _side(old)[0], "to": after[0], "diff": lines}, output)
+    else:
+        print("\n".join(lines) or "No differences.")
+
+
+def _apply(
+    cluster: "Client", loaded: Loaded, dry_run: bool, timeout: float, output: common.Format | None
+) -> None:
+    from berth import preview
+
+    seen = cluster.run(lambda client: preview.of(client, loaded.config))
+    warnings = [*loaded.warnings, *seen.warnings]
+    common.warn(warnings)
+    lines = _differences(_side(seen.active), ("new", loaded.config))
+    if not output:
+        _print_preview(seen, lines)
+    version = None if dry_run else cluster.apply_config(loaded.config, timeout=timeout)
+    if output:
+        flavors = [flavor._asdict() for flavor in seen.flavors]
+        result = {"version": version, "diff": lines, "flavors": flavors, "warnings": warnings}
+        common.show(result, output)
+    elif dry_run:
+        print("Dry run: nothing was applied.")
+    else:
+        print(f"Applied scheduler config (version {version}).")
+
+
+def _print_preview(seen: "Preview", lines: list[str]) -> None:
+    print("\n".join(lines) or "No differences from the active configuration.")
+    for name, nodes, gpus in seen.flavors:
+        print(f"Flavor {common.printable(name)}: {_count(nodes, 'node')}, {_count(gpus, 'GPU')}")
+
+
+def _load(files: list[str]) -> Loaded:
+    return scheduler_config.load(
+        ("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
+        if name == "-"
+        else (name, scheduler_config.read_file(name))
+        for name in files
+    )
+
+
+def _offline(files: list[str], single_scheduler: bool) -> tuple[Policy, list[str]]:
+    config, warnings = _load(files)
+    policy = Policy(config, single_scheduler=single_scheduler)
+    warnings += advice.warnings(config, single_scheduler=single_scheduler)
+    common.warn(warnings)
+    return policy, warnings
+
+
+def _side(version: "ConfigVersion | None") -> tuple[str, SchedulerConfig]:
+    if version is None:
+        return "no configuration", SchedulerConfig()
+    return f"version {version.version}", version.config
+
+
+def _differences(old: tuple[str, SchedulerConfig], new: tuple[str, SchedulerConfig]) -> list[str]:
+    def lines(data: dict[str, Any]) -> list[str]:
+        return common.as_text(data).splitlines() if data else []
+
+    before, after = lines(old[1].to_dict()), lines(new[1].to_dict())
+    return list(difflib.unified_diff(before, after, old[0], new[0], lineterm=""))
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = URL(text)
+    except ValueError:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,45 @@
+"""What a configuration would mean on this cluster."""
+
+from typing import NamedTuple
+
+from berth import configuring, lease
+from berth.versions import ConfigVersion
+from extender.cluster import reading
+from extender.cluster.client import Client
+from extender.planner.fleet import in_flavor
+from profiles import resources
+from profiles.config import advice
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.policy import Policy
+from profiles.refusal import quote
+
+
+class FlavorSize(NamedTuple):
+    name: str
+    nodes: int
+    gpus: int
+
+
+class Preview(NamedTuple):
+    active: ConfigVersion | None
+    flavors: list[FlavorSize]
+    warnings: list[str]
+
+
+async def of(client: Client, config: SchedulerConfig) -> Preview:
+    config = await configuring.check(client, config)
+    single_scheduler = (await lease.require_holder(client)).single_scheduler
+    active = await configuring.active(client)
+    warnings = advice.lost_sections(active.config, config) if active else []
+    warnings += advice.warnings(config, single_scheduler=single_scheduler)
+
+    flavors = Policy(config, single_scheduler=single_scheduler).flavors.values()
+    nodes = [reading.node(raw) for raw in await client.items("/api/v1/nodes")] if flavors else []
+    sizes = []
+    for flavor in flavors:
+        own = [node.allocatable for node in nodes if in_flavor(node, flavor)]
+        gpus = sum(each.get(name, 0) for each in own for name in resources.ALIASES["gpu"])
+        sizes.append(FlavorSize(flavor.name, len(own), gpus))
+        if not own:
+            warnings.append(f"flavor {quote(flavor.name)} matches no node")
+    return Preview(active, sizes, warnings)

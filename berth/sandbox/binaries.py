@@ -1,0 +1,60 @@
+"""Fetches the control plane's programs from conda-forge, once for each user."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+from contextlib import suppress
+from importlib import resources
+from pathlib import Path
+
+import platformdirs
+import rattler
+
+from berth.errors import BerthError
+
+
+async def install() -> Path:
+    """Returns the folder that has the programs."""
+    pins = resources.files(__package__).joinpath("control-plane.txt").read_text().split()
+    cache = _cache_folder()
+    prefix = cache / f"control-plane-{hashlib.sha256(str(pins).encode()).hexdigest()[:8]}"
+    done = prefix / "installed"
+    try:
+        with (cache / "lock").open("w") as lock:
+            await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+            if not done.exists():
+                # What an interrupted install left cannot be trusted.
+                shutil.rmtree(prefix, ignore_errors=True)
+                await _download(pins, cache, prefix)
+                done.touch()
+    except OSError as error:
+        raise BerthError(f"cannot write to {cache}: {error}. Set BERTH_CACHE_DIR.") from None
+    return prefix / "bin"
+
+
+def _cache_folder() -> Path:
+    folder = Path(os.environ.get("BERTH_CACHE_DIR") or platformdirs.user_cache_dir("berth"))
+    with suppress(OSError):  # Taking the lock then fails, and says why.
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder.absolute()
+
+
+async def _download(pins: list[str], cache: Path, prefix: Path) -> None:
+    print(f"Fetching {', '.join(pins)} from conda-forge into {cache}", file=sys.stderr)
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            pins,
+            gateway=rattler.Gateway(cache_dir=cache / "index", show_progress=True),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
+    # py-rattler's errors have no common base.
+    except Exception as error:
+        raise BerthError(
+            f"cannot fetch the control plane from conda-forge: {' '.join(str(error).split())}. "
+            "Check the network and any proxy settings, then try again."
+        ) from None

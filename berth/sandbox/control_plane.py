@@ -1,0 +1,152 @@
+"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler, all on loopback."""
+
+import secrets
+import ssl
+from pathlib import Path
+
+import aiohttp
+import yaml
+
+from berth import certs
+from berth.certs import LOOPBACK
+from berth.sandbox.processes import Processes, free_ports
+from profiles.keys import Json
+
+_USERS = {
+    "admin": ("sandbox-admin", "system:masters"),
+    "berth": ("berth", "system:masters"),
+    "controller-manager": ("system:kube-controller-manager", "system:masters"),
+    "scheduler": ("system:kube-scheduler", "system:masters"),
+}
+_CONTROLLERS = (
+    "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,namespace,"
+    "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,resourcequota,"
+    "serviceaccount,statefulset,ttl-after-finished"
+)
+"""Not the node lifecycle controller: no node here sends heartbeats."""
+_CLIENT_RATE = 5000
+
+
+class ControlPlane:
+    def __init__(self, processes: Processes, programs: Path) -> None:
+        self._processes, self.programs = processes, programs
+        self._folder = folder = processes.folder
+        self._etcd, self._peers, self.port = free_ports(3)
+        self.identity = certs.for_loopback()
+        self._tokens = {user: secrets.token_hex(16) for user in _USERS}
+        (folder / "ca.crt").write_bytes(self.identity.authority)
+        (folder / "tls.crt").write_bytes(self.identity.certificate)
+        (folder / "tls.key").write_bytes(self.identity.key)
+        (folder / "tokens.csv").write_text(
+            "".join(
+                f"{self._tokens[u]},{name},{u},{group}\n" for u, (name, group) in _USERS.items()
+            )
+        )
+        self._serving = [
+            f"--bind-address={LOOPBACK}",
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+        ]
+
+    def kubeconfig(self, user: str = "admin", port: int | None = None) -> Path:
+        """With `port`, for something there that passes calls on to the API server."""
+        path = self._folder / f"{user}{port or ''}.kubeconfig"
+        cluster = {
+            "server": f"https://{LOOPBACK}:{port or self.port}",
+            "certificate-authority": str(self._folder / "ca.crt"),
+        }
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": self._tokens[user]}}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": user}}],
+            "current-context": "sandbox",
+        }
+        if not path.exists():
+            path.write_text(yaml.safe_dump(kubeconfig))
+        return path
+
+    async def start(self) -> None:
+        clients, peers = (f"http://{LOOPBACK}:{port}" for port in (self._etcd, self._peers))
+        self._run(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            "--unsafe-no-fsync",
+        )
+        await self._processes.wait_until("etcd", lambda: self.answers(f"{clients}/health"))
+        await self.start_api_server()
+        self._run(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig('controller-manager')}",
+            f"--controllers={_CONTROLLERS}",
+            "--use-service-account-credentials",
+            "--leader-elect=false",
+            "--secure-port=0",
+            f"--kube-api-qps={_CLIENT_RATE}",
+            f"--kube-api-burst={_CLIENT_RATE}",
+        )
+
+    async def start_api_server(self) -> None:
+        self._run(
+            "kube-apiserver",
+            *self._serving,
+            f"--secure-port={self.port}",
+            f"--advertise-address={LOOPBACK}",
+            f"--etcd-servers=http://{LOOPBACK}:{self._etcd}",
+            "--endpoint-reconciler-type=none",
+            # So that it never dials a Service's cluster IP.
+            "--enable-aggregator-routing",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=Node,RBAC",
+            "--service-account-issuer=https://sandbox.invalid",
+            "--service-account-key-file=tls.key",
+            "--service-account-signing-key-file=tls.key",
+            # Nothing would take the not-ready taint off a new node.
+            "--disable-admission-plugins=TaintNodesByCondition",
+        )
+        url = f"https://{LOOPBACK}:{self.port}/readyz"
+        await self._processes.wait_until("kube-apiserver", lambda: self.answers(url))
+
+    async def start_scheduler(self, name: str, configuration: Json) -> None:
+        """Starts a kube-scheduler, in place of any by this name."""
+        await self._processes.stop(name)
+        connection = {
+            "kubeconfig": str(self.kubeconfig("scheduler")),
+            "qps": _CLIENT_RATE,
+            "burst": _CLIENT_RATE,
+        }
+        local = {"clientConnection": connection, "leaderElection": {"leaderElect": False}}
+        (self._folder / f"{name}.yaml").write_text(yaml.safe_dump(configuration | local))
+        [port] = free_ports(1)
+        self._run(
+            "kube-scheduler",
+            *self._serving,
+            f"--secure-port={port}",
+            f"--config={name}.yaml",
+            # A pod that only its affinity to a held member would wake sleeps this long at most.
+            "--pod-max-in-unschedulable-pods-duration=20s",
+            name=name,
+        )
+        url = f"https://{LOOPBACK}:{port}/readyz"
+        await self._processes.wait_until(name, lambda: self.answers(url))
+
+    async def answers(self, url: str) -> bool:
+        tls = ssl.create_default_context(cadata=self.identity.authority.decode())
+        try:
+            async with (
+                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
+                session.get(url, ssl=tls) as response,
+            ):
+                return response.status == 200
+        except (aiohttp.ClientError, TimeoutError):
+            return False
+
+    def _run(self, program: str, *flags: str, name: str | None = None) -> None:
+        self._processes.start(name or program, [self.programs / program, *flags])

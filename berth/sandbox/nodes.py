@@ -1,0 +1,103 @@
+"""Nodes, from a short description."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from berth.errors import BerthError
+from extender.cluster.client import Client
+from profiles import quantity, selectors
+from profiles.keys import Json
+from profiles.refusal import quote, suggest
+
+RACK = "example.com/rack"
+GPU = "nvidia.com/gpu"
+_MAX_NODES = 10_000
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    name: str = "node"
+    racks: int = 0
+    """With none, the nodes have no rack label."""
+    nodes: int = 1
+    """In each rack."""
+    gpus: int = 0
+    cpu: str = "64"
+    memory: str = "512Gi"
+    pods: int = 110
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str) -> "NodeGroup":
+        """From such as `racks=2,nodes=4,gpus=8,label:instance-type=h100`."""
+        kinds = {each.name: each.type for each in fields(cls) if each.name != "labels"}
+        given: dict[str, Any] = {}
+        labels = {}
+        try:
+            for key, equals, value in (part.strip().partition("=") for part in text.split(",")):
+                if not equals:
+                    raise ValueError(f"{quote(key)} is not KEY=VALUE")
+                if key.startswith("label:"):
+                    labels[key.removeprefix("label:")] = value
+                elif key not in kinds:
+                    hint = suggest(key, [*kinds, "label:KEY"])
+                    raise ValueError(f"{quote(key)} is not a key. {hint}")
+                elif kinds[key] is int and not (value.isascii() and value.isdigit()):
+                    raise ValueError(f"{key} must be a whole number, not {quote(value)}")
+                else:
+                    given[key] = int(value) if kinds[key] is int else value
+            return cls(**given, labels=labels)
+        except ValueError as error:
+            raise BerthError(f"--nodes {quote(text)}: {error}") from None
+
+    def __post_init__(self) -> None:
+        quantity.parse(self.cpu)
+        quantity.parse(self.memory)
+        if max(self.racks, 1) * self.nodes > _MAX_NODES:
+            raise ValueError(f"a group may have at most {_MAX_NODES} nodes")
+        for key, value in self.labels.items():
+            if not (selectors.is_label_key(key) and selectors.is_label_value(value)):
+                raise ValueError(f"{quote(f'{key}={value}')} is not a valid label")
+
+    def manifests(self) -> Iterator[Json]:
+        prefix = "" if self.name == "node" else f"{self.name}-"
+        for rack in [f"{prefix}r{number}" for number in range(1, self.racks + 1)] or [""]:
+            # The second label is NVIDIA's for an NVLink domain, and gives ray.io/gpu-domain.
+            where = {RACK: rack, "nvidia.com/gpu.clique": rack} if rack else {}
+            for number in range(1, self.nodes + 1):
+                yield self._manifest(f"{rack or self.name}-{number}", where)
+
+    def _manifest(self, name: str, where: Mapping[str, str]) -> Json:
+        capacity = {"cpu": self.cpu, "memory": self.memory, "pods": str(self.pods)}
+        if self.gpus:
+            capacity[GPU] = str(self.gpus)
+        labels = {
+            "kubernetes.io/hostname": name,
+            "kubernetes.io/os": "linux",
+            **where,
+            **self.labels,
+        }
+        return {
+            "metadata": {"name": name, "labels": labels},
+            "status": {
+                "capacity": capacity,
+                "allocatable": capacity,
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
+        }
+
+
+async def create(client: Client, groups: Iterable[NodeGroup]) -> None:
+    manifests = [manifest for group in groups for manifest in group.manifests()]
+    names = [manifest["metadata"]["name"] for manifest in manifests]
+    if len(set(names)) < len(names):
+        raise BerthError("two groups of nodes have the same name. Give each its own name=NAME.")
+    remaining = iter(manifests)
+
+    async def work() -> None:
+        for manifest in remaining:
+            await client.post("/api/v1/nodes", manifest)
+
+    await asyncio.gather(*(work() for _ in range(8)))

@@ -1,0 +1,97 @@
+"""The sandbox's processes and files, none of which outlives it."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from shutil import rmtree
+
+from berth.certs import LOOPBACK
+from berth.errors import BerthError
+from berth.sandbox import reaper
+
+_START_SECONDS = 90
+_LOG_TAIL = 1500
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [sock.getsockname()[1] for sock in sockets]
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="berth-sandbox-"))
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        # A group of their own, so that Ctrl-C reaches only the sandbox, which then ends them.
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", reaper.__file__, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def start(self, name: str, command: Sequence[str | Path]) -> None:
+        # etcd would read its own variables as flags, and no proxy can reach this loopback.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
+        try:
+            with self.log(name).open("ab") as log:
+                self.running[name] = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd=self.folder,
+                    env=env | {"NO_PROXY": LOOPBACK, "no_proxy": LOOPBACK},
+                    process_group=self._reaper.pid,
+                )
+        except OSError as error:
+            raise BerthError(f"cannot start {name}: {error}") from None
+
+    async def stop(self, name: str, how: signal.Signals = signal.SIGKILL) -> int | None:
+        """Returns its exit status, or None if it was not running."""
+        if (process := self.running.get(name)) is None:
+            return None
+        del self.running[name]
+        process.send_signal(how)
+        return await asyncio.to_thread(process.wait)
+
+    def log(self, name: str) -> Path:
+        return self.folder / f"{name}.log"
+
+    def check(self) -> None:
+        """Raises if any has ended without being asked to."""
+        for name, process in self.running.items():
+            if process.poll() is not None:
+                raise self._failure(name, f"ended with status {process.returncode}")
+
+    async def wait_until(self, name: str, is_ready: Callable[[], Awaitable[object]]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not await is_ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise self._failure(name, f"was not ready after {_START_SECONDS} s")
+            await asyncio.sleep(0.05)
+
+    def close(self) -> None:
+        """Does not yield to the event loop, so that a second Ctrl-C cannot cut it short."""
+        with suppress(ProcessLookupError):
+            os.killpg(self._reaper.pid, signal.SIGKILL)
+        for process in self.running.values():
+            process.wait()
+        self._reaper.communicate()
+        self.running.clear()
+        rmtree(self.folder, ignore_errors=True)
+
+    def _failure(self, name: str, what: str) -> BerthError:
+        tail = self.log(name).read_text(errors="replace")[-_LOG_TAIL:].strip()
+        return BerthError(f"{name} {what}. Its log ends:\n{tail}")

@@ -1,0 +1,87 @@
+"""The SDK. Its calls block, and work the same in a script and under a notebook's event loop.
+
+import berth
+
+config = berth.SchedulerConfig.from_yaml("scheduler.yaml")
+version = berth.scheduler.apply_config(config)
+"""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from berth import configuring
+from berth.errors import BerthError
+from berth.versions import ConfigVersion
+from extender.cluster import client as api
+from profiles.config.problems import ConfigError
+from profiles.config.scheduler_config import SchedulerConfig
+
+__all__ = [
+    "BerthError",
+    "Client",
+    "ConfigError",
+    "ConfigVersion",
+    "SchedulerConfig",
+    "apply_config",
+    "get_config",
+    "list_config_versions",
+]
+
+T = TypeVar("T")
+
+
+class Client:
+    """One cluster, found as kubectl finds it. It holds no connection between calls."""
+
+    def __init__(
+        self, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+    ) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+
+    def apply_config(
+        self,
+        config: SchedulerConfig | dict[str, Any],
+        *,
+        timeout: float = configuring.DEFAULT_TIMEOUT,
+    ) -> int:
+        """Replaces the whole configuration. Returns the new version's number once it is active."""
+        if not isinstance(config, SchedulerConfig):
+            config = SchedulerConfig.from_dict(config)
+        return self.run(lambda client: configuring.apply(client, config, timeout))
+
+    def get_config(self, version: int | None = None) -> ConfigVersion:
+        """The active version, or the one with this number."""
+        return self.run(lambda client: configuring.get(client, version))
+
+    def list_config_versions(self, max_items: int | None = None) -> list[ConfigVersion]:
+        """Newest first."""
+        return self.run(configuring.newest_first)[:max_items]
+
+    def run(self, work: Callable[[api.Client], Awaitable[T]]) -> T:
+        """For Berth's own commands; not a stable part of the SDK."""
+
+        async def connected() -> T:
+            try:
+                async with await api.Client.connect(self._kubeconfig, self._context) as client:
+                    return await work(client)
+            except (api.ApiError, api.NoCluster) as error:
+                raise BerthError(str(error)) from None
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            # A thread may run only one event loop, and this one has its own.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(asyncio.run, connected()).result()
+        return asyncio.run(connected())
+
+
+_default = Client()
+apply_config = _default.apply_config
+get_config = _default.get_config
+list_config_versions = _default.list_config_versions

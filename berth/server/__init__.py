@@ -1,0 +1,1 @@
+"""`berth serve`: the webhook, the extender and what they need, in one process."""

@@ -1,0 +1,67 @@
+"""Refuses an invalid SchedulerConfiguration, and notes on a valid one who changed it."""
+
+import hashlib
+from contextlib import suppress
+
+import orjson
+
+from berth import configuring, versions
+from profiles.config import advice
+from profiles.config.problems import ConfigError
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
+from profiles.policy import Policy
+from profiles.refusal import Refusal
+from webhook.patch import Patch
+from webhook.review import Answer, Malformed, Request, field
+
+_AUTHOR = "berth.dev/author"
+"""The user, with a digest of the change, so that it is not taken for the author of a later one."""
+
+
+def read(resource: Json, *, single_scheduler: bool) -> SchedulerConfig:
+    wanted = ("apiVersion", "kind", "spec")
+    config = SchedulerConfig.from_dict({key: resource.get(key) for key in wanted})
+    versions.check_size(config)
+    Policy(config, single_scheduler=single_scheduler)
+    return config
+
+
+async def review(request: Request, *, single_scheduler: bool) -> Answer:
+    resource, old = request.object, request.old_object
+    for each in (resource, old) if old else (resource,):
+        notes = field(field(each, "metadata", dict, "object"), "annotations", dict, "metadata")
+        if not each.get("metadata") or not all(isinstance(text, str) for text in notes.values()):
+            raise Malformed("the object needs metadata, and its annotations must be strings")
+    patch = Patch(resource)
+    if old and _digest(old) == _digest(resource):
+        # Nothing to check, and one that got in invalid can still be relabelled or deleted.
+        if note := (old["metadata"].get("annotations") or {}).get(_AUTHOR):
+            patch.set("metadata", "annotations", _AUTHOR, value=note)
+        else:
+            patch.remove("metadata", "annotations", _AUTHOR)
+        return Answer(patch.operations)
+    try:
+        config = read(resource, single_scheduler=single_scheduler)
+    except ConfigError as error:
+        raise Refusal(f"the configuration is invalid:\n{error}") from None
+    note = orjson.dumps({"user": request.user, "of": _digest(resource)}).decode()
+    patch.set("metadata", "annotations", _AUTHOR, value=note)
+    return Answer(patch.operations, advice.warnings(config, single_scheduler=single_scheduler))
+
+
+def author_of(resource: Json) -> str:
+    metadata = resource["metadata"]
+    with suppress(KeyError, TypeError, ValueError):
+        note = orjson.loads(metadata["annotations"][_AUTHOR])
+        if note["of"] == _digest(resource):
+            return str(note["user"])
+    # Changed while Berth was down. The API server keeps only the program's own word for its name.
+    writes = (each for each in metadata.get("managedFields", ()) if not each.get("subresource"))
+    last: Json = max(writes, key=lambda each: each.get("time", ""), default={})
+    return f"unknown ({last.get('manager', 'no field manager')})"
+
+
+def _digest(resource: Json) -> str:
+    change = [resource.get("spec"), configuring.apply_id_of(resource)]
+    return hashlib.sha256(orjson.dumps(change, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]

@@ -1,0 +1,145 @@
+"""Follows the SchedulerConfiguration: each valid change becomes a version, and takes effect."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+
+from berth import configuring, paths, versions
+from berth.server import config_admission
+from berth.versions import ConfigVersion
+from extender.cluster.client import ApiError, Client, pauses
+from extender.cluster.pacing import Tasks
+from extender.cluster.watch import Watch
+from profiles.config.kube_profile import Profile
+from profiles.config.problems import ConfigError
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
+from profiles.policy import Policy
+
+log = logging.getLogger(__name__)
+
+
+class ConfigFollower:
+    def __init__(
+        self,
+        client: Client,
+        tasks: Tasks,
+        activate: Callable[[Policy], Awaitable[None]],
+        *,
+        single_scheduler: bool,
+    ) -> None:
+        """`activate` is called again, with the same policy, if it raises `ApiError`."""
+        self._client, self._tasks, self._activate = client, tasks, activate
+        self._single_scheduler = single_scheduler
+        # Every state in turn, so that two quick changes make two versions. None is no resource.
+        self._changes: asyncio.Queue[Json | None] = asyncio.Queue()
+        self._latest: ConfigVersion | None = None
+        self._past_profiles: dict[str, Json] = {}
+        self._policy: tuple[int | None, Policy] | None = None
+        self._in_effect: Policy | None = None
+
+    async def start(self) -> None:
+        """Returns once the cluster's configuration, or the lack of one, is in effect."""
+        put = self._changes.put_nowait
+        watch = Watch(self._client, paths.CONFIGS, put, lambda _: put(None), key="name")
+        await self._load_history()
+        self._tasks.start(watch.run())
+        await watch.listed.wait()
+        if self._changes.empty():
+            put(None)
+        self._tasks.start(self._run())
+        await self._changes.join()
+
+    async def _run(self) -> None:
+        while True:
+            resource = await self._changes.get()
+            for delay in pauses():
+                try:
+                    await self._take_up(resource)
+                    break
+                except ApiError as error:
+                    log.warning("configuration not yet in effect", extra={"error": str(error)})
+                    await asyncio.sleep(delay)
+            self._changes.task_done()
+
+    async def _take_up(self, resource: Json | None) -> None:
+        if resource is None:
+            await self._put_in_effect(None)
+            return
+        try:
+            config = config_admission.read(resource, single_scheduler=self._single_scheduler)
+        except ConfigError as error:
+            phase, message = "Failed", str(error)
+        else:
+            phase, message = "Succeeded", ""
+            await self._record(resource, config)
+        # The versions of a resource that was deleted do not come back with its successor.
+        is_ours = self._latest and self._latest.resource_uid == resource["metadata"]["uid"]
+        version = self._latest if is_ours else None
+        await self._put_in_effect(version)
+        await self._report(resource, phase, message, version)
+
+    async def _record(self, resource: Json, config: SchedulerConfig) -> None:
+        uid, apply_id = resource["metadata"]["uid"], configuring.apply_id_of(resource)
+        last = self._latest
+        is_same = last and (last.resource_uid, last.stored) == (uid, config.to_dict())
+        if last and is_same and apply_id in ("", last.apply_id):
+            return
+        version = ConfigVersion(
+            version=last.version + 1 if last else 1,
+            created_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            creator_id=config_admission.author_of(resource),
+            stored=config.to_dict(),
+            resource_uid=uid,
+            apply_id=apply_id,
+        )
+        try:
+            await versions.store(self._client, version)
+        except ApiError as error:
+            if error.status == 409:
+                await self._load_history()  # An earlier try landed without an answer.
+            raise
+        self._remember(version)
+
+    async def _put_in_effect(self, version: ConfigVersion | None) -> None:
+        number = version.version if version else None
+        if self._policy is None or self._policy[0] != number:
+            past = map(Profile.model_validate, self._past_profiles.values())
+            config = version.config if version else SchedulerConfig()
+            policy = Policy(config, single_scheduler=self._single_scheduler, past_profiles=past)
+            self._policy = number, policy
+        if self._in_effect is not self._policy[1]:
+            await self._activate(self._policy[1])
+            self._in_effect = self._policy[1]
+            log.info("configuration in effect", extra={"version": number})
+
+    async def _report(
+        self, resource: Json, phase: str, message: str, version: ConfigVersion | None
+    ) -> None:
+        status = {
+            "phase": phase,
+            "message": message or None,
+            "activeVersion": version.version if version else None,
+            "observedGeneration": resource["metadata"]["generation"],
+            "observedApplyId": configuring.apply_id_of(resource) or None,
+        }
+        if resource.get("status") == {key: value for key, value in status.items() if value}:
+            return
+        if message:
+            log.warning("configuration refused", extra={"error": message})
+        try:
+            patch = {"metadata": {"uid": resource["metadata"]["uid"]}, "status": status}
+            await self._client.patch(f"{paths.CONFIG}/status", patch)
+        except ApiError as error:
+            if error.is_passing or error.status == 403:
+                raise
+
+    async def _load_history(self) -> None:
+        for version in await versions.history(self._client):
+            self._remember(version)
+
+    def _remember(self, version: ConfigVersion) -> None:
+        self._latest = version
+        for profile in version.stored.get("profiles", ()):
+            self._past_profiles[profile.get("schedulerName", "")] = profile

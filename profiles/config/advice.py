@@ -1,0 +1,91 @@
+"""What is valid in a configuration, and probably not what its author meant."""
+
+from collections.abc import Iterator
+
+from profiles import keys
+from profiles.config import instance_config, kube_profile, plugin_args
+from profiles.config.problems import Problem
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.refusal import quote
+
+
+def warnings(config: SchedulerConfig, *, single_scheduler: bool = False) -> list[str]:
+    return [
+        *_about_rules(config),
+        *_about_flavors(config),
+        *_about_queues(config),
+        *_about_profiles(config, single_scheduler),
+    ]
+
+
+def lost_sections(before: SchedulerConfig, after: SchedulerConfig) -> list[str]:
+    kept = after.to_dict()
+    return [
+        f"{section} is in the active configuration and not in this one, so it will be gone. "
+        "Applying replaces everything; give several -f to combine files."
+        for section, value in before.to_dict().items()
+        if value and not kept.get(section)
+    ]
+
+
+def _about_rules(config: SchedulerConfig) -> Iterator[str]:
+    rules = config.scheduling_rules
+    catch_all = next((number for number, rule in enumerate(rules, 1) if not rule.selector), None)
+    if rules and catch_all is None:
+        yield (
+            "no rule is a catch-all, so a pod that matches none is refused. "
+            "To take such pods, end with a rule that has no selector."
+        )
+    if catch_all and catch_all < len(rules):
+        yield f"rule {catch_all} matches every pod, so the rules after it are never reached"
+    if config.resource_queues and not rules:
+        yield "there are queues but no scheduling_rules, so no pod is held to any quota"
+
+
+def _about_flavors(config: SchedulerConfig) -> Iterator[str]:
+    for flavor in config.resource_flavors:
+        for path in instance_config.read(flavor.advanced_instance_config).unused:
+            where = Problem(("advanced_instance_config", *path), "")
+            yield f"flavor {quote(flavor.name)}: {where} has no effect on Kubernetes"
+        if flavor.autoscaling:
+            yield f"flavor {quote(flavor.name)}: autoscaling is stored, but not acted on"
+
+
+def _about_queues(config: SchedulerConfig) -> Iterator[str]:
+    handing_off = {
+        flavor.name
+        for flavor in config.resource_flavors
+        if instance_config.read(flavor.advanced_instance_config).hands_off
+    }
+    for queue in config.resource_queues:
+        name = f"queue {quote(queue.name)}"
+        for group in queue.resource_groups:
+            for flavor in group.flavors:
+                limited = {q.name for q in flavor.resources if q.nominal_quota is not None}
+                unlimited = [each for each in group.covered_resources if each not in limited]
+                if unlimited and flavor.name not in handing_off:
+                    yield (
+                        f"{name}: {', '.join(unlimited)} on flavor {quote(flavor.name)} is "
+                        "unlimited, as it has no nominal_quota"
+                    )
+        if queue.cohort_name:
+            yield f"{name}: its cohort is stored, but queues do not lend or borrow"
+
+
+def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator[str]:
+    for profile in config.profiles:
+        name = f"profile {quote(profile.scheduler_name)}"
+        if profile.scheduler_name == keys.DEFAULT_SCHEDULER and not single_scheduler:
+            yield (
+                f"{name} becomes {quote(keys.DEFAULT_PROFILE)}: as a second scheduler, Berth "
+                "leaves that name to the cluster's own"
+            )
+        known = {"*", plugin_args.GANG_TOPOLOGY, *kube_profile.PLUGINS}
+        disabled = {plugin.name for _, point in profile.plugins for plugin in point.disabled}
+        for plugin in sorted(disabled - known):
+            yield f"{name} disables {quote(plugin)}, which is not a plugin"
+        for entry in profile.plugin_config:
+            if entry.args and entry.name not in plugin_args.BY_PLUGIN:
+                yield f"{name}: {entry.name} takes no arguments, so these have no effect"
+        if profile.gang_topology.repair_timeout_seconds is not None:
+            yield f"{name}: repairTimeoutSeconds is stored, but not acted on"
