@@ -11,10 +11,8 @@ from extender.cluster.intake import Intake
 from extender.cluster.marks import Marks
 from extender.cluster.pacing import Clock, Pacer, Tasks
 from extender.cluster.watch import Watch
-from extender.planner import starts
 from extender.planner.decisions import Admitted, Commit, Evict, Rewrite, Withdrawn
 from extender.planner.planner import Planner
-from extender.planner.workload import Slot
 from profiles.keys import Json
 from profiles.policy import Policy
 
@@ -28,7 +26,7 @@ class Engine:
         self.planner = Planner(policy)
         self.books = self.planner.books
         self.intake = Intake(client, self.planner, tasks, self.clock, self._pod_changed)
-        self._marks = Marks(client, self.books, tasks, self._release_refused)
+        self._marks = Marks(client, self.books, tasks, self.clock, self.poke)
         self.barrier = Barrier(client, self.planner, self._marks, self.clock, self.poke)
         self._poked = asyncio.Event()
         self.loaded = asyncio.Event()
@@ -123,7 +121,3 @@ class Engine:
             self.poke()
             self.barrier.pod_changed(uid)
             self._marks.sync(uid)
-
-    def _release_refused(self, slot: Slot, why: str) -> None:
-        starts.mark_stuck(self.books, slot, why, self.clock())
-        self.poke()

@@ -16,7 +16,9 @@ class Strategy(StrEnum):
     @classmethod
     def read(cls, text: object) -> "Strategy":
         if not isinstance(text, str) or text not in cls.__members__:
-            raise ValueError(f"{quote(text)} is not a strategy. {suggest(str(text), cls)}")
+            raise ValueError(
+                f"{quote(text)} is not a strategy. {suggest(str(text), cls.__members__)}"
+            )
         return cls(text)
 
     @property

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from extender.cluster import reading
 from extender.cluster.client import ApiError, Client, pauses, pod_path
-from extender.cluster.pacing import Tasks
+from extender.cluster.pacing import Clock, Tasks
+from extender.planner import starts, steering
 from extender.planner.books import Books
 from extender.planner.facts import Role
 from extender.planner.workload import Member, Slot
@@ -57,10 +58,11 @@ def admission_annotations(slot: Slot) -> dict[str, str]:
 
 class Marks:
     def __init__(
-        self, client: Client, books: Books, tasks: Tasks, on_refusal: Callable[[Slot, str], None]
+        self, client: Client, books: Books, tasks: Tasks, clock: Clock, poke: Callable[[], None]
     ) -> None:
-        """`on_refusal` hears of a release that the API server will not take."""
-        self._client, self._books, self._tasks, self._on_refusal = client, books, tasks, on_refusal
+        """`poke` has the planner take its next steps."""
+        self._client, self._books, self._tasks = client, books, tasks
+        self._clock, self._poke = clock, poke
         self._written: dict[str, _Written] = {}
         self._writing: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_WRITERS)
@@ -121,9 +123,13 @@ class Marks:
                 self.forget(uid)
                 return True
             log.warning("write failed", extra={"pod": path, "error": str(error)})
-            if member.slot and not error.is_passing and not write.subresource:
+            if member.slot and not error.is_passing:
+                if write.subresource:
+                    steering.forgo_hints(member.slot, self._clock())
+                    return True
                 why = f"the API server refused to release pod {member.pod.name}: {error}"
-                self._on_refusal(member.slot, why)
+                starts.mark_stuck(self._books, member.slot, why, self._clock())
+                self._poke()
             return False
         if raw["metadata"]["uid"] != uid:
             self.forget(uid)
@@ -143,7 +149,7 @@ class Marks:
 
 def _release(slot: Slot, written: _Written) -> _Write | None:
     node = slot.member.room.name if slot.member.room else None
-    needs_hint = slot.steered and not (slot.held or slot.stuck)
+    needs_hint = slot.steered and slot.takes_hints and not (slot.held or slot.stuck)
     if needs_hint and written.nominated != node:
         return _hint(node)
     if _is_released(slot, written):
@@ -171,19 +177,15 @@ def _withhold(member: Member, written: _Written) -> _Write | None:
     spec = _without_gate(written) if pod.role is not Role.MANAGED else {}
     if pod.role is Role.UNMANAGED:
         return _Write("", {"spec": spec}) if spec else None
-    if pod.role is Role.MANAGED and written.nominated:
-        return _hint(None)
     wanted: dict[str, str | None] = {}
     if pod.queue or not pod.obstacle:
         wanted[keys.QUEUE] = pod.queue
     if written.annotations[keys.ADMISSION] and not (workload and workload.keeps_records):
         wanted |= {keys.ADMISSION: None, keys.FLAVOR: None}
     changes = {key: value for key, value in wanted.items() if written.annotations[key] != value}
-    return (
-        _Write("", {"metadata": {"annotations": changes}, "spec": spec})
-        if changes or spec
-        else None
-    )
+    if changes or spec:
+        return _Write("", {"metadata": {"annotations": changes}, "spec": spec})
+    return _hint(None) if pod.role is Role.MANAGED and written.nominated else None
 
 
 def _is_released(slot: Slot, written: _Written) -> bool:

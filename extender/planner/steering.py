@@ -81,6 +81,12 @@ def claim(books: Books, slot: Slot, node: str, now: float) -> str | None:
     return None
 
 
+def forgo_hints(slot: Slot, now: float) -> None:
+    """The member must then wait for a sample that has a node for it. A new record wakes it."""
+    slot.takes_hints = False
+    slot.admission = slot.member.admission = slot.admission._replace(at=round(now, 3))
+
+
 def could_use(books: Books, slot: Slot, room: Room, victims: Sequence[str]) -> bool:
     pod = slot.member.pod
     return _Scope(books, slot).covers(room) and room.fits(pod.shape, (pod.uid, *victims))
@@ -127,7 +133,9 @@ class _Scope:
             return passed
 
         is_whole = len(offered) < SMALLEST_SAMPLE
-        if not is_whole and nominated != own.name:
+        if not is_whole and nominated != own.name and own not in slot.refused:
+            if not slot.takes_hints:
+                return passed if usable else Verdict([], _SAMPLE_MISSED, back_off=True)
             self._steer()
             return Verdict([], _SAMPLE_MISSED)
         # kube-scheduler has looked at the slot's node, and something there rules it out.

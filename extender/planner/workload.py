@@ -75,6 +75,8 @@ class Slot:
     """False while it waits for the target of its pod affinity to be held."""
     steered: bool = False
     """kube-scheduler is to be pointed at the slot's node."""
+    takes_hints: bool = True
+    """False once the API server has refused one."""
     held: bool = False
     """kube-scheduler has chosen the slot's node, and its bind call is open."""
     refused: frozenset[Room] = frozenset()

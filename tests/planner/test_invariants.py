@@ -1,0 +1,211 @@
+"""Seeded random histories. The world checks the invariants after every move."""
+
+import random
+
+import pytest
+
+from berth.sandbox.nodes import RACK
+from extender.planner import starts
+from extender.planner.facts import Role
+from extender.planner.search import Search
+from profiles.topology import Strategy
+from tests.support.build import config, flavor, queue
+from tests.support.world import World
+
+POOLS = ("a", "b")
+QUEUES = ("main", "other")
+
+
+def random_config(chance):
+    def quotas():
+        return {"gpu": chance.choice([0, 4, 8, 16, None]), "cpu": chance.choice([8, 40, None])}
+
+    queues = [queue(name, {pool: quotas() for pool in POOLS}) for name in QUEUES]
+    return config([flavor(pool, {"pool": pool}) for pool in POOLS], queues)
+
+
+class History:
+    def __init__(self, seed):
+        self.chance = chance = random.Random(seed)
+        self.world = World(random_config(chance))
+        self.count = 0
+        for _ in range(chance.randint(2, 8)):
+            self.node_joins()
+
+    def move(self):
+        moves = {
+            self.pod_arrives: 4,
+            self.gang_arrives: 4,
+            self.member_joins: 2,
+            self.scheduler_tries: 16,
+            self.scheduler_places_all: 2,
+            self.binding_lands: 8,
+            self.write_lands: 4,
+            self.caller_hangs_up: 1,
+            self.pod_ends: 6,
+            self.stranger_lands: 1,
+            self.node_joins: 1,
+            self.node_changes: 1,
+            self.config_changes: 1,
+            self.time_passes: 2,
+            self.berth_restarts: 1,
+        }
+        self.chance.choices(list(moves), list(moves.values()))[0]()
+        # Events may pile up between two steps of the planner.
+        if self.chance.random() < 0.8:
+            self.world.plan()
+
+    def name(self, kind):
+        self.count += 1
+        return f"{kind}{self.count}"
+
+    def shape(self, least_gpus=0):
+        gpus = self.chance.choice([least_gpus, 1, 1, 2, 4])
+        return {"gpu": gpus, "cpu": self.chance.choice([0, 1, 4])}
+
+    def submitter(self):
+        return {"queue": self.chance.choice(QUEUES), "priority": self.chance.randrange(3)}
+
+    def pick(self, options):
+        options = list(options)
+        return [self.chance.choice(options)] if options else []
+
+    def slots(self):
+        return [member.slot for member in self.world.books.members.values() if member.slot]
+
+    def pod_arrives(self):
+        self.world.pod(self.name("pod"), **self.shape(), **self.submitter())
+
+    def gang_arrives(self):
+        chance = self.chance
+        size, kinds = chance.randint(1, 5), [self.shape(1), self.shape(1)]
+        self.world.gang(
+            self.name("gang"),
+            size,
+            shapes=chance.choices(kinds, [3, 1], k=max(1, size + chance.choice([-1, 0, 0, 0, 2]))),
+            strategy=chance.choice(list(Strategy)),
+            within=chance.choice([(), (RACK,)]),
+            **self.submitter(),
+        )
+
+    def member_joins(self):
+        for peer in self.pick(pod for pod in self.world.pods.values() if pod.gang):
+            self.world.pod(self.name("late"), gang=peer.gang, queue=peer.queue, **self.shape(1))
+
+    def scheduler_tries(self):
+        chance, world = self.chance, self.world
+        for slot in self.pick(slot for slot in self.slots() if not slot.held):
+            offered = [node for node in world.nodes if chance.random() < 0.8]
+            world.offer(slot.member.pod.uid, offered, chance.choice)
+
+    def scheduler_places_all(self):
+        self.world.run()
+
+    def binding_lands(self):
+        for slot in self.pick(s for start in self.world.commits for s in start.slots.values()):
+            self.world.bind(slot)
+
+    def write_lands(self):
+        for uid in self.pick(self.world.pods):
+            self.world.write(uid)
+
+    def caller_hangs_up(self):
+        for slot in self.pick(self.slots()):
+            starts.drop_hold(slot)
+
+    def pod_ends(self):
+        for pod in self.pick(self.world.pods.values()):
+            how = self.chance.choice(
+                ["deleted", "ending", "succeeded"] if pod.node else ["deleted"]
+            )
+            if how == "deleted":
+                self.world.delete(pod.name)
+            else:
+                self.world.change(pod.name, **{how: True})
+
+    def stranger_lands(self):
+        for node in self.pick(self.world.nodes):
+            self.world.pod(self.name("stranger"), on=node, role=Role.UNMANAGED, **self.shape())
+
+    def node_joins(self):
+        chance = self.chance
+        labels, rack = {"pool": chance.choice(POOLS)}, chance.choice(["r1", "r2", "r3", None])
+        self.world.node(
+            self.name("node"), gpus=chance.choice([2, 4, 8]), cpu=16, rack=rack, labels=labels
+        )
+
+    def node_changes(self):
+        for node in self.pick(self.world.nodes.values()):
+            if self.chance.random() < 0.3:
+                self.world.remove_node(node.name)
+            else:
+                cordon, gpus = self.chance.random() < 0.5, self.chance.choice([2, 8])
+                self.world.node(
+                    node.name, gpus=gpus, cpu=16, labels=node.labels, unschedulable=cordon
+                )
+
+    def config_changes(self):
+        self.world.configure(random_config(self.chance))
+
+    def time_passes(self):
+        self.world.wait(self.chance.choice([1, 3, 61]))
+
+    def berth_restarts(self):
+        world = self.world
+        had_slots, usage = self.slots(), dict(world.books.ledger.usage)
+        had_records = any(pod.record and not pod.node for pod in world.pods.values())
+        world.restart()
+        if not had_slots and not had_records:
+            assert world.books.ledger.usage == usage
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_the_invariants_hold_through_any_history(seed):
+    history = History(seed)
+    world = history.world
+    for _ in range(150):
+        history.move()
+
+    # With time enough, every start is completed or undone, and all that fits has started.
+    for _ in range(3):
+        world.run()
+        world.wait(61)
+    world.run()
+    for workload in world.books.workloads.values():
+        assert (workload.starts, workload.unfinished) == ([], None)
+        for member in workload.members.values():
+            assert member.request is None or Search(world.books, member.request).run() is None
+
+    for pod in list(world.pods.values()):
+        world.delete(pod.name)
+    world.plan()
+    books = world.books
+    assert (books.ledger.usage, books.members, books.workloads, books.retrying) == ({}, {}, {}, {})
+    assert books.fleet.rooms.keys() == world.nodes.keys()
+    assert not any(room.occupants for room in books.fleet.rooms.values())
+    assert books.line.next() is None
+
+
+def test_the_histories_reach_the_hard_cases():
+    histories = [History(seed) for seed in range(40)]
+    seen = set()
+    for history in histories:
+        for _ in range(150):
+            history.move()
+            for workload in history.world.books.workloads.values():
+                seen |= {
+                    name for name in ("retry", "unfinished", "undone") if getattr(workload, name)
+                }
+
+    assert seen == {"retry", "unfinished", "undone"}
+    assert any(history.world.evicted for history in histories)
+
+
+def test_the_same_history_gives_the_same_placements():
+    def placements():
+        history = History(7)
+        for _ in range(300):
+            history.move()
+        return [(pod.name, pod.node, pod.record) for pod in history.world.pods.values()]
+
+    assert placements() == placements()

@@ -1,0 +1,171 @@
+"""Kubernetes objects and configurations, each in one line."""
+
+import itertools
+import json
+
+from berth.sandbox.nodes import GPU, RACK
+from profiles import keys
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+ONE_RACK = {RACK: "STRICT_PACK"}
+_volumes = itertools.count()
+
+
+def container(name="main", *, cpu=None, gpu=None, memory=None, **more):
+    wanted = {"cpu": cpu, GPU: gpu, "memory": memory}
+    amounts = {resource: str(amount) for resource, amount in wanted.items() if amount}
+    resources = {"requests": amounts, "limits": amounts}
+    return {"name": name, "image": "example", "resources": resources, **more}
+
+
+def pod(name, *, cpu=None, gpu=None, memory=None, priority=None, labels=None, notes=None, **spec):
+    labels = dict(labels or {}) | ({} if priority is None else {keys.PRIORITY: str(priority)})
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": labels, "annotations": dict(notes or {})},
+        "spec": {
+            "containers": [container(cpu=cpu, gpu=gpu, memory=memory)],
+            "restartPolicy": "Never",
+            **spec,
+        },
+    }
+
+
+def member(gang, name, size, *, strategy=None, topology=None, labels=None, notes=None, **more):
+    notes = {keys.GANG_SIZE: str(size), **(notes or {})}
+    if strategy:
+        notes[keys.STRATEGY] = strategy
+    if topology is not None:
+        notes[keys.TOPOLOGY_STRATEGY] = json.dumps(topology)
+    return pod(f"{gang}-{name}", labels={keys.GANG: gang, **(labels or {})}, notes=notes, **more)
+
+
+def gang(name, size, *, count=None, **more):
+    return [member(name, index, size, **more) for index in range(count or size)]
+
+
+def interleaved(*gangs):
+    return [pod for pods in zip(*gangs, strict=True) for pod in pods]
+
+
+def affinity(kind, labels, key=HOSTNAME):
+    term = {"labelSelector": {"matchLabels": labels}, "namespaceSelector": {}, "topologyKey": key}
+    return {kind: {REQUIRED: [term]}}
+
+
+def apart(gang, key=HOSTNAME):
+    return affinity("podAntiAffinity", {keys.GANG: gang}, key)
+
+
+def node_affinity(*terms):
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": list(terms)}}}
+
+
+def expression(key, operator, *values):
+    return {"key": key, "operator": operator, "values": list(values)}
+
+
+def template(example):
+    metadata = {key: value for key, value in example["metadata"].items() if key != "name"}
+    return {"metadata": metadata, "spec": dict(example["spec"])}
+
+
+def job(name, example, count, *, labels=None, notes=None, **spec):
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": labels or {}, "annotations": notes or {}},
+        "spec": {"parallelism": count, "completions": count, "template": template(example), **spec},
+    }
+
+
+def controller(kind, name, example, *, labels=None, notes=None, **spec):
+    """A Deployment, StatefulSet or DaemonSet."""
+    pods = template(example)
+    pods["metadata"]["labels"] = pods["metadata"]["labels"] | {"app": name}
+    pods["spec"]["restartPolicy"] = "Always"
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "labels": labels or {}, "annotations": notes or {}},
+        "spec": {"selector": {"matchLabels": {"app": name}}, "template": pods, **spec},
+    }
+
+
+def priority_class(name, value, **more):
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return kind | {"metadata": {"name": name}, "value": value, **more}
+
+
+def flavor(name, labels=None, **more):
+    selector = [expression(key, "in", value) for key, value in (labels or {}).items()]
+    return {"name": name, "selector": selector, **more}
+
+
+def queue(name, quotas, **more):
+    """`quotas` is by flavor and resource, for one group. A quota of None is unlimited."""
+    covered = list(dict.fromkeys(resource for each in quotas.values() for resource in each))
+    flavors = [
+        {"name": name, "resources": [{"name": r, "nominal_quota": q} for r, q in each.items()]}
+        for name, each in quotas.items()
+    ]
+    groups = [{"covered_resources": covered, "flavors": flavors}] if covered else []
+    return {"name": name, "resource_groups": groups, **more}
+
+
+def rule(queue, labels=None, **more):
+    return {"resource_queue": queue, "selector": flavor("", labels)["selector"], **more}
+
+
+def config(flavors=(), queues=(), rules=None, **more):
+    """By default, every pod goes to the first queue."""
+    if rules is None:
+        rules = [rule(each["name"]) for each in queues[:1]]
+    sections = {"resource_flavors": flavors, "resource_queues": queues, "scheduling_rules": rules}
+    return {name: list(section) for name, section in sections.items() if section} | more
+
+
+def one_queue(*, preemption=None, profiles=None, **quotas):
+    """Queue `main`, on flavor `any`, for every pod."""
+    main = queue("main", {"any": quotas or {"gpu": None}}, preemption=preemption)
+    return config([flavor("any")], [main], profiles=profiles)
+
+
+def gang_profile(name="berth", **args):
+    return {"schedulerName": name, "pluginConfig": [{"name": "GangTopology", "args": args}]}
+
+
+def volume(name, node_label, value):
+    """A claim, and the volume behind it, which only some nodes reach."""
+    both = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    unique = f"{name}-{next(_volumes)}"
+    reach = {"nodeSelectorTerms": [{"matchExpressions": [expression(node_label, "In", value)]}]}
+    disk = {"capacity": {"storage": "1Gi"}, "local": {"path": "/data"}}
+    claim = {"volumeName": unique, "resources": {"requests": {"storage": "1Gi"}}}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": unique},
+            "spec": both | disk | {"nodeAffinity": {"required": reach}},
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+            "spec": both | claim,
+        },
+    ]
+
+
+def mount(claim):
+    return [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
+
+
+def bind_call(pod, node):
+    metadata = pod["metadata"]
+    names = {"PodName": metadata["name"], "PodNamespace": metadata["namespace"]}
+    return names | {"PodUID": metadata["uid"], "Node": node}

@@ -1,0 +1,114 @@
+"""Mirrors the API server's pods and nodes, and checks the invariants at every event.
+
+It shares none of Berth's accounting: it adds up the containers' requests afresh each time.
+"""
+
+import json
+from collections import Counter
+from fractions import Fraction
+
+from berth.sandbox.nodes import GPU
+from extender.cluster.watch import Watch
+from profiles import keys, quantity
+
+METERS = {"cpu": ("cpu", 1), "gpu": (GPU, 1), "memory_gb": ("memory", 2**30)}
+
+
+def node_of(pod):
+    return pod["spec"].get("nodeName")
+
+
+def notes_of(pod):
+    return pod["metadata"].get("annotations", {})
+
+
+def is_live(pod):
+    return pod["status"]["phase"] in ("Pending", "Running")
+
+
+def requests_of(pod):
+    total = Counter(pods=1)
+    for container in pod["spec"]["containers"]:
+        for name, amount in container["resources"].get("requests", {}).items():
+            total[name] += quantity.parse(amount)
+    return total
+
+
+class Observer:
+    def __init__(self, client):
+        self.pods, self.nodes = {}, {}
+        self.quotas = {}
+        self.violations = []
+        self.history = []
+        """Every state that a pod has had, in order."""
+        self.watches = [
+            Watch(client, "/api/v1/pods", self._put_pod, self.pods.pop),
+            Watch(client, "/api/v1/nodes", self._put_node, self.nodes.pop, key="name"),
+        ]
+
+    def expect(self, config):
+        self.quotas = {
+            (queue.name, flavor.name, quota.name): Fraction(str(quota.nominal_quota))
+            for queue in config.resource_queues
+            if queue.cohort_name is None
+            for group in queue.resource_groups
+            for flavor in group.flavors
+            for quota in flavor.resources
+            if isinstance(quota.nominal_quota, int | float) and quota.name in METERS
+        }
+
+    def _put_node(self, node):
+        self.nodes[node["metadata"]["name"]] = node
+
+    def _put_pod(self, pod):
+        before = self.pods.get(pod["metadata"]["uid"])
+        self.pods[pod["metadata"]["uid"]] = pod
+        self.history.append(pod)
+        if before and node_of(pod) and not node_of(before):
+            name = pod["metadata"]["name"]
+            self.violations += [f"{name}: {fault}" for fault in self._faults(before, pod)]
+        if pod["metadata"].get("finalizers", ["batch.kubernetes.io/job-tracking"]) != [
+            "batch.kubernetes.io/job-tracking"
+        ]:
+            self.violations.append(f"{pod['metadata']['name']} has a finalizer")
+
+    def _faults(self, before, pod):
+        bound = [other for other in self.pods.values() if node_of(other) and is_live(other)]
+        if node := self.nodes.get(node_of(pod)):
+            used = sum((requests_of(p) for p in bound if node_of(p) == node_of(pod)), Counter())
+            for name in requests_of(pod):
+                if used[name] > quantity.parse(node["status"]["allocatable"].get(name, "0")):
+                    yield f"its node has too little {name}"
+
+        if keys.ADMISSION not in notes_of(pod):
+            if keys.QUEUE in notes_of(pod) and keys.FLAVOR not in notes_of(pod):
+                yield "bound with no admission"
+            return
+        record = json.loads(notes_of(pod)[keys.ADMISSION])
+        records = [
+            (other, json.loads(notes_of(other)[keys.ADMISSION]))
+            for other in self.pods.values()
+            if keys.ADMISSION in notes_of(other)
+        ]
+        for meter, flavor in record["flavors"].items():
+            if (limit := self.quotas.get((record["queue"], flavor, meter))) is not None:
+                resource, unit = METERS[meter]
+                used = sum(
+                    requests_of(other)[resource]
+                    for other, theirs in records
+                    if node_of(other)
+                    and is_live(other)
+                    and (theirs["queue"], theirs["flavors"].get(meter)) == (record["queue"], flavor)
+                )
+                if used > limit * unit:
+                    yield f"over the quota of {limit} {meter}"
+
+        if before["spec"].get("schedulingGates"):
+            yield "bound while gated"
+        size = notes_of(pod).get(keys.GANG_SIZE, "1")
+        mates = [theirs for _, theirs in records if theirs["run"] == record["run"]]
+        if size.isdigit() and len(mates) < int(size):
+            yield f"bound with only {len(mates)} of its gang admitted"
+        for key, value in record["domain"].items():
+            if node and node["metadata"]["labels"].get(key, value) != value:
+                yield f"outside its domain {key}={value}"

@@ -1,0 +1,156 @@
+"""Relays on loopback that pass calls on to the real thing, to watch them or to hold them up."""
+
+import asyncio
+import json
+import ssl
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+import aiohttp
+from aiohttp import web
+
+from berth.certs import LOOPBACK
+
+
+@asynccontextmanager
+async def _serving(handler, tls=None):
+    app = web.Application(client_max_size=64 << 20)
+    app.router.add_route("*", "/{path:.*}", handler)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls).start()
+    try:
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def _session(**options):
+    connector = aiohttp.TCPConnector(limit=0, **options)
+    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
+
+
+class Call(NamedTuple):
+    verb: str
+    pod: str
+    request: Any
+    answer: Any
+
+
+class Tap:
+    """Between kube-scheduler and the extender."""
+
+    def __init__(self, session, target):
+        self._session, self._target = session, target
+        self.answered = []
+        self.open_binds = Counter()
+        self.bind_errors = Counter()
+        """By pod: how many of its next bind calls fail on the way."""
+        self._stalls = {}
+
+    def stall_bind(self, pod):
+        """Keeps the pod's bind calls from Berth, and so its gang held, until the event is set."""
+        return self._stalls.setdefault(pod, asyncio.Event())
+
+    def calls(self, verb, pod=None):
+        return [call for call in self.answered if call.verb == verb and pod in (None, call.pod)]
+
+    def held(self):
+        return set(+self.open_binds)
+
+    async def handle(self, http_request):
+        verb, request = http_request.match_info["path"], await http_request.json()
+        pod = request.get("PodName") or request["Pod"]["metadata"]["name"]
+        if verb == "bind" and self.bind_errors[pod]:
+            self.bind_errors[pod] -= 1
+            raise web.HTTPBadGateway
+        if verb == "bind" and pod in self._stalls:
+            await self._stalls[pod].wait()
+        self.open_binds[pod] += verb == "bind"
+        try:
+            async with self._session.post(f"{self._target}/{verb}", json=request) as response:
+                body = await response.read()
+        except aiohttp.ClientError:
+            raise web.HTTPBadGateway from None
+        finally:
+            self.open_binds[pod] -= verb == "bind"
+        self.answered.append(Call(verb, pod, request, json.loads(body)))
+        return web.Response(status=response.status, body=body)
+
+
+@asynccontextmanager
+async def tap(target):
+    async with _session() as session:
+        relay = Tap(session, target)
+        async with _serving(relay.handle) as port:
+            relay.url = f"http://{LOOPBACK}:{port}"
+            yield relay
+
+
+class ApiRelay:
+    """Between Berth and the API server."""
+
+    def __init__(self, session, target):
+        self._session, self._target = session, target
+        self.requests = []
+        self.expired = 0
+        """How many watches the API server has told that their version is too old."""
+        self.aged = set()
+        """Paths whose next watch asks for a version that is long gone."""
+        self._stalls, self._streams = {}, set()
+
+    def stall(self, path):
+        """Keeps calls for this path waiting until the event is set."""
+        self._stalls[path] = asyncio.Event()
+        return self._stalls[path]
+
+    def cut_watches(self):
+        for transport in self._streams:
+            transport.abort()
+
+    def writes(self, part):
+        return [path for method, path, _ in self.requests if method != "GET" and part in path]
+
+    def lists(self, path):
+        return sum(each == ("GET", path, False) for each in self.requests)
+
+    async def handle(self, request):
+        path, query, is_watch = request.path, dict(request.query), "watch" in request.query
+        self.requests.append((request.method, path, is_watch))
+        body = await request.read()
+        if path in self._stalls:
+            await self._stalls[path].wait()
+        if is_watch and path in self.aged:
+            self.aged.discard(path)
+            query["resourceVersion"] = "1"
+        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
+        url = self._target + path
+        async with self._session.request(
+            request.method, url, params=query, headers=headers, data=body
+        ) as upstream:
+            response = web.StreamResponse(status=upstream.status)
+            transport = request.transport
+            if is_watch:
+                self._streams.add(transport)
+            try:
+                with suppress(ConnectionError, aiohttp.ClientError):
+                    await response.prepare(request)
+                    async for chunk in upstream.content.iter_any():
+                        self.expired += b'"code":410' in chunk
+                        await response.write(chunk)
+            finally:
+                self._streams.discard(transport)
+            return response
+
+
+@asynccontextmanager
+async def api_relay(control_plane):
+    identity = control_plane.identity
+    async with _session(
+        ssl=ssl.create_default_context(cadata=identity.authority.decode())
+    ) as session:
+        relay = ApiRelay(session, f"https://{LOOPBACK}:{control_plane.port}")
+        async with _serving(relay.handle, identity.server_context()) as port:
+            relay.kubeconfig = control_plane.kubeconfig("berth", port)
+            yield relay
