@@ -44,7 +44,7 @@ class Sections:
         self._origins: dict[str, _Origin] = {}
 
     def add_text(self, source: str, content: bytes | str) -> None:
-        for document in yaml_tree.read(source, content, self.problems):
+        for document in self._read(source, content):
             self.add(document)
 
     def add(self, document: Document) -> None:
@@ -57,6 +57,13 @@ class Sections:
         if origin is None:
             return problem
         return origin.document.locate(problem._replace(path=(*origin.path, *rest)))
+
+    def _read(self, source: str, content: bytes | str, first_line: int = 1) -> list[Document]:
+        try:
+            return yaml_tree.read(source, content, self.problems, first_line)
+        except ConfigError as error:
+            self.problems += error.problems
+            return []
 
     def _add_any(self, document: Document, path: Path, data: Any) -> None:
         if not self._is_mapping(document, path, data):
@@ -112,12 +119,7 @@ class Sections:
             return
         first_line = document.lines.get((*path, yaml_tree.BLOCK))
         source = document.source if first_line else f"{document.source} rawConfig".strip()
-        try:
-            inner = yaml_tree.read(source, text, self.problems, first_line or 1)
-        except ConfigError as error:
-            self.problems += error.problems
-            return
-        for part in inner:
+        for part in self._read(source, text, first_line or 1):
             if self._is_mapping(part, (), part.data):
                 self._add_kube(part, (), part.data)
 

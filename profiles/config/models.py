@@ -47,6 +47,8 @@ def _read_amount(value: Any) -> int | float | str:
     amount = quantity.parse(str(value))
     if amount < 0:
         raise ValueError(f"{value} is negative. Use 0 for none, or leave it out for no limit.")
+    if amount >= 2**63:
+        raise ValueError(f"{value} is too large. Leave it out for no limit.")
     if (amount * 1000).denominator != 1:
         raise ValueError(f"{value} has more than three decimals. Round it.")
     return value

@@ -5,6 +5,7 @@ expand aliases without bound, so the data is built here from PyYAML's events.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from profiles.refusal import quote
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 100_000
-"""Counted with every alias expanded."""
+MAX_CHARACTERS = 4 << 20
+"""These two are counted with every alias expanded."""
 BLOCK = "|"
 """A last step in a path of `Document.lines`: the first line inside a literal block."""
 
@@ -30,6 +32,8 @@ _TEXT_COLLECTIONS = frozenset(
     {"values", "labels", "annotations", "matchLabels", "nodeSelector", "node_selector"}
 )
 _TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"))
+# JSON writes a character beyond U+FFFF as two escapes, which YAML does not read.
+_SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -66,6 +70,10 @@ def read(
     try:
         if isinstance(content, bytes):
             content = content.decode(json.detect_encoding(content))
+        if content.lstrip().startswith("{"):
+            content = _SURROGATE_PAIR.sub(
+                lambda m: json.loads(f'"{m[0]}"') if m[1] else m[0], content
+            )
         documents = [reader.document(root) for root in reader.roots(content)]
     except UnicodeError as error:
         message = f"not UTF-8 or UTF-16 text ({error}). Save it as UTF-8."
@@ -87,7 +95,7 @@ class _Reader:
         self._source = source
         self._problems = problems
         self._first_line = first_line
-        self._values = 0
+        self._values = self._characters = 0
         self._lines: dict[Path, int] = {}
         self._scalars = yaml.SafeLoader("")
 
@@ -129,6 +137,7 @@ class _Reader:
 
     def _build(self, node: _Node, path: Path, depth: int) -> Any:
         self._values += 1
+        self._characters += len(node.content) if isinstance(node.content, str) else 0
         self._check_limits(depth, node.line)
         if node.is_block:
             self._lines[(*path, BLOCK)] = node.line + 1
@@ -170,6 +179,8 @@ class _Reader:
         if tag not in _TYPED_TAGS or (wants_text and not tag.endswith("null")):
             return text
         try:
+            if ":" in text:
+                return text  # YAML 1.1 would read 1:30 as ninety.
             if tag.endswith("int") and text.isdigit():
                 return int(text)  # YAML 1.1 would read a quota of 010 as eight.
             return self._scalars.construct_object(yaml.ScalarNode(tag, text))
@@ -181,6 +192,8 @@ class _Reader:
             raise self._fatal(f"nested deeper than the limit of {MAX_DEPTH} levels", line)
         if self._values > MAX_VALUES:
             raise self._fatal(f"over the limit of {MAX_VALUES} values, aliases expanded", line)
+        if self._characters > MAX_CHARACTERS:
+            raise self._fatal(f"over {MAX_CHARACTERS} characters, aliases expanded", line)
 
     def _fatal(self, message: str, line: int) -> ConfigError:
         return ConfigError([Problem((), message, self._source, line)])

@@ -1,5 +1,7 @@
 """On 1,000 nodes, where kube-scheduler offers filter only a sample."""
 
+import random
+
 from tests.support import build
 from tests.support.build import ONE_RACK, apart, config, flavor, gang, pod, queue
 from tests.support.cluster import scheduled_condition, until
@@ -51,12 +53,16 @@ async def test_gangs_and_lone_pods_find_the_few_nodes_that_a_sample_misses(clust
 
 async def test_a_refused_pod_does_not_spin_when_each_sample_changes_its_message(cluster, tap):
     # kube-scheduler's message counts the nodes passed over, and these fall unevenly in samples.
-    await cluster.add_nodes("a", nodes=130, gpus=8)
-    await cluster.add_nodes("b", nodes=97)
-    await cluster.add_nodes("c", nodes=130, gpus=8)
+    chance = random.Random(1)
+    for number in range(60):
+        short = chance.choice([{"gpus": 0}, {"cpu": "1"}, {"memory": "1Mi"}, {"pods": 0}])
+        await cluster.add_nodes(f"n{number}-fit", nodes=5, gpus=8)
+        await cluster.add_nodes(
+            f"n{number}-short", nodes=chance.randint(1, 6), **{"gpus": 8} | short
+        )
     await cluster.configure(build.one_queue(gpu=0))
     await tap.connect()
-    await cluster.create(pod("eager", gpu=1))
+    await cluster.create(pod("eager", gpu=1, cpu=2, memory="1Gi"))
 
     await cluster.patch_pod("eager", {"spec": {"schedulingGates": None}})
 
