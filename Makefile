@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Each has a sandbox of its own, and spends most of its time waiting for it.
+WORKERS ?= 3
 BIN := .venv/bin
 
 .PHONY: demo test lint pins
@@ -7,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/berth demo
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -19,12 +20,20 @@ from berth.sandbox import reaper
 
 _START_SECONDS = 90
 _LOG_TAIL = 1500
+_PORTS = range(12_000, 32_000)
+"""Below those that outgoing connections take, so that one is still free after a restart."""
 
 
 def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [sock.getsockname()[1] for sock in sockets]
+        ports: list[int] = []
+        for port in random.SystemRandom().sample(_PORTS, 1000):
+            with suppress(OSError):
+                stack.enter_context(socket.create_server((LOOPBACK, port)))
+                ports.append(port)
+            if len(ports) == count:
+                return ports
+    raise BerthError(f"no port from {_PORTS[0]} to {_PORTS[-1]} is free on {LOOPBACK}")
 
 
 class Processes:

@@ -4,6 +4,7 @@ kubernetes-asyncio finds the cluster, keeps the credentials fresh and owns the c
 generated models are left out: they are slow to build and drop fields that they do not know.
 """
 
+import logging
 import os
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -19,6 +20,9 @@ from profiles.keys import Json
 MERGE_PATCH = "application/merge-patch+json"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _PAGE = 500
+
+# It logs a missing kubeconfig, which `connect` reports with the fix.
+logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.ERROR)
 
 Params = Mapping[str, str | int]
 

@@ -1,4 +1,4 @@
-"""These tests share one sandbox. Each gets a namespace, and leaves no pod, node or configuration."""
+"""These tests share a sandbox. Each gets a namespace, and leaves no pod, node or configuration."""
 
 import asyncio
 import copy

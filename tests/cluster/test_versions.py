@@ -195,7 +195,9 @@ async def test_a_change_made_while_berth_is_down_is_a_version_with_no_proven_aut
     number = await cluster.configure(one_queue(gpu=4))
     await cluster.box.stop_berth()
     refused = await apply(cluster, one_queue(gpu=6))
-    await cluster.client.patch(paths.CONFIG, {"spec": one_queue(gpu=5)})
+    await cluster.client.patch(
+        paths.CONFIG, {"spec": SchedulerConfig.from_dict(one_queue(gpu=5)).dump()}
+    )
 
     await cluster.restart_berth()
 

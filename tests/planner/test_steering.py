@@ -1,3 +1,5 @@
+import itertools
+
 from berth.sandbox.nodes import RACK
 from extender.planner import starts, steering, vetoes
 from extender.planner.facts import Role
@@ -60,7 +62,7 @@ def test_tries_at_an_impossible_gang_grow_further_apart_and_a_new_node_ends_the_
         if world.where("g") and not had_slot:
             admitted_at.append(world.now)
 
-    gaps = [later - earlier for earlier, later in zip(admitted_at, admitted_at[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(admitted_at)]
     assert gaps == [4, 6, 10, 18, 34, 34]
     assert not world.where("g")
     world.node("late")

@@ -82,7 +82,7 @@ async def test_it_serves_on_loopback_until_ctrl_c_and_then_leaves_nothing(launch
 
     assert await process.wait() == 0
     assert b"Traceback" not in await process.stderr.read()
-    assert (alive(started), os.listdir(tmp_path)) == ([], [])
+    assert (alive(started), list(tmp_path.iterdir())) == ([], [])
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -93,7 +93,7 @@ async def test_a_signal_in_mid_start_leaves_nothing(launch, tmp_path, how):
     process.send_signal(how)
 
     await process.wait()
-    await until(lambda: not alive(started) and not os.listdir(tmp_path))
+    await until(lambda: not alive(started) and not list(tmp_path.iterdir()))
 
 
 async def test_a_failed_start_says_what_failed_and_leaves_nothing(launch, tmp_path):
@@ -105,7 +105,7 @@ async def test_a_failed_start_says_what_failed_and_leaves_nothing(launch, tmp_pa
 
     assert await process.wait() == 1
     assert b"error: kube-apiserver ended with status -9" in await process.stderr.read()
-    assert (alive(started), os.listdir(tmp_path)) == ([], [])
+    assert (alive(started), list(tmp_path.iterdir())) == ([], [])
 
 
 async def test_an_unusable_cache_is_one_clear_error(tmp_path):
