@@ -1,84 +1,114 @@
-"""The Lease through which the server says where it is."""
+"""The Lease that says which replica leads and where it is, and calls to that replica."""
 
-from datetime import UTC, datetime
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
+from urllib.parse import quote
 
 import aiohttp
+import orjson
 from yarl import URL
 
 from berth import paths
 from berth.certs import LOOPBACK
 from berth.errors import BerthError
-from extender.cluster.client import Client
+from extender.cluster.client import ApiError, Client, Params, pod_path
+from profiles import keys
 from profiles.keys import Json
 
-_NAME = "berth"
-_ADDRESS = "berth.dev/address"
+PATH = f"{paths.LEASES}/{paths.SERVER}"
+KEY_HEADER = "Berth-Key"
+_NOTES = {name: f"{keys.GROUP}/{name}" for name in ("address", "extender", "pod", "key")}
 _SINGLE_SCHEDULER = "berth.dev/single-scheduler"
 
 
 class Holder(NamedTuple):
     identity: str
+    single_scheduler: bool
     address: str
     """The URL of its HTTP port."""
-    single_scheduler: bool
+    extender: str
+    """The URL of its extender port."""
+    pod: str
+    """Empty for a standalone server."""
+    key: str
+    """Shows its HTTP port that the caller may read the Lease, and is not just any pod."""
 
-    async def get(self, path: str, timeout: float = 30) -> Json:
-        if URL(self.address).host != LOOPBACK:
-            raise BerthError(f"Berth's Lease names {self.address}, which is not on this machine")
+    @classmethod
+    def of(cls, lease: Json | None) -> "Holder | None":
+        if lease is None or not (identity := lease.get("spec", {}).get("holderIdentity")):
+            return None
+        notes = lease["metadata"].get("annotations") or {}
+        texts = {name: notes.get(key, "") for name, key in _NOTES.items()}
+        return cls(identity, notes.get(_SINGLE_SCHEDULER) == "true", **texts)
+
+    def annotations(self) -> dict[str, str]:
+        notes = {key: getattr(self, name) for name, key in _NOTES.items()}
+        return notes | {_SINGLE_SCHEDULER: str(self.single_scheduler).lower()}
+
+
+class Leader:
+    """The holder's HTTP port: directly if it is standalone, else through the API server."""
+
+    def __init__(self, client: Client, holder: Holder) -> None:
+        self._client, self._holder = client, holder
+        self.single_scheduler = holder.single_scheduler
+
+    async def get(self, path: str, params: Params | None = None, timeout: float = 30) -> Json:
+        return await self._call("GET", path, None, params, timeout)
+
+    async def post(
+        self, path: str, body: Json, params: Params | None = None, timeout: float = 30
+    ) -> Json:
+        """For both: a 4xx whose body is text, or JSON with a `message`, raises that message."""
+        return await self._call("POST", path, body, params, timeout)
+
+    async def _call(
+        self, method: str, path: str, body: Json | None, params: Params | None, timeout: float
+    ) -> Json:
+        holder, limit = self._holder, aiohttp.ClientTimeout(total=timeout)
+        where = f"in pod {holder.pod}" if holder.pod else f"at {holder.address}"
         try:
-            async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout)) as session,
-                session.get(self.address + path) as response,
-            ):
-                if response.status == 503:
-                    raise BerthError("Berth is still starting. Try again shortly.")
-                response.raise_for_status()
-                answer: Json = await response.json()
-                return answer
-        except (aiohttp.ClientError, TimeoutError):
-            raise BerthError(f"Berth does not answer at {self.address}. Is it running?") from None
+            async with aiohttp.ClientSession(timeout=limit) as session:
+                async with self._open(session, method, path, body, params) as response:
+                    content = await response.read()
+                if response.status >= 300:
+                    raise ApiError.of(response.status, content)
+            answer: Json = orjson.loads(content)
+            return answer
+        except ApiError as error:
+            if error.status == 403 and "pods/proxy" in str(error):
+                raise BerthError(f"{error}. Ask for the role berth-viewer.") from None
+            if error.is_passing:
+                raise BerthError(f"Berth cannot answer {where}: {error}") from None
+            raise BerthError(str(error)) from None
+        except (aiohttp.ClientError, TimeoutError, ValueError):
+            raise BerthError(f"Berth does not answer {where}. Is it running?") from None
+
+    def _open(
+        self,
+        session: aiohttp.ClientSession,
+        method: str,
+        path: str,
+        body: Json | None,
+        params: Params | None,
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        holder, url = self._holder, URL(self._holder.address)
+        if holder.pod:
+            port = quote(f":{url.port}")
+            proxy = f"{pod_path(keys.OWN_NAMESPACE, holder.pod)}{port}/proxy{path}"
+            key = {KEY_HEADER: holder.key}
+            return self._client.open(
+                method, proxy, body, params, timeout=session.timeout, headers=key
+            )
+        if url.host != LOOPBACK:
+            raise BerthError(f"Berth's Lease names {url}, which is not on this machine")
+        return session.request(method, holder.address + path, json=body, params=params)
 
 
-async def holder(client: Client) -> Holder | None:
-    lease = await client.find(f"{paths.LEASES}/{_NAME}")
-    if lease is None or not (identity := lease["spec"].get("holderIdentity")):
-        return None
-    notes = lease["metadata"].get("annotations") or {}
-    return Holder(identity, notes.get(_ADDRESS, ""), notes.get(_SINGLE_SCHEDULER) == "true")
-
-
-async def require_holder(client: Client) -> Holder:
-    if found := await holder(client):
-        return found
+async def require_holder(client: Client) -> Leader:
+    if found := Holder.of(await client.find(PATH)):
+        return Leader(client, found)
     raise BerthError(
         f"Berth is not running in the cluster at {client.server}. "
-        "Start it with `berth serve --standalone`, or try `berth sandbox`."
+        "Install its chart, start it with `berth serve --standalone`, or try `berth sandbox`."
     )
-
-
-async def take(client: Client, us: Holder) -> None:
-    """Two servers would each admit a whole quota, so a live holder keeps the Lease."""
-    other = await holder(client)
-    if other and other.address != us.address and await _is_alive(other):
-        raise BerthError(f"another Berth serves this cluster, at {other.address}. Stop it first.")
-    notes = {_ADDRESS: us.address, _SINGLE_SCHEDULER: str(us.single_scheduler).lower()}
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    lease = {
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"name": _NAME, "annotations": notes},
-        "spec": {"holderIdentity": us.identity, "acquireTime": now},
-    }
-    await client.apply(paths.LEASES, lease)
-
-
-async def give_up(client: Client) -> None:
-    await client.patch(f"{paths.LEASES}/{_NAME}", {"spec": {"holderIdentity": None}})
-
-
-async def _is_alive(other: Holder) -> bool:
-    try:
-        return (await other.get("/api/identity", timeout=2)).get("identity") == other.identity
-    except BerthError:
-        return False

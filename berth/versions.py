@@ -1,5 +1,6 @@
 """The configuration's history: one immutable ConfigMap for each version."""
 
+import logging
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,12 +13,14 @@ from profiles.config.problems import ConfigError, Problem
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 MAX_STORED_BYTES = 512 << 10
 """Of one configuration as JSON. A ConfigMap holds 1 MiB, and YAML for kube-scheduler is longer."""
 APPLY_ID = "berth.dev/apply-id"
 """On the resource, and on the version that it gave: new with each `berth config apply`."""
-_NUMBER = "berth.dev/config-version"
+NUMBER = "berth.dev/config-version"
 _FILE = "version.json"
 
 
@@ -66,7 +69,7 @@ async def store(client: Client, version: ConfigVersion) -> None:
         "apply_id": version.apply_id,
         "config": version.stored,
     }
-    labels = {_NUMBER: str(version.version), APPLY_ID: version.apply_id}
+    labels = {NUMBER: str(version.version), APPLY_ID: version.apply_id}
     config_map = {
         "metadata": {"name": _name(version.version), "labels": labels},
         "immutable": True,
@@ -76,27 +79,38 @@ async def store(client: Client, version: ConfigVersion) -> None:
 
 
 async def history(client: Client, *, apply_id: str | None = None) -> list[ConfigVersion]:
-    """Oldest first."""
-    selector = _NUMBER if apply_id is None else f"{_NUMBER},{APPLY_ID}={apply_id}"
+    """Oldest first. One that cannot be read is left out."""
+    selector = NUMBER if apply_id is None else f"{NUMBER},{APPLY_ID}={apply_id}"
     stored = await client.items(paths.CONFIG_MAPS, {"labelSelector": selector})
-    return sorted(map(_read, stored), key=lambda version: version.version)
+    return sorted(filter(None, map(read_if_sound, stored)), key=lambda version: version.version)
 
 
 async def find(client: Client, number: int) -> ConfigVersion | None:
     raw = await client.find(f"{paths.CONFIG_MAPS}/{_name(number)}")
-    return _read(raw) if raw else None
+    return read(raw) if raw else None
 
 
 def _name(number: int) -> str:
     return f"berth-config-{number}"
 
 
-def _read(config_map: Json) -> ConfigVersion:
+def read_if_sound(config_map: Json) -> ConfigVersion | None:
+    try:
+        return read(config_map)
+    except BerthError as error:
+        log.warning("version skipped", extra={"error": str(error)})
+        return None
+
+
+def read(config_map: Json) -> ConfigVersion:
     name = config_map["metadata"]["name"]
     try:
         record = orjson.loads(config_map["data"][_FILE])
         if record["format"] != FORMAT:
             raise BerthError(f"ConfigMap {name} was written by a newer Berth. Upgrade this one.")
+        is_its_own = type(record["version"]) is int and name == _name(record["version"])
+        if not (is_its_own and isinstance(record["config"], dict)):
+            raise ValueError
         return ConfigVersion(
             version=record["version"],
             created_at=record["created_at"],
@@ -107,5 +121,5 @@ def _read(config_map: Json) -> ConfigVersion:
         )
     except (KeyError, TypeError, ValueError):
         raise BerthError(
-            f"ConfigMap {name} has the label {_NUMBER} but holds no version. Remove the label."
+            f"ConfigMap {name} has the label {NUMBER} but holds no version. Remove the label."
         ) from None

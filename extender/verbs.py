@@ -3,16 +3,17 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import orjson
 from aiohttp import web
 
 from extender import wire
+from extender.cluster.client import ApiError, Client, pod_path
 from extender.cluster.reading import REFUSAL_MARK
 from extender.engine import Engine
 from extender.planner import steering, vetoes
 from extender.planner.workload import Member
 from profiles.keys import Json
 
+NAMES = ("filter", "prioritize", "preempt", "bind")
 MAX_BODY = 128 << 20
 """Bytes. Without `nodeCacheCapable`, one call may carry 5,000 whole nodes."""
 _SYSTEM_PRIORITY = 1_000_000_000
@@ -20,30 +21,15 @@ _SYSTEM_PRIORITY = 1_000_000_000
 _LOADING = f"{REFUSAL_MARK}still loading the cluster's state"
 
 
-def application(engine: Engine) -> web.Application:
-    verbs = _Verbs(engine)
-    app = web.Application(client_max_size=MAX_BODY)
-    for verb in (verbs.filter, verbs.prioritize, verbs.preempt, verbs.bind):
-        app.router.add_post(f"/{verb.__name__}", _handler(verb))
-    return app
+async def respond(verb: Callable[[bytes], Awaitable[Any]], body: bytes) -> web.Response:
+    try:
+        status, answer = 200, wire.encode(await verb(body))
+    except wire.Malformed as error:
+        status, answer = 400, wire.encode({"Error": f"malformed request: {error}"})
+    return web.Response(status=status, body=answer, content_type="application/json")
 
 
-def _handler(
-    verb: Callable[[bytes], Awaitable[Any]],
-) -> Callable[[web.Request], Awaitable[web.Response]]:
-    async def handle(request: web.Request) -> web.Response:
-        try:
-            status, answer = 200, await verb(await request.read())
-        except wire.Malformed as error:
-            status, answer = 400, {"Error": f"malformed request: {error}"}
-        return web.Response(
-            status=status, body=orjson.dumps(answer), content_type="application/json"
-        )
-
-    return handle
-
-
-class _Verbs:
+class Verbs:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._books = engine, engine.books
 
@@ -90,3 +76,31 @@ class _Verbs:
             return member
         with wire.reading_pod():
             return Member(self._engine.intake.preview(pod), 0)
+
+
+class Bypassed:
+    """Has no say, for a kube-scheduler that still calls while Berth is bypassed."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def filter(self, body: bytes) -> Json:
+        offer = wire.Offer.read(body)
+        return offer.filter_result(offer.names, "")
+
+    async def prioritize(self, body: bytes) -> list[Json]:
+        offer = wire.Offer.read(body)
+        return offer.priorities([0] * len(offer.names))
+
+    async def preempt(self, body: bytes) -> Json:
+        request = wire.Preemption.read(body)
+        return request.result([node for node, uids in request.victims.items() if uids])
+
+    async def bind(self, body: bytes) -> Json:
+        uid, namespace, name, node = wire.Binding.read(body)
+        binding = {"metadata": {"name": name, "uid": uid}, "target": {"kind": "Node", "name": node}}
+        try:
+            await self._client.post(f"{pod_path(namespace, name)}/binding", binding)
+        except ApiError as error:
+            return {"Error": REFUSAL_MARK + str(error)}
+        return {"Error": ""}

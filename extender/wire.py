@@ -110,6 +110,14 @@ class Binding(NamedTuple):
         return cls(*(_text(fields.get(name.lower()), name) for name in names))
 
 
+def encode(answer: Any) -> bytes:
+    try:
+        return orjson.dumps(answer)
+    except orjson.JSONEncodeError as error:
+        # Whole nodes go back as they came, and orjson reads deeper than it writes.
+        raise Malformed(f"Nodes cannot be sent back: {error}") from None
+
+
 @contextmanager
 def reading_pod() -> Iterator[None]:
     """Around code that reads a request's pod as if the API server had checked it."""

@@ -1,6 +1,7 @@
 """The file that kube-scheduler reads."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from profiles import keys
 from profiles.config.kube_profile import KubeSettings, Profile
@@ -15,7 +16,22 @@ _BIND_MARGIN = 60
 """Seconds for the Bindings that are under way when a gang's time runs out."""
 
 
-def render(policy: Policy, extender_url: str, in_use: Collection[str] = ()) -> Json:
+class ClientTls(NamedTuple):
+    folder: str
+    """Where kube-scheduler finds ca.crt, tls.crt and tls.key."""
+    server_name: str
+    """The name in the extender's certificate, by whatever address it is reached."""
+
+    def entry(self) -> Json:
+        # As files, since kube-scheduler then reads its certificate again for each connection.
+        files = {"caFile": "ca.crt", "certFile": "tls.crt", "keyFile": "tls.key"}
+        paths = {key: f"{self.folder.rstrip('/')}/{name}" for key, name in files.items()}
+        return {"enableHTTPS": True, "tlsConfig": {"serverName": self.server_name, **paths}}
+
+
+def render(
+    policy: Policy, extender_url: str, in_use: Collection[str] = (), tls: ClientTls | None = None
+) -> Json:
     """`in_use` names the profiles of the waiting pods. A retired one among them is rendered too."""
     profiles = {name: p for name, p in policy.retired.items() if name in in_use} | policy.profiles
     if policy.single_scheduler:
@@ -26,6 +42,7 @@ def render(policy: Policy, extender_url: str, in_use: Collection[str] = ()) -> J
     _share_queue_sort(rendered, [_for_kube_scheduler(p) for p in policy.config.profiles[:1]])
     # Whole nodes on the wire would cost far more, and kube-scheduler would score them as empty.
     extender = {"urlPrefix": extender_url.rstrip("/"), "nodeCacheCapable": True, "ignorable": False}
+    extender |= tls.entry() if tls else {}
     return {
         "apiVersion": KUBE_API_VERSION,
         "kind": "KubeSchedulerConfiguration",

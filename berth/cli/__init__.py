@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from berth.cli import config, running, status
+from berth.cli import config, operating, running, status
 from berth.errors import BerthError
 from profiles.config.problems import ConfigError
 
@@ -23,7 +23,9 @@ app.command()(running.demo)
 app.command()(running.sandbox)
 app.command()(running.serve)
 app.command()(status.status)
+app.command()(operating.bypass)
 app.add_typer(config.app, name="config")
+app.add_typer(operating.certs, name="certs")
 
 _CLUSTER_FLAGS = ("--kubeconfig", "--context")
 

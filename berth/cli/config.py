@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from yarl import URL
 
+from berth import paths
 from berth.cli import common
 from berth.cli.common import Context, Kubeconfig, Output, SingleScheduler
 from berth.errors import BerthError
@@ -56,6 +57,10 @@ def validate(
 def render(
     files: Files,
     extender_url: Annotated[str, typer.Option(metavar="URL", help="Of Berth's extender port.")],
+    tls_dir: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Where kube-scheduler has its certificate for Berth."),
+    ] = None,
     single_scheduler: SingleScheduler = False,
     output: Output = None,
 ) -> None:
@@ -64,8 +69,11 @@ def render(
         raise BerthError(
             f"--extender-url {quote(extender_url)} is not a URL such as http://127.0.0.1:8888"
         )
+    if tls_dir and URL(extender_url).scheme != "https":
+        raise BerthError("--tls-dir needs an --extender-url that begins with https://")
     policy, _ = _offline(files, single_scheduler)
-    common.show(rendering.render(policy, extender_url), output)
+    tls = rendering.ClientTls(tls_dir, paths.SERVER_HOST) if tls_dir else None
+    common.show(rendering.render(policy, extender_url, tls=tls), output)
 
 
 @app.command()

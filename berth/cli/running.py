@@ -11,6 +11,8 @@ import typer
 
 from berth.cli.common import Context, Kubeconfig, SingleScheduler
 from berth.errors import BerthError
+from berth.server import options
+from berth.server.options import Exposure, InCluster, Options
 from profiles import keys
 
 _DEFAULT_NODES = "racks=2,nodes=2,gpus=8"
@@ -18,6 +20,10 @@ _DEFAULT_NODES = "racks=2,nodes=2,gpus=8"
 
 def _port(what: str) -> Any:
     return typer.Option(min=0, max=65535, metavar="PORT", help=f"For {what}; 0 takes a free one.")
+
+
+def _in_cluster(metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="In a cluster", **more)
 
 
 def serve(
@@ -28,14 +34,64 @@ def serve(
     extender_port: Annotated[int, _port("kube-scheduler")] = 8888,
     http_port: Annotated[int, _port("health checks and `berth status`")] = 8080,
     single_scheduler: SingleScheduler = False,
+    initial_config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Applied if no version exists yet.")
+    ] = None,
+    pod_group_crd: Annotated[
+        bool, typer.Option(help="Create the PodGroup CRD if the cluster has none.")
+    ] = True,
+    lease_seconds: Annotated[
+        int, typer.Option(min=2, max=3600, help="How long a silent leader keeps its place.")
+    ] = options.LEASE_SECONDS,
+    pod_name: Annotated[str | None, _in_cluster("NAME", "This replica's pod.")] = None,
+    pod_ip: Annotated[str | None, _in_cluster("IP", "Where the other replicas reach it.")] = None,
+    bind_address: Annotated[str | None, _in_cluster("IP", "By default, all.")] = None,
+    extender_url: Annotated[
+        str | None, _in_cluster("URL", "For kube-scheduler. By default, the Service's cluster IP.")
+    ] = None,
+    scheduler_tls_dir: Annotated[
+        str, _in_cluster("DIR", "Where kube-scheduler has its certificate.")
+    ] = options.SCHEDULER_TLS_DIR,
+    webhook_secret: Annotated[
+        str | None, _in_cluster("NAME", "A Secret with the webhook's certificate.")
+    ] = None,
+    expose: Annotated[
+        Exposure, _in_cluster("health|metrics|all", "What the HTTP port shows to any caller.")
+    ] = Exposure.health,
+    drain_seconds: Annotated[
+        float, _in_cluster("N", "How long to go on answering after SIGTERM.", min=0)
+    ] = options.DRAIN_SECONDS,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Run the server: the pod webhook and the scheduler extender."""
+    place = InCluster(
+        pod_name or "",
+        pod_ip or "",
+        bind_address,
+        extender_url,
+        scheduler_tls_dir,
+        webhook_secret,
+        expose,
+        drain_seconds,
+    )
     if not standalone:
+        place.check()
+    elif place != InCluster("", ""):
         raise BerthError(
-            "Berth runs only beside a control plane on this machine. Add --standalone."
+            "--standalone listens on loopback alone, and takes none of the flags that "
+            "`berth serve --help` lists for a cluster. Remove them."
         )
+    chosen = Options(
+        webhook_port,
+        extender_port,
+        http_port,
+        single_scheduler,
+        lease_seconds,
+        initial_config,
+        pod_group_crd,
+        None if standalone else place,
+    )
     import resource
 
     from berth.server import logs, server
@@ -48,8 +104,7 @@ def serve(
 
     async def work() -> None:
         async with await Client.connect(kubeconfig, context) as client:
-            options = server.Options(webhook_port, extender_port, http_port, single_scheduler)
-            await server.serve(client, options)
+            await server.serve(client, chosen)
 
     logs.to_stderr()
     _until_stopped(work)

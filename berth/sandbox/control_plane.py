@@ -2,6 +2,7 @@
 
 import secrets
 import ssl
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -79,7 +80,9 @@ class ControlPlane:
             f"--initial-cluster=default={peers}",
             "--unsafe-no-fsync",
         )
-        await self._processes.wait_until("etcd", lambda: self.answers(f"{clients}/health"))
+        # A write, which also makes version 1 too old to watch from, as in any cluster in use.
+        put = partial(self.answers, f"{clients}/v3/kv/put", {"key": "cmVhZHk="})
+        await self._processes.wait_until("etcd", put)
         await self.start_api_server()
         self._run(
             "kube-controller-manager",
@@ -137,12 +140,12 @@ class ControlPlane:
         url = f"https://{LOOPBACK}:{port}/readyz"
         await self._processes.wait_until(name, lambda: self.answers(url))
 
-    async def answers(self, url: str) -> bool:
+    async def answers(self, url: str, body: Json | None = None) -> bool:
         tls = ssl.create_default_context(cadata=self.identity.authority.decode())
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
-                session.get(url, ssl=tls) as response,
+                session.request("POST" if body else "GET", url, json=body, ssl=tls) as response,
             ):
                 return response.status == 200
         except (aiohttp.ClientError, TimeoutError):

@@ -7,9 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-import yaml
-
-from berth import paths
+from berth import paths, publishing
 from berth.certs import LOOPBACK
 from berth.sandbox import binaries, nodes
 from berth.sandbox.control_plane import ControlPlane
@@ -116,12 +114,12 @@ class Sandbox:
 
         async def is_current() -> bool:
             config_map = await self.client.find(f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}")
-            return config_map is not None and self.scheduler_file == _file_in(config_map)
+            return config_map is not None and self.scheduler_file == publishing.file_in(config_map)
 
         await self.processes.wait_until(BERTH_SCHEDULER, is_current)
 
     def _put_file(self, config_map: Json) -> None:
-        self._published = _file_in(config_map)
+        self._published = publishing.file_in(config_map)
         self._was_published.set()
 
     async def _follow_file(self) -> None:
@@ -132,8 +130,3 @@ class Sandbox:
                 self.scheduler_file = None
                 await self.control_plane.start_scheduler(BERTH_SCHEDULER, file)
                 self.scheduler_file = file
-
-
-def _file_in(config_map: Json) -> Json:
-    file: Json = yaml.safe_load(config_map["data"][paths.SCHEDULER_FILE])
-    return file

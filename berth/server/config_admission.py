@@ -45,9 +45,13 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
         config = read(resource, single_scheduler=single_scheduler)
     except ConfigError as error:
         raise Refusal(f"the configuration is invalid:\n{error}") from None
-    note = orjson.dumps({"user": request.user, "of": _digest(resource)}).decode()
-    patch.set("metadata", "annotations", _AUTHOR, value=note)
+    note_author(patch, resource, request.user)
     return Answer(patch.operations, advice.warnings(config, single_scheduler=single_scheduler))
+
+
+def note_author(patch: Patch, resource: Json, user: str) -> None:
+    note = orjson.dumps({"user": user, "of": _digest(resource)}).decode()
+    patch.set("metadata", "annotations", _AUTHOR, value=note)
 
 
 def author_of(resource: Json) -> str:

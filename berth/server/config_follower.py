@@ -1,4 +1,4 @@
-"""Follows the SchedulerConfiguration: each valid change becomes a version, and takes effect."""
+"""The leader follows the SchedulerConfiguration: each valid change becomes the active version."""
 
 import asyncio
 import logging
@@ -6,12 +6,11 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from berth import configuring, paths, versions
-from berth.server import config_admission
+from berth.server import active_policy, config_admission
 from berth.versions import ConfigVersion
-from extender.cluster.client import ApiError, Client, pauses
+from extender.cluster.client import ApiError, Client, insist, pauses
 from extender.cluster.pacing import Tasks
 from extender.cluster.watch import Watch
-from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -34,16 +33,17 @@ class ConfigFollower:
         self._single_scheduler = single_scheduler
         # Every state in turn, so that two quick changes make two versions. None is no resource.
         self._changes: asyncio.Queue[Json | None] = asyncio.Queue()
-        self._latest: ConfigVersion | None = None
-        self._past_profiles: dict[str, Json] = {}
-        self._policy: tuple[int | None, Policy] | None = None
+        self._history: list[ConfigVersion] = []
+        self._taken = 0
+        """The highest number in use, be it by something that cannot be read as a version."""
+        self._active: tuple[ConfigVersion | None, Policy] | None = None
         self._in_effect: Policy | None = None
 
     async def start(self) -> None:
         """Returns once the cluster's configuration, or the lack of one, is in effect."""
         put = self._changes.put_nowait
         watch = Watch(self._client, paths.CONFIGS, put, lambda _: put(None), key="name")
-        await self._load_history()
+        await insist(self._load_history, "read the versions")
         self._tasks.start(watch.run())
         await watch.listed.wait()
         if self._changes.empty():
@@ -74,20 +74,16 @@ class ConfigFollower:
         else:
             phase, message = "Succeeded", ""
             await self._record(resource, config)
-        # The versions of a resource that was deleted do not come back with its successor.
-        is_ours = self._latest and self._latest.resource_uid == resource["metadata"]["uid"]
-        version = self._latest if is_ours else None
-        await self._put_in_effect(version)
-        await self._report(resource, phase, message, version)
+        await self._report(resource, phase, message, await self._put_in_effect(resource))
 
     async def _record(self, resource: Json, config: SchedulerConfig) -> None:
         uid, apply_id = resource["metadata"]["uid"], configuring.apply_id_of(resource)
-        last = self._latest
+        last = self._history[-1] if self._history else None
         is_same = last and (last.resource_uid, last.stored) == (uid, config.to_dict())
         if last and is_same and apply_id in ("", last.apply_id):
             return
         version = ConfigVersion(
-            version=last.version + 1 if last else 1,
+            version=max(last.version if last else 0, self._taken) + 1,
             created_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             creator_id=config_admission.author_of(resource),
             stored=config.to_dict(),
@@ -99,20 +95,21 @@ class ConfigFollower:
         except ApiError as error:
             if error.status == 409:
                 await self._load_history()  # An earlier try landed without an answer.
+                self._taken = version.version
             raise
-        self._remember(version)
+        self._history.append(version)
 
-    async def _put_in_effect(self, version: ConfigVersion | None) -> None:
-        number = version.version if version else None
-        if self._policy is None or self._policy[0] != number:
-            past = map(Profile.model_validate, self._past_profiles.values())
-            config = version.config if version else SchedulerConfig()
-            policy = Policy(config, single_scheduler=self._single_scheduler, past_profiles=past)
-            self._policy = number, policy
-        if self._in_effect is not self._policy[1]:
-            await self._activate(self._policy[1])
-            self._in_effect = self._policy[1]
-            log.info("configuration in effect", extra={"version": number})
+    async def _put_in_effect(self, resource: Json | None) -> ConfigVersion | None:
+        version, policy = active_policy.in_effect(
+            self._history, resource, single_scheduler=self._single_scheduler
+        )
+        if self._active is None or self._active[0] != version:
+            self._active = version, policy
+        if self._in_effect is not self._active[1]:
+            await self._activate(self._active[1])
+            self._in_effect = self._active[1]
+            log.info("configuration in effect", extra={"version": version and version.version})
+        return version
 
     async def _report(
         self, resource: Json, phase: str, message: str, version: ConfigVersion | None
@@ -136,10 +133,4 @@ class ConfigFollower:
                 raise
 
     async def _load_history(self) -> None:
-        for version in await versions.history(self._client):
-            self._remember(version)
-
-    def _remember(self, version: ConfigVersion) -> None:
-        self._latest = version
-        for profile in version.stored.get("profiles", ()):
-            self._past_profiles[profile.get("schedulerName", "")] = profile
+        self._history = await versions.history(self._client)

@@ -1,40 +1,124 @@
-"""Keeps the webhook registered, and knows when the API server has begun to use it."""
+"""The webhook's registration: what it says now, and keeping Berth's part of it in force."""
 
 import asyncio
+import base64
 import hashlib
+import time
+from collections.abc import Callable
 
 import orjson
 
-from berth import paths
-from berth.server import manifests
-from extender.cluster.client import ApiError, Client
+from berth import bypass, certs, paths
+from berth.manifests import webhooks
+from berth.server.mirror import Mirror
+from extender.cluster.client import ApiError, Client, insist
+from extender.cluster.pacing import News
 from profiles.keys import Json
 from profiles.policy import Policy
 from webhook.patch import Patch
 from webhook.review import Answer, Request
 
+OVERLAP = 600
+"""Seconds for which the API server still trusts an authority that another replica may be using."""
 
-class Registration:
-    def __init__(self, client: Client, url: str, authority: bytes) -> None:
-        self._client, self._url, self._authority = client, url, authority
+
+class Registration(Mirror):
+    def __init__(self, client: Client, news: News) -> None:
+        super().__init__(client, paths.WEBHOOKS, paths.SERVER, news)
+
+    @property
+    def hooks(self) -> list[Json]:
+        return self.value.get("webhooks", []) if self.value else []
+
+    @property
+    def is_bypassed(self) -> bool:
+        return bypass.is_on(self.value)
+
+    @property
+    def authorities(self) -> list[bytes]:
+        bundle = next((hook["clientConfig"].get("caBundle", "") for hook in self.hooks), "")
+        return certs.split(base64.b64decode(bundle))
+
+    def trusts(self, bundle: bytes) -> bool:
+        return set(certs.split(bundle)) <= set(self.authorities)
+
+
+class Registrar:
+    """The leader's. With a URL it writes the whole registration, else what the chart leaves out."""
+
+    def __init__(
+        self,
+        client: Client,
+        news: News,
+        registration: Registration,
+        authorities: Callable[[], tuple[bytes, ...]],
+        url: str | None,
+    ) -> None:
+        self._client, self._news, self._registration = client, news, registration
+        self._authorities, self._url = authorities, url
+        self._policy: Policy | None = None
+        self._digest = ""
+        self._outgoing: dict[bytes, float] = {}
+        self._turn = asyncio.Lock()
 
     async def put_in_force(self, policy: Policy, timeout: float = 10) -> None:
         """The API server takes up a registration a moment after it is stored. A dry run that only
         this one selects tells when, and that the API server can reach Berth."""
-        unmarked = manifests.webhooks(policy, self._url, self._authority)
-        digest = hashlib.sha256(orjson.dumps(unmarked)).hexdigest()[:32]
-        registration = manifests.webhooks(policy, self._url, self._authority, digest)
-        await self._client.apply(paths.WEBHOOKS, registration)
-        probe = {"metadata": {"generateName": "probe-", "labels": {manifests.PROBE: digest}}}
+        self._policy = policy
+        await self._write()
+        why = "the API server does not call Berth's webhook"
         try:
             async with asyncio.timeout(timeout):
-                while not await self._is_answered(probe):  # noqa: ASYNC110
-                    await asyncio.sleep(0.02)
+                while not self._registration.is_bypassed:
+                    try:
+                        if await webhooks.is_answered(self._client, self._digest):
+                            return
+                        await asyncio.sleep(0.02)
+                    except ApiError as error:
+                        why = str(error)
+                        await asyncio.sleep(0.2)
         except TimeoutError:
-            raise ApiError(0, f"the API server does not call the webhook at {self._url}") from None
+            raise ApiError(0, why) from None
 
-    async def _is_answered(self, probe: Json) -> bool:
-        return "data" in await self._client.post(paths.CONFIG_MAPS, probe, {"dryRun": "All"})
+    async def keep_up(self) -> None:
+        """After a new authority, and after anything that wipes what Berth wrote."""
+
+        def sources() -> object:
+            return self._registration.value, self._authorities()
+
+        while True:
+            seen = sources()
+            await insist(self._write, "register the webhook")
+            # Should something else insist on other values, the two do not spin.
+            await asyncio.sleep(0.5)
+            await self._news.until(lambda: sources() != seen, OVERLAP / 4)  # noqa: B023
+
+    async def _write(self) -> None:
+        async with self._turn:
+            if self._policy is None:
+                return
+            bundle = base64.b64encode(b"".join(self._trusted())).decode()
+            unmarked = webhooks.written_by_berth(self._policy, bundle, "")
+            digest = hashlib.sha256(orjson.dumps([unmarked, self._url])).hexdigest()[:32]
+            written = webhooks.written_by_berth(self._policy, bundle, digest)
+            if self._url:
+                await self._client.apply(paths.WEBHOOKS, webhooks.at_url(self._url, written))
+            elif present := {hook["name"] for hook in self._registration.hooks}:
+                # In the middle of an upgrade, the chart may be of another version.
+                ours = [hook for hook in written if hook["name"] in present]
+                await self._client.apply(paths.WEBHOOKS, webhooks.configuration(ours))
+            else:
+                what = f"MutatingWebhookConfiguration {paths.SERVER}"
+                raise ApiError(404, f"there is no {what}. Install the chart again.")
+            self._digest = digest
+
+    def _trusted(self) -> list[bytes]:
+        wanted, now = self._authorities(), time.monotonic()
+        if self._url:
+            return list(wanted)
+        others = (each for each in self._registration.authorities if each not in wanted)
+        self._outgoing = {each: self._outgoing.get(each, now + OVERLAP) for each in others}
+        return [*wanted, *(each for each, until in self._outgoing.items() if now < until)]
 
 
 async def answer_probe(request: Request) -> Answer:

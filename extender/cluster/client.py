@@ -4,11 +4,13 @@ kubernetes-asyncio finds the cluster, keeps the credentials fresh and owns the c
 generated models are left out: they are slow to build and drop fields that they do not know.
 """
 
+import asyncio
+import copy
 import logging
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
-from typing import Any, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from typing import Any, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -16,6 +18,8 @@ import orjson
 from kubernetes_asyncio import client, config
 
 from profiles.keys import Json
+
+log = logging.getLogger(__name__)
 
 MERGE_PATCH = "application/merge-patch+json"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -25,6 +29,9 @@ _PAGE = 500
 logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.ERROR)
 
 Params = Mapping[str, str | int]
+Fence: TypeAlias = Callable[[], AbstractContextManager[None]]
+"""Is entered for the length of each write, and raises `ApiError` to forbid it."""
+T = TypeVar("T")
 
 
 class NoCluster(Exception):
@@ -37,6 +44,13 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
 
+    @classmethod
+    def of(cls, status: int, body: bytes) -> Self:
+        try:
+            return cls(status, str(orjson.loads(body)["message"]))
+        except (ValueError, KeyError, TypeError):
+            return cls(status, body[:2000].decode(errors="replace").strip())
+
     @property
     def is_passing(self) -> bool:
         return self.status in (0, 401, 408, 429) or self.status >= 500
@@ -46,6 +60,7 @@ class Client:
     def __init__(self, settings: client.Configuration) -> None:
         self._settings = settings
         self._api = client.ApiClient(settings)
+        self._fence: Fence = nullcontext
 
     @classmethod
     async def connect(
@@ -71,6 +86,12 @@ class Client:
     @property
     def server(self) -> str:
         return str(self._settings.host)
+
+    def fenced(self, fence: Fence) -> Self:
+        """A client on the same connections, whose every write must pass the fence."""
+        twin = copy.copy(self)
+        twin._fence = fence
+        return twin
 
     async def __aenter__(self) -> Self:
         return self
@@ -98,10 +119,11 @@ class Client:
     async def patch(self, path: str, body: Json) -> Json:
         return await self.request("PATCH", path, body, content_type=MERGE_PATCH)
 
-    async def apply(self, collection: str, body: Json) -> Json:
-        """Server-side apply: creates the object, or takes over the fields that it gives."""
+    async def apply(self, collection: str, body: Json, manager: str = "berth") -> Json:
+        """Server-side apply: creates the object, or takes over the fields that it gives. Those that
+        the same manager gave before, and leaves out now, are removed."""
         path = f"{collection}/{body['metadata']['name']}"
-        params = {"fieldManager": "berth", "force": "true"}
+        params = {"fieldManager": manager, "force": "true"}
         return await self.request("PATCH", path, body, params, "application/apply-patch+yaml")
 
     async def delete(self, path: str, options: Json | None = None) -> None:
@@ -143,27 +165,30 @@ class Client:
         params: Params | None = None,
         content_type: str = "application/json",
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
+        headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = {
             "Content-Type": content_type,
             "Accept": "application/json",
             "User-Agent": "berth",
+            **(headers or {}),
         }
         api: Any = self._api  # The library's stubs leave out these two members.
         await api.update_params_for_auth(headers, [], ["BearerToken"])
         try:
-            response = await api.rest_client.request(
-                method,
-                self.server + path,
-                query_params=params,
-                headers=headers,
-                body=body,
-                _preload_content=False,
-                _request_timeout=timeout,
-            )
+            with nullcontext() if method == "GET" else self._fence():
+                response = await api.rest_client.request(
+                    method,
+                    self.server + path,
+                    query_params=params,
+                    headers=headers,
+                    body=body,
+                    _preload_content=False,
+                    _request_timeout=timeout,
+                )
             async with response:
                 if response.status >= 300:
-                    raise ApiError(response.status, _message(await response.read()))
+                    raise ApiError.of(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             why = str(error) or type(error).__name__
@@ -181,8 +206,14 @@ def pauses(first: float = 0.1, longest: float = 5) -> Iterator[float]:
         first = min(first * 2, longest)
 
 
-def _message(body: bytes) -> str:
-    try:
-        return str(orjson.loads(body)["message"])
-    except (ValueError, KeyError, TypeError):
-        return body[:200].decode(errors="replace").strip()
+async def insist(attempt: Callable[[], Awaitable[T]], what: str, *, if_refused: bool = True) -> T:
+    """Tries until it succeeds. By default even after a refusal, as a right may yet be granted."""
+    delays = pauses(longest=2)
+    while True:
+        try:
+            return await attempt()
+        except ApiError as error:
+            if not (error.is_passing or if_refused):
+                raise
+            log.warning("will try again", extra={"to": what, "error": str(error)})
+            await asyncio.sleep(next(delays))

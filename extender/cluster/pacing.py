@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 _SLICE = 0.002
@@ -60,3 +61,41 @@ class Tasks:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._failures.put_nowait(error)
+
+
+class News:
+    """Wakes whoever waits for some state, each time that any of it may have changed."""
+
+    def __init__(self) -> None:
+        self._next = asyncio.Event()
+
+    def tell(self) -> None:
+        self._next.set()
+        self._next = asyncio.Event()
+
+    async def until(self, holds: Callable[[], object], timeout: float | None = None) -> bool:
+        """False if the time ran out first."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not holds():
+                    await self._next.wait()
+                return True
+        return False
+
+    async def until_changed(self, read: Callable[[], object], timeout: float | None = None) -> bool:
+        before = read()
+        return await self.until(lambda: read() != before, timeout)
+
+
+async def first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Until one ends, whose error it raises. The others have stopped by the time it returns."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in tasks:
+        if not task.cancelled():
+            task.result()

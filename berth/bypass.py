@@ -1,0 +1,141 @@
+"""The way out of an outage. It needs only the API server.
+
+The switch is a match condition on Berth's webhooks that is never true. So one write both stops the
+calls and tells any replica that runs, and the field is one that no installer manages.
+"""
+
+import asyncio
+from typing import NamedTuple
+
+from berth import paths, publishing
+from berth.errors import BerthError
+from berth.manifests import webhooks
+from extender.cluster.client import ApiError, Client, pauses, pod_path
+from profiles import keys
+from profiles.keys import Json
+
+_CONDITION = {"name": "bypass", "expression": "false"}
+_MANAGER = "berth-bypass"
+_REGISTRATION = f"{paths.WEBHOOKS}/{paths.SERVER}"
+_SCHEDULER_FILE = f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}"
+_STRAGGLERS = 1
+"""Seconds for a pod that the webhook had already gated to be stored."""
+_WRITERS = 16
+
+
+class Outcome(NamedTuple):
+    released: int
+    restarts_scheduler: bool
+    """False where kube-scheduler is not the chart's, and must be given its new file by hand."""
+
+
+def is_on(registration: Json | None) -> bool:
+    hooks = registration.get("webhooks", ()) if registration else ()
+    return any(_CONDITION in hook.get("matchConditions", ()) for hook in hooks)
+
+
+async def turn_on(client: Client, timeout: float) -> Outcome:
+    """Safe to repeat, and it frees the pods even after Berth has been uninstalled."""
+    if registration := await client.find(_REGISTRATION):
+        hooks = [
+            {"name": hook["name"], "matchConditions": [_CONDITION]}
+            for hook in registration["webhooks"]
+            if hook["name"] != webhooks.CONFIGURATION
+        ]
+        await client.apply(paths.WEBHOOKS, webhooks.configuration(hooks), _MANAGER)
+        if not await _comes_to(client, is_called=False, timeout=timeout):
+            raise BerthError(f"the API server still calls Berth after {timeout:g} s. Try again.")
+    restarts = False
+    if config_map := await client.find(_SCHEDULER_FILE):
+        file = publishing.without_berth(publishing.file_in(config_map))
+        restarts = await publishing.publish(client, file)
+    released = await _release_all(client)
+    await asyncio.sleep(_STRAGGLERS)
+    return Outcome(released + await _release_all(client), restarts)
+
+
+async def turn_off(client: Client, timeout: float) -> None:
+    """Returns once Berth gates new pods again, and has given kube-scheduler its extender back."""
+    if await client.find(_REGISTRATION) is None:
+        raise BerthError(f"Berth is not installed in the cluster at {client.server}")
+    await client.apply(paths.WEBHOOKS, webhooks.configuration([]), _MANAGER)
+    if not await _comes_to(client, is_called=True, timeout=timeout):
+        raise BerthError(
+            f"the bypass is off, but Berth has not taken over within {timeout:g} s. Until it does, "
+            "new managed pods are refused. Start Berth, or run `berth bypass on`."
+        )
+
+
+async def _comes_to(client: Client, *, is_called: bool, timeout: float) -> bool:
+    async def has_come() -> bool:
+        marker = webhooks.probe_marker(await client.get(_REGISTRATION))
+        if await webhooks.is_answered(client, marker) != is_called:
+            return False
+        return not is_called or "extenders" in publishing.file_in(await client.get(_SCHEDULER_FILE))
+
+    deadline, delays = asyncio.get_running_loop().time() + timeout, pauses(0.02, 0.5)
+    while asyncio.get_running_loop().time() < deadline:
+        try:
+            if await has_come():
+                return True
+        except ApiError as error:
+            # A webhook that is called and is down gives a 500.
+            if not (error.is_passing or error.status == 404):
+                raise
+        await asyncio.sleep(next(delays))
+    return False
+
+
+async def _release_all(client: Client) -> int:
+    unbound = await client.items("/api/v1/pods", {"fieldSelector": "spec.nodeName="})
+    held = [pod for pod in unbound if _release_patch(pod)]
+    remaining, failures = iter(held), []
+
+    async def work() -> None:
+        for pod in remaining:
+            try:
+                await _release(client, pod)
+            except ApiError as error:
+                failures.append(str(error))
+
+    await asyncio.gather(*(work() for _ in range(_WRITERS)))
+    if failures:
+        raise BerthError(
+            f"the bypass is on, but {len(failures)} of {len(held)} pods could not be released. "
+            f"Put this right and run it again: {failures[0]}"
+        )
+    return sum(map(_is_gated, held))
+
+
+async def _release(client: Client, pod: Json) -> None:
+    path = pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+    current: Json | None = pod
+    for tries, delay in enumerate(pauses(longest=2)):
+        try:
+            current = await client.find(path) if tries else current
+            if current and (patch := _release_patch(current)):
+                await client.patch(path, patch)
+            return
+        except ApiError as error:
+            if tries > 8 or not (error.is_passing or error.status in (404, 409)):
+                raise
+            await asyncio.sleep(delay)
+
+
+def _release_patch(pod: Json) -> Json | None:
+    """The record of an admission goes too, as nothing will keep the pod to its flavor."""
+    is_admitted = keys.ADMISSION in (pod["metadata"].get("annotations") or {})
+    if pod["spec"].get("nodeName") or not (is_admitted or _is_gated(pod)):
+        return None
+    gates = [each for each in pod["spec"].get("schedulingGates", ()) if each["name"] != keys.GATE]
+    return {
+        "metadata": {
+            "resourceVersion": pod["metadata"]["resourceVersion"],
+            "annotations": {keys.ADMISSION: None, keys.FLAVOR: None},
+        },
+        "spec": {"schedulingGates": gates},
+    }
+
+
+def _is_gated(pod: Json) -> bool:
+    return {"name": keys.GATE} in pod["spec"].get("schedulingGates", ())

@@ -1,0 +1,192 @@
+"""What a tenant may not do, as ValidatingAdmissionPolicies. They hold while Berth is down."""
+
+from berth.manifests import webhooks
+from berth.manifests.webhooks import namespaces, rule
+from profiles import keys
+from profiles.keys import Json
+from webhook import marks
+
+OVERRIDE = "override"
+"""The verb on SchedulerConfigurations that exempts a user. Berth and cluster admins have it."""
+_SUSPENDED = "berth.dev/suspended"
+_SUSPENDABLE = {
+    "batch": ["jobs", "jobs/status"],
+    "ray.io": ["rayjobs"],
+    "jobset.x-k8s.io": ["jobsets"],
+    "kubeflow.org": ["pytorchjobs"],
+}
+
+# Asked of the whole cluster, so that no Role in the tenant's own namespace can grant it.
+_IS_TRUSTED = (
+    f"authorizer.group('{keys.GROUP}').resource('schedulerconfigurations')"
+    f".check('{OVERRIDE}').allowed()"
+)
+_MODE = f"namespaceObject.metadata.?labels[?'{keys.MANAGED}'].orValue('')"
+_CLASS_PREFIX = keys.priority_class(0).removesuffix("0")
+_OURS = f"key.startsWith('{keys.GROUP}/')"
+_IS_A_MARK = f"key in {list(marks.ANNOTATIONS)}"
+
+
+def _policy(
+    name: str, rules: list[Json], scope: Json, checks: dict[str, str], **variables: str
+) -> list[Json]:
+    """`checks` has what must hold, each under the message for when it does not."""
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": f"berth-{name}"}}
+    variables["trusted"] = _IS_TRUSTED
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "resourceRules": rules,
+            "namespaceSelector": scope,
+            # The whole is one field to server-side apply, so its defaults are spelled out.
+            "objectSelector": {},
+            "matchPolicy": "Equivalent",
+        },
+        "variables": [{"name": key, "expression": text} for key, text in variables.items()],
+        "validations": [
+            # Variables are read only when needed, so most requests ask the authorizer nothing.
+            {"expression": f"({test}) || variables.trusted", "message": why, "reason": "Forbidden"}
+            for why, test in checks.items()
+        ],
+    }
+    binding = {"policyName": f"berth-{name}", "validationActions": ["Deny"]}
+    return [
+        head | {"kind": "ValidatingAdmissionPolicy", "spec": spec},
+        head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    ]
+
+
+def _has_note(which: str, key: str) -> str:
+    return f"{which}.metadata.?annotations[?'{key}'].hasValue()"
+
+
+def _is_gated(which: str) -> str:
+    return f"{which}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{keys.GATE}')"
+
+
+def _is_a_daemon_sets(which: str) -> str:
+    return f"{which}.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == 'DaemonSet')"
+
+
+def _unchanged(field: str, which_keys: str) -> str:
+    new, old = (f"{which}.metadata.?{field}.orValue({{}})" for which in ("object", "oldObject"))
+    return (
+        f"{new}.all(key, !({which_keys}) || (key in {old} && {old}[key] == {new}[key]))"
+        f" && {old}.all(key, !({which_keys}) || key in {new})"
+    )
+
+
+def _no_larger(new: str, old: str) -> str:
+    asks, had = (f"{each}.?resources.?requests.orValue({{}})" for each in (new, old))
+    return (
+        f"{asks}.all(name, name in {had}"
+        f" && !quantity(string({asks}[name])).isGreaterThan(quantity(string({had}[name]))))"
+    )
+
+
+def _none_larger(field: str) -> str:
+    new, old = (f"{which}.spec.?{field}.orValue([])" for which in ("object", "oldObject"))
+    return f"{new}.all(c, {old}.exists(was, was.name == c.name && {_no_larger('c', 'was')}))"
+
+
+def _asks_nothing(holder: str) -> str:
+    amounts = (f"{holder}.?resources.?{side}.orValue({{}})" for side in ("requests", "limits"))
+    return " && ".join(f"size({each}) == 0" for each in amounts)
+
+
+_NEW_PODS = _policy(
+    "new-pods",
+    [rule("", ["pods"], "CREATE")],
+    namespaces(),
+    {
+        **{
+            f"only Berth writes the annotation {key}. Remove it.": f"!{_has_note('object', key)}"
+            for key in marks.RECORDS
+        },
+        "Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.": (
+            f"!variables.nodeAgent || !({webhooks.IS_MARKED})"
+        ),
+        f"the PriorityClasses {_CLASS_PREFIX}N are for pods that Berth manages. Name another.": (
+            f"!object.spec.?priorityClassName.orValue('').startsWith('{_CLASS_PREFIX}')"
+            f" || {_has_note('object', keys.ASKED_PROFILE)}"
+        ),
+    },
+    nodeAgent=webhooks.IS_NODE_AGENT,
+)
+
+_POD_CHANGES = _policy(
+    "pod-changes",
+    [rule("", ["pods", "pods/status"], "UPDATE")],
+    namespaces(),
+    {
+        f"only Berth removes the gate {keys.GATE}. `berth explain` says why the pod waits.": (
+            f"!{_is_gated('oldObject')} || {_is_gated('object')}"
+        ),
+        f"a pod's {keys.GROUP}/ labels and annotations cannot be changed. Create it again.": (
+            f"variables.observed ? {_unchanged('annotations', _IS_A_MARK)}"
+            f" : {_unchanged('annotations', _OURS)} && {_unchanged('labels', _OURS)}"
+        ),
+        "a pod in a managed namespace cannot be given to a DaemonSet. Remove that owner.": (
+            f"!{_is_a_daemon_sets('object')} || {_is_a_daemon_sets('oldObject')}"
+            f" || {_MODE} != 'true' || {webhooks.IS_NODE_AGENT}"
+        ),
+    },
+    observed=f"{_MODE} == 'observe' && !{_has_note('oldObject', keys.ASKED_PROFILE)}",
+)
+
+_RESIZES = _policy(
+    "resizes",
+    [rule("", ["pods/resize"], "UPDATE")],
+    namespaces(),
+    {
+        "a managed pod's requests cannot grow in place, past its quota. Create it again.": (
+            f"!variables.managed || ({_none_larger('containers')}"
+            f" && {_none_larger('initContainers')}"
+            f" && {_no_larger('object.spec', 'oldObject.spec')})"
+        )
+    },
+    managed=f"{_MODE} == 'true' || {_has_note('oldObject', keys.ASKED_PROFILE)}",
+)
+
+_BINDINGS = _policy(
+    "bindings",
+    [rule("", ["pods/binding", "bindings"], "CREATE")],
+    namespaces("In", "true"),
+    {
+        "only a scheduler binds pods in a managed namespace. Use a nodeSelector.": " || ".join(
+            f"authorizer.group('').resource({resource}.check('create').allowed()"
+            for resource in ("'pods').subresource('binding')", "'bindings')")
+        )
+    },
+)
+
+_DAEMON_SETS = _policy(
+    "daemon-sets",
+    [rule("apps", ["daemonsets"], "CREATE", "UPDATE")],
+    namespaces("In", "true"),
+    {
+        "no quota covers a DaemonSet's pods, so in a managed namespace they may request nothing. "
+        "Use a Deployment, or ask a cluster administrator.": (
+            "(oldObject != null && object.spec == oldObject.spec)"
+            f" || ({_asks_nothing('variables.pod')}"
+            f" && variables.pod.containers.all(c, {_asks_nothing('c')})"
+            f" && variables.pod.?initContainers.orValue([]).all(c, {_asks_nothing('c')}))"
+        )
+    },
+    pod="object.spec.template.spec",
+)
+
+_OWNERS = _policy(
+    "owners",
+    [rule(group, resources, "CREATE", "UPDATE") for group, resources in _SUSPENDABLE.items()],
+    namespaces(),
+    {
+        f"only Berth writes the annotation {_SUSPENDED}. Leave it as it is, or remove it.": (
+            f"!{_has_note('object', _SUSPENDED)} || (oldObject != null"
+            f" && oldObject.metadata.?annotations[?'{_SUSPENDED}']"
+            f" == object.metadata.?annotations[?'{_SUSPENDED}'])"
+        )
+    },
+)
+
+OBJECTS = [*_NEW_PODS, *_POD_CHANGES, *_RESIZES, *_BINDINGS, *_DAEMON_SETS, *_OWNERS]

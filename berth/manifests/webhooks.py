@@ -1,0 +1,163 @@
+"""The MutatingWebhookConfiguration, in the part that is installed and the part that Berth writes.
+
+The API server decides which pods are in scope, so an outage refuses those and no others.
+"""
+
+from collections.abc import Callable
+
+import orjson
+
+from berth import paths
+from extender.cluster.client import Client
+from profiles import keys
+from profiles.keys import Json
+from profiles.policy import Policy
+from webhook import marks, pods
+
+PROBE = "berth.dev/probe"
+"""On a ConfigMap that is only ever a dry run: a digest of the registration that is to answer."""
+
+_MARKS, _MANAGED, _OPTED_IN, CONFIGURATION, _PROBE = _NAMES = [
+    f"{name}.{keys.GROUP}"
+    for name in ("marks", "managed-namespaces", "opted-in-pods", "configuration", "probe")
+]
+
+IS_NODE_AGENT = (
+    f"request.userInfo.username == '{pods.DAEMON_SET_CONTROLLER}'"
+    f" || request.userInfo.username.startsWith('{pods.KUBELET_PREFIX}')"
+    f" || (request.userInfo.username == '{pods.CONTROLLER_MANAGER}'"
+    " && has(object.metadata.ownerReferences)"
+    " && object.metadata.ownerReferences.exists(owner, owner.kind == 'DaemonSet'))"
+)
+IS_MARKED = (
+    f"object.metadata.?annotations.orValue({{}}).exists(key, key in {list(marks.ANNOTATIONS)})"
+    f" || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{keys.GATE}')"
+)
+
+
+def rule(group: str, resources: list[str], *operations: str) -> Json:
+    version = "v1" if group in ("", "apps", "batch") else "*"
+    where = {"apiGroups": [group], "apiVersions": [version], "resources": resources}
+    # With the default spelled out, since a list that differs in any way reads as drift.
+    return where | {"operations": list(operations), "scope": "*"}
+
+
+def namespaces(operator: str = "", *modes: str) -> Json:
+    """All but the exempt ones, narrowed by the value of their `berth.dev/managed` label."""
+    exempt = list(keys.EXEMPT_NAMESPACES)
+    expressions = [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}]
+    if operator:
+        expressions.append({"key": keys.MANAGED, "operator": operator, "values": list(modes)})
+    return {"matchExpressions": expressions}
+
+
+def configuration(hooks: list[Json]) -> Json:
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        # Webhooks run in the order of these names, and Kueue's must come after.
+        "metadata": {"name": paths.SERVER},
+        **({"webhooks": hooks} if hooks else {}),
+    }
+
+
+def installed(client_config: Callable[[str], Json]) -> Json:
+    """A hook whose scope follows from the configuration has no rules until Berth adds them."""
+
+    def hook(name: str, path: str, **more: object) -> Json:
+        return {
+            "name": name,
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": client_config(path),
+            "sideEffects": "None",
+            "failurePolicy": "Fail",
+            **more,
+        }
+
+    new_pods = [rule("", ["pods"], "CREATE")]
+    routing = {
+        "matchConditions": [{"name": "not-a-node-agent", "expression": f"!({IS_NODE_AGENT})"}],
+        # A later webhook may set a nodeName or another scheduler, or drop the gate.
+        "reinvocationPolicy": "IfNeeded",
+    }
+    result = configuration(
+        [
+            # First, and only once, so that marks on a stored pod can only be routing's own.
+            hook(
+                _MARKS,
+                "/marks",
+                rules=new_pods,
+                namespaceSelector=namespaces("NotIn", "true"),
+                matchConditions=[{"name": "is-marked", "expression": IS_MARKED}],
+            ),
+            hook(
+                _MANAGED,
+                "/pods",
+                rules=new_pods,
+                namespaceSelector=namespaces("In", "true"),
+                **routing,
+            ),
+            hook(
+                _OPTED_IN,
+                "/pods",
+                namespaceSelector=namespaces("NotIn", "true", "observe"),
+                **routing,
+            ),
+            # While Berth is down, the fix for that may be a change to this very resource.
+            hook(
+                CONFIGURATION,
+                "/configuration",
+                rules=[rule(keys.GROUP, ["schedulerconfigurations"], "CREATE", "UPDATE")],
+                failurePolicy="Ignore",
+            ),
+            hook(_PROBE, "/probe"),
+        ]
+    )
+    # AKS would otherwise edit each namespaceSelector, to leave out what these already do.
+    result["metadata"]["annotations"] = {"admissions.enforcer/disabled": "true"}
+    return result
+
+
+def written_by_berth(policy: Policy, ca_bundle: str, marker: str) -> list[Json]:
+    # JSON's strings are CEL's too, so a profile's name stays text.
+    names = orjson.dumps(sorted(policy.profiles.keys() - {keys.DEFAULT_SCHEDULER})).decode()
+    opts_in = (
+        f"(has(object.metadata.labels) && '{keys.PROFILE}' in object.metadata.labels)"
+        f" || (has(object.spec.schedulerName) && object.spec.schedulerName in {names})"
+    )
+    scopes: dict[str, Json] = {
+        _OPTED_IN: {
+            "rules": [rule("", ["pods"], "CREATE")],
+            "matchConditions": [{"name": "asks", "expression": opts_in}],
+        },
+        _PROBE: {
+            "rules": [rule("", ["configmaps"], "CREATE")],
+            "objectSelector": {"matchLabels": {PROBE: marker}},
+        },
+    }
+    return [
+        {"name": name, "clientConfig": {"caBundle": ca_bundle}, **scopes.get(name, {})}
+        for name in _NAMES
+    ]
+
+
+def at_url(url: str, written: list[Json]) -> Json:
+    """Both parts, for a server outside the cluster."""
+    whole = installed(lambda path: {"url": url + path})
+    for hook, ours in zip(whole["webhooks"], written, strict=True):
+        conditions = [*hook.get("matchConditions", ()), *ours.get("matchConditions", ())]
+        hook |= ours | {"clientConfig": hook["clientConfig"] | ours["clientConfig"]}
+        hook |= {"matchConditions": conditions} if conditions else {}
+    return whole
+
+
+def probe_marker(registration: Json) -> str:
+    hook: Json = next((each for each in registration["webhooks"] if each["name"] == _PROBE), {})
+    marker: str = hook.get("objectSelector", {}).get("matchLabels", {}).get(PROBE, "")
+    return marker
+
+
+async def is_answered(client: Client, marker: str) -> bool:
+    """Whether the API server calls Berth under the registration with this marker."""
+    probe = {"metadata": {"generateName": "probe-", "labels": {PROBE: marker}}}
+    return "data" in await client.post(paths.CONFIG_MAPS, probe, {"dryRun": "All"})

@@ -1,0 +1,45 @@
+"""kube-scheduler's file in its ConfigMap, and the restart of Berth's kube-scheduler for it."""
+
+import hashlib
+
+import yaml
+
+from berth import paths
+from extender.cluster.client import ApiError, Client
+from profiles.keys import Json
+
+_DIGEST = "berth.dev/config-digest"
+
+
+def file_in(config_map: Json) -> Json:
+    file: Json = yaml.safe_load(config_map["data"][paths.SCHEDULER_FILE])
+    return file
+
+
+def without_berth(file: Json) -> Json:
+    return {key: value for key, value in file.items() if key != "extenders"}
+
+
+async def publish(client: Client, file: Json, lineage: str = "", *, rolls: bool = True) -> bool:
+    """False if there is no Deployment to roll, so that whoever runs kube-scheduler must."""
+    text = yaml.safe_dump(file)
+    config_map = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": paths.SCHEDULER},
+        "data": {paths.SCHEDULER_FILE: text},
+    }
+    await client.apply(paths.CONFIG_MAPS, config_map)
+    if not rolls:
+        return False
+    # kube-scheduler reads its file and its authorities once. Only a new digest rolls it.
+    read_once = text + lineage if "extenders" in file else text
+    digest = {_DIGEST: hashlib.sha256(read_once.encode()).hexdigest()}
+    restart = {"spec": {"template": {"metadata": {"annotations": digest}}}}
+    try:
+        await client.patch(f"{paths.DEPLOYMENTS}/{paths.SCHEDULER}", restart)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True

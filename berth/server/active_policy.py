@@ -1,0 +1,85 @@
+"""The policy that a stored version gives, and a replica's view of which one is active."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+
+from berth import paths, versions
+from berth.server.mirror import Mirror
+from berth.versions import ConfigVersion
+from extender.cluster.client import Client
+from extender.cluster.pacing import News
+from extender.cluster.watch import Watch
+from profiles import keys
+from profiles.config.kube_profile import Profile
+from profiles.config.problems import ConfigError
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
+from profiles.policy import Policy
+
+log = logging.getLogger(__name__)
+
+
+def in_effect(
+    history: Sequence[ConfigVersion], resource: Json | None, *, single_scheduler: bool
+) -> tuple[ConfigVersion | None, Policy]:
+    """The resource's newest version that this server can use. `history` is oldest first.
+
+    The versions of a resource that was deleted do not come back with its successor.
+    """
+    uid = resource["metadata"]["uid"] if resource else None
+    past = _past_profiles(history)
+    for version in (each for each in reversed(history) if each.resource_uid == uid):
+        try:
+            config = version.config
+            return version, Policy(config, single_scheduler=single_scheduler, past_profiles=past)
+        except ConfigError as error:
+            log.warning("version skipped", extra={"version": version.version, "error": str(error)})
+    return None, Policy(SchedulerConfig(), single_scheduler=single_scheduler, past_profiles=past)
+
+
+def _past_profiles(history: Sequence[ConfigVersion]) -> list[Profile]:
+    by_name: dict[str, Json] = {}
+    for version in history:
+        with suppress(TypeError, AttributeError):
+            by_name |= {p.get("schedulerName", ""): p for p in version.stored.get("profiles", ())}
+    profiles = []
+    for raw in by_name.values():
+        with suppress(ValueError):
+            profiles.append(Profile.model_validate(raw))
+    return profiles
+
+
+class ActivePolicy:
+    """Only reads. The leader stores a version before it reports it, so this hears of it first."""
+
+    def __init__(self, client: Client, news: News, *, single_scheduler: bool) -> None:
+        self._single_scheduler = single_scheduler
+        self._resource = Mirror(client, paths.CONFIGS, keys.CONFIG_NAME, news)
+        self._versions: dict[str, ConfigVersion] = {}
+        self._known: tuple[str | None, Policy] | None = None
+        labelled = {"labelSelector": versions.NUMBER}
+        stored = Watch(client, paths.CONFIG_MAPS, self._put, self._drop, params=labelled)
+        self.watches = [self._resource.watch, stored]
+
+    @property
+    def policy(self) -> Policy | None:
+        """None until the first lists are in."""
+        if not all(watch.listed.is_set() for watch in self.watches):
+            return None
+        resource = self._resource.value
+        uid = resource["metadata"]["uid"] if resource else None
+        if self._known is None or self._known[0] != uid:
+            history = sorted(self._versions.values(), key=lambda each: each.version)
+            _, policy = in_effect(history, resource, single_scheduler=self._single_scheduler)
+            self._known = uid, policy
+        return self._known[1]
+
+    def _put(self, config_map: Json) -> None:
+        if version := versions.read_if_sound(config_map):
+            self._versions[config_map["metadata"]["uid"]] = version
+            self._known = None
+
+    def _drop(self, uid: str) -> None:
+        # The leader goes on with a version whose record was deleted, so the policy stays.
+        self._versions.pop(uid, None)

@@ -1,0 +1,90 @@
+"""The HTTP port: health for the kubelet, and the leader's view for people and the commands."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Middleware
+
+from berth import lease
+from berth.server.forwarding import Forwarder, Handler
+from berth.server.options import Exposure
+from berth.server.replica import Replica
+from berth.server.term import Term
+from extender.engine import Engine
+from extender.planner import report
+
+MAX_BODY = 4 << 20
+"""Bytes: room for any one object that the API server would take."""
+_HEALTH = ("/healthz", "/readyz")
+_OPEN = {Exposure.health: _HEALTH, Exposure.metrics: (*_HEALTH, "/metrics")}
+_THIS_POD = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
+"""Where a port-forward comes from. Not all of loopback: a mesh's sidecar calls from 127.0.0.6."""
+
+
+def application(replica: Replica, forwarder: Forwarder) -> web.Application:
+    def on_leader(view: Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]) -> Handler:
+        """For a route that reads the planner. A replica that does not lead passes the call on."""
+
+        async def work(term: Term, request: web.Request) -> web.StreamResponse:
+            if term.is_bypassed:
+                raise web.HTTPConflict(text="Berth is bypassed. `berth bypass off` ends that.\n")
+            if not term.answers:
+                raise web.HTTPServiceUnavailable(text="it is still starting. Try again shortly.\n")
+            return await view(term.engine, request)
+
+        return forwarder.on_leader(work)
+
+    async def health(_: web.Request) -> web.Response:
+        if replica.failure:
+            raise web.HTTPServiceUnavailable(text=f"a background task died of {replica.failure}\n")
+        return web.Response(text="ok\n")
+
+    async def readiness(request: web.Request) -> web.Response:
+        if replica.is_stopping or not replica.has_started:
+            state = "stopping" if replica.is_stopping else "starting"
+            raise web.HTTPServiceUnavailable(text=f"{state}\n")
+        return await health(request)
+
+    async def identity(_: web.Request) -> web.Response:
+        election = replica.election
+        return json_response({"identity": election.us.identity, "leads": election.is_ours})
+
+    app = web.Application(client_max_size=MAX_BODY, middlewares=[_doorman(replica)])
+    app.router.add_get("/healthz", health)
+    app.router.add_get("/readyz", readiness)
+    app.router.add_get("/api/identity", identity)
+    app.router.add_get("/api/status", on_leader(_status))
+    return app
+
+
+def json_response(data: object) -> web.Response:
+    return web.Response(body=orjson.dumps(data), content_type="application/json")
+
+
+async def _status(engine: Engine, _: web.Request) -> web.Response:
+    return json_response(report.status(engine.books))
+
+
+def _doorman(replica: Replica) -> Middleware:
+    """Any pod can reach this port, and what it shows is every tenant's."""
+    in_cluster, key = replica.options.in_cluster, replica.election.us.key.encode()
+    exposure = in_cluster.exposure if in_cluster else Exposure.all
+
+    @web.middleware
+    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        shown = request.headers.get(lease.KEY_HEADER, "").encode(errors="replace")
+        if (
+            exposure is Exposure.all
+            or request.path in _OPEN[exposure]
+            or request.remote in _THIS_POD
+            or hmac.compare_digest(shown, key)
+        ):
+            return await handler(request)
+        raise web.HTTPForbidden(
+            text="this port is closed to the network. Use `berth status` or "
+            "`kubectl port-forward`, or open it with the chart's value http.expose.\n"
+        )
+
+    return admit

@@ -1,0 +1,27 @@
+"""Takes Berth's marks off a new pod outside the managed namespaces, before it is routed.
+
+The planner takes a marked pod for one whose priority and queue the webhook has checked. Without
+this, a pod that does not opt in could bring the marks along and skip those checks.
+"""
+
+from profiles import keys
+from webhook.patch import Patch
+from webhook.review import Answer, Malformed, Request, field
+
+RECORDS = (keys.ADMISSION, "berth.dev/claim")
+"""The planner's own, which no new pod may carry."""
+ANNOTATIONS = (*RECORDS, keys.QUEUE, keys.FLAVOR, keys.ASKED_PROFILE, keys.INHERITS)
+
+
+async def strip(request: Request) -> Answer:
+    pod = request.object
+    if not all(isinstance(pod.get(key), dict) for key in ("metadata", "spec")):
+        raise Malformed("a pod with metadata and spec is required")
+    field(pod["metadata"], "annotations", dict, "metadata")
+    gates = field(pod["spec"], "schedulingGates", list, "spec")
+    patch = Patch(pod)
+    for key in ANNOTATIONS:
+        patch.remove("metadata", "annotations", key)
+    if (ours := {"name": keys.GATE}) in gates:
+        patch.set("spec", "schedulingGates", value=[gate for gate in gates if gate != ours])
+    return Answer(patch.operations)
