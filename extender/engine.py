@@ -5,18 +5,30 @@ import logging
 from contextlib import suppress
 
 from extender.barrier import Barrier
-from extender.cluster import evictions, reading
+from extender.cluster import reading
 from extender.cluster.client import Client
+from extender.cluster.events import Events
 from extender.cluster.intake import Intake
+from extender.cluster.kind_watch import KindWatch
 from extender.cluster.marks import Marks
 from extender.cluster.pacing import Clock, Pacer, Tasks
+from extender.cluster.pod_groups import PodGroups
+from extender.cluster.removals import Removals
+from extender.cluster.suspensions import Suspensions
 from extender.cluster.watch import Watch
-from extender.planner.decisions import Admitted, Commit, Evict, Rewrite, Withdrawn
+from extender.planner.decisions import Admitted, Commit, Notice, Remove, Rewrite, Withdrawn
 from extender.planner.planner import Planner
 from profiles.keys import Json
 from profiles.policy import Policy
+from profiles.workloads import kinds
+from profiles.workloads.kinds import pod_groups
+from profiles.workloads.kinds.outline import Kind
+from profiles.workloads.markers import GroupRef
+from profiles.workloads.submission import Owner, OwnerRef
 
 log = logging.getLogger(__name__)
+
+_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 
 
 class Engine:
@@ -31,6 +43,13 @@ class Engine:
         self._poked = asyncio.Event()
         self.loaded = asyncio.Event()
         """Set once every first list is in. Until then nothing is decided and nothing written."""
+        self._events = Events(client)
+        self._suspensions = Suspensions(client, self.books, tasks, self.loaded)
+        self._removals = Removals(client, self.books, self._marks, self._suspensions, self._events)
+        self._pod_groups = PodGroups(
+            client, tasks, self.loaded, lambda name: self.intake.namespaces.mode(name) == "true"
+        )
+        self._group_refs: dict[str, GroupRef] = {}
 
     def set_policy(self, policy: Policy) -> None:
         self.planner.set_policy(policy, self.clock())
@@ -50,9 +69,16 @@ class Engine:
             self.intake.namespaces.watch,
             Watch(client, "/api/v1/nodes", self._put_node, self._drop_node, key="name"),
             Watch(client, "/api/v1/pods", self._put_pod, self._drop_pod),
+            Watch(client, _BUDGETS, self._put_budget, self._drop_budget),
         ]
-        for watch in watches:
-            self._tasks.start(watch.run())
+        # Owners first, so that most pods' are known without a read.
+        of_kinds = (
+            KindWatch(client, self._tasks, k, self._put_workload, self._drop_workload)
+            for k in kinds.ALL
+        )
+        await asyncio.gather(*(watch.start() for watch in of_kinds))
+        for work in (self._events.run(), *(watch.run() for watch in watches)):
+            self._tasks.start(work)
         for watch in watches:
             await watch.listed.wait()
         await self.intake.settled()
@@ -95,10 +121,44 @@ class Engine:
                     self._tasks.start(self.barrier.commit(start))
                 case Rewrite(member):
                     self._marks.sync(member.pod.uid)
-                case Evict(member, reason):
+                case Remove(members, cause, message):
+                    pods = [f"{member.pod.namespace}/{member.pod.name}" for member in members[:10]]
+                    log.info("evicting", extra={"pods": pods, "cause": cause, "reason": message})
+                    self._tasks.start(self._removals.carry_out(decision))
+                case Notice(member, cause, message):
                     pod = f"{member.pod.namespace}/{member.pod.name}"
-                    log.info("evicting", extra={"pod": pod, "reason": reason})
-                    self._tasks.start(evictions.evict(self._client, self.books, member))
+                    log.info("notice", extra={"pod": pod, "cause": cause, "reason": message})
+                    self._events.about_pod(member.pod, cause, message)
+
+    def _put_workload(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
+        namespace = raw["metadata"]["namespace"]
+        if kind.name != pod_groups.POD_GROUP.name:
+            self.intake.put_owner(namespace, Owner.read(ref, raw))
+            self._suspensions.observe(kind, ref, raw)
+            return
+        group = self._group_refs[ref.uid] = GroupRef(kind, namespace, ref.name)
+        outline = kind.outline(raw)
+        self.intake.put_pod_group(group, ref.uid, outline)
+        if kind is pod_groups.POD_GROUP:
+            self._pod_groups.put_group(ref, raw, next(iter(outline.crews.values())).size)
+
+    def _drop_workload(self, uid: str) -> None:
+        self.intake.owners.watched.pop(uid, None)
+        self._suspensions.forget(uid)
+        if group := self._group_refs.pop(uid, None):
+            self.intake.put_pod_group(group, uid, None)
+            self._pod_groups.drop_group(uid)
+
+    def _put_budget(self, raw: Json) -> None:
+        if budget := reading.budget(raw):
+            self.planner.put_budget(budget)
+        else:
+            self.planner.drop_budget(raw["metadata"]["uid"])
+        self.poke()
+
+    def _drop_budget(self, uid: str) -> None:
+        self.planner.drop_budget(uid)
+        self.poke()
 
     def _put_node(self, raw: Json) -> None:
         self.planner.put_node(reading.node(raw), self.clock())
@@ -110,10 +170,12 @@ class Engine:
 
     def _put_pod(self, raw: Json) -> None:
         self._marks.observe(raw)
+        self._pod_groups.put_pod(raw)
         self.intake.put(raw)
 
     def _drop_pod(self, uid: str) -> None:
         self._marks.forget(uid)
+        self._pod_groups.drop_pod(uid)
         self.intake.drop(uid)
 
     def _pod_changed(self, uid: str) -> None:

@@ -59,7 +59,9 @@ class Verbs:
         )
         if not (is_system or self._engine.loaded.is_set()):
             return request.result([])
-        allowed = vetoes.allowed_nodes(self._books, member, request.victims, is_system=is_system)
+        allowed = vetoes.allowed_nodes(
+            self._books, member, request.victims, self._engine.clock(), is_system=is_system
+        )
         self._engine.poke()
         return request.result(allowed)
 

@@ -18,18 +18,23 @@ MANAGED = "berth.dev/managed"
 PROFILE = "berth.dev/profile"
 PRIORITY = "berth.dev/priority"
 GANG = "berth.dev/gang"
+GANG_GROUP = "berth.dev/gang-group"
 
 # Annotations that users set.
 GANG_SIZE = "berth.dev/gang-size"
 STRATEGY = "berth.dev/strategy"
 TOPOLOGY_STRATEGY = "berth.dev/topology-strategy"
+GROUP_TOPOLOGY_STRATEGY = "berth.dev/group-topology-strategy"
 TOPOLOGY_MEMBERS = "berth.dev/topology-members"
+MAX_RUNTIME = "berth.dev/max-runtime"
 
 # Annotations that Berth writes. The gate shares the admission record's name.
 QUEUE = "berth.dev/queue"
 FLAVOR = "berth.dev/flavor"
 ASKED_PROFILE = "berth.dev/asked-profile"
 INHERITS = "berth.dev/inherits"
+CLAIM = "berth.dev/claim"
+SUSPENDED = "berth.dev/suspended"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
 

@@ -1,7 +1,9 @@
 """A configuration in the form that routing and planning use: resolved, in scheduler units."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from profiles import builtin, keys, node_keys, selectors
 from profiles.config import instance_config, models
@@ -25,22 +27,46 @@ class Flavor:
     on_workloads: Selector
     hands_off: bool
     """Its pods are queued by Kueue or KAI, and not by Berth."""
+    autoscaling: models.Autoscaling | None
     # The rest is written onto the flavor's pods.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     tolerations: tuple[Json, ...]
     node_selector: Mapping[str, str]
 
+    @property
+    def scale_selector(self) -> dict[str, str]:
+        """The node selector of a pod that waits for new nodes."""
+        return {
+            **self.node_selector,
+            **(self.autoscaling.node_selector if self.autoscaling else {}),
+        }
+
     def serves(self, namespace: str, workload_type: str) -> bool:
         facts = {"namespace": namespace, "workload-type": workload_type}
         return selectors.matches(self.on_workloads, facts)
+
+
+class Account(NamedTuple):
+    queue: str
+    flavor: str
+    resource: str
+
+
+class Quota(NamedTuple):
+    """In scheduler units."""
+
+    nominal: int
+    lendable: int
+    ceiling: float
+    """The nominal quota and the borrowing limit together."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Group:
     meters: tuple[Meter, ...]
     flavors: tuple[Flavor, ...]
-    limits: Mapping[tuple[str, str], int]
+    quotas: Mapping[tuple[str, str], Quota]
     """By flavor and meter. What is absent is unlimited."""
 
     def measure(self, requests: Requests) -> list[tuple[Meter, int]]:
@@ -51,7 +77,18 @@ class Group:
 class Queue:
     name: str
     groups: tuple[Group, ...]
-    preempts_own: bool
+    cohort: str | None
+    preemption: models.PreemptionPolicy
+    hold_after: int
+    """Seconds that its work waits before capacity is held with no known start."""
+
+    @property
+    def preempts_own(self) -> bool:
+        return self.preemption.within_resource_queue != "never"
+
+    @property
+    def reclaims(self) -> bool:
+        return self.cohort is not None and self.preemption.reclaim_within_cohort != "never"
 
     @property
     def hands_off(self) -> bool:
@@ -68,13 +105,13 @@ class Rule:
     priority: models.PriorityPolicy | None
 
 
-@dataclass(frozen=True, slots=True)
-class GangDefaults:
+class GangDefaults(NamedTuple):
     topology: Topology
     timeout: int
     """Seconds for a start that broke to be completed, before it is undone."""
     hold: int
     """Seconds for the members to assemble. Less than a backoff, and they may never meet."""
+    repair_timeout: int | None
 
 
 class Policy:
@@ -91,6 +128,17 @@ class Policy:
         self.is_empty = not any(config.dump().values())
         self.flavors = {flavor.name: _flavor(flavor) for flavor in config.resource_flavors}
         self.queues = {queue.name: _queue(queue, self.flavors) for queue in config.resource_queues}
+        self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
+        self.quotas = {
+            Account(queue.name, *key): quota
+            for queue in self.queues.values()
+            for group in queue.groups
+            for key, quota in group.quotas.items()
+        }
+        self._sharers: dict[tuple[str, str, str], list[Account]] = {}
+        for account in self.quotas:
+            if cohort := self.queues[account.queue].cohort:
+                self._sharers.setdefault((cohort, *account[1:]), []).append(account)
         self.profiles = builtin.profiles() | self._own_profiles()
         self.default_profile = self.rename(config.default_profile or keys.DEFAULT_PROFILE)
         self.rules = tuple(
@@ -118,8 +166,17 @@ class Policy:
             return keys.DEFAULT_PROFILE
         return profile
 
-    def gang_defaults(self, profile: str) -> GangDefaults:
-        return self._gangs.get(profile) or self._gangs[keys.DEFAULT_PROFILE]
+    def sharers(self, account: Account) -> list[Account]:
+        """The limited accounts that lend to each other, this one among them."""
+        cohort = self.queues[account.queue].cohort if account in self.quotas else None
+        return self._sharers[cohort, account.flavor, account.resource] if cohort else [account]
+
+    def gang_defaults(self, profile: str, timeout: int | None = None) -> GangDefaults:
+        """`timeout` is the gang's own, if it has one."""
+        defaults = self._gangs.get(profile) or self._gangs[keys.DEFAULT_PROFILE]
+        if timeout is None:
+            return defaults
+        return defaults._replace(timeout=timeout, hold=self._hold(timeout))
 
     def _own_profiles(self) -> dict[str, Profile]:
         named = {self.rename(profile.scheduler_name): profile for profile in self.config.profiles}
@@ -133,8 +190,11 @@ class Policy:
 
     def _gang_defaults(self, profile: Profile) -> GangDefaults:
         args = profile.gang_topology
-        hold = max(args.timeout_seconds, self.config.pod_max_backoff_seconds + _SCHEDULING_MARGIN)
-        return GangDefaults(Topology.read(args.topology_strategy), args.timeout_seconds, hold)
+        topology, timeout = Topology.read(args.topology_strategy), args.timeout_seconds
+        return GangDefaults(topology, timeout, self._hold(timeout), args.repair_timeout_seconds)
+
+    def _hold(self, timeout: int) -> int:
+        return max(timeout, self.config.pod_max_backoff_seconds + _SCHEDULING_MARGIN)
 
 
 def _selector(expressions: list[models.MatchExpression]) -> Selector:
@@ -159,6 +219,7 @@ def _flavor(flavor: models.ResourceFlavor) -> Flavor:
         on_nodes=(*(r for r in selector if r.key not in _WORKLOAD_KEYS), *extras.reservation),
         on_workloads=tuple(r for r in selector if r.key in _WORKLOAD_KEYS),
         hands_off=extras.hands_off,
+        autoscaling=flavor.autoscaling,
         labels=extras.labels,
         annotations=extras.annotations,
         tolerations=(*extras.tolerations, *(node_keys.SPOT_TOLERATIONS if selects_spot else ())),
@@ -171,13 +232,25 @@ def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
         Group(
             meters=tuple(map(Meter.named, group.covered_resources)),
             flavors=tuple(flavors[flavor.name] for flavor in group.flavors),
-            limits={
-                (flavor.name, quota.name): Meter.named(quota.name).limit(quota.nominal_quota)
+            quotas={
+                (flavor.name, quota.name): limits
                 for flavor in group.flavors
                 for quota in flavor.resources
-                if quota.nominal_quota is not None
+                if (limits := _quota(quota))
             },
         )
         for group in queue.resource_groups
     )
-    return Queue(queue.name, groups, queue.preemption.within_resource_queue == "lower_priority")
+    return Queue(queue.name, groups, queue.cohort_name, queue.preemption, queue.hold_after_seconds)
+
+
+def _quota(quota: models.ResourceQuota) -> Quota | None:
+    if quota.nominal_quota is None:
+        return None
+    meter, lending, borrowing = Meter.named(quota.name), quota.lending_limit, quota.borrowing_limit
+    nominal = meter.limit(quota.nominal_quota)
+    return Quota(
+        nominal,
+        lendable=nominal if lending is None else meter.limit(lending),
+        ceiling=math.inf if borrowing is None else nominal + meter.limit(borrowing),
+    )

@@ -77,6 +77,24 @@ def node_allocatable(node: Json) -> dict[str, int]:
     return _in_scheduler_units(_in_milli(node.get("status", {}).get("allocatable")))
 
 
+def read_list(amounts: Mapping[str, str] | None) -> Requests:
+    return tuple(
+        sorted(item for item in _in_scheduler_units(_in_milli(amounts)).items() if item[1])
+    )
+
+
+def with_default_requests(spec: Json) -> Json:
+    """A template's spec as a pod's would be: the API server fills in requests from limits."""
+
+    def filled(container: Json) -> Json:
+        given = container.get("resources") or {}
+        requests = (given.get("limits") or {}) | (given.get("requests") or {})
+        return container | {"resources": given | {"requests": requests}}
+
+    kinds = ("containers", "initContainers")
+    return spec | {kind: [filled(each) for each in spec[kind]] for kind in kinds if spec.get(kind)}
+
+
 def pod_requests(pod: Json) -> Requests:
     """The pod's effective requests, as kube-scheduler counts them, with its one pod slot."""
     spec, status = pod["spec"], pod.get("status") or {}

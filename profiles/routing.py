@@ -133,11 +133,12 @@ def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[
 
 def _can_take(group: Group, flavor: Flavor, pod: Submission, requests: Requests) -> bool:
     fixed = node_keys.derived_from(pod.node_selector)
+    quotas = (group.quotas.get((flavor.name, meter.name)) for meter, _ in group.measure(requests))
     return (
         flavor.serves(pod.namespace, pod.workload_type)
         and all(each.holds(fixed) for each in flavor.on_nodes if each.key in fixed)
         and all(pod.node_selector.get(k, v) == v for k, v in flavor.node_selector.items())
-        and all(group.limits.get((flavor.name, m.name)) != 0 for m, _ in group.measure(requests))
+        and all(quota is None or quota.nominal for quota in quotas)
     )
 
 

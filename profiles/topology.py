@@ -6,6 +6,8 @@ from typing import NamedTuple
 from profiles import keys, selectors
 from profiles.refusal import quote, suggest
 
+MAX_LABELS = 4
+
 
 class Strategy(StrEnum):
     PACK = "PACK"
@@ -25,11 +27,15 @@ class Strategy(StrEnum):
     def spreads(self) -> bool:
         return self in (Strategy.SPREAD, Strategy.STRICT_SPREAD)
 
+    @property
+    def is_strict(self) -> bool:
+        return self in (Strategy.STRICT_PACK, Strategy.STRICT_SPREAD)
+
 
 class Topology(NamedTuple):
     over_nodes: Strategy = Strategy.PACK
-    labels: tuple[str, ...] = ()
-    """Node keys on whose value all members must agree."""
+    over_labels: tuple[tuple[str, Strategy], ...] = ()
+    """Sorted by node key. Which of them is the wider, the nodes tell."""
 
     @classmethod
     def read(cls, entries: object) -> "Topology":
@@ -38,32 +44,38 @@ class Topology(NamedTuple):
             raise ValueError(
                 'expected a map of node label to strategy, such as {"zone": "STRICT_PACK"}'
             )
-        for label, text in entries.items():
+        for label in entries:
             if not isinstance(label, str) or not selectors.is_label_key(label):
                 raise ValueError(f"{quote(label)} is not a node label's key")
-            if Strategy.read(text) is not Strategy.STRICT_PACK and label != keys.NODE_ID:
-                raise ValueError(
-                    f"{quote(label)} takes only STRICT_PACK; {text} goes on {keys.NODE_ID}"
-                )
-        over_nodes = Strategy(entries.get(keys.NODE_ID, Strategy.PACK))
-        return cls(over_nodes, tuple(sorted(entries.keys() - {keys.NODE_ID})))
+        strategies = {label: Strategy.read(text) for label, text in entries.items()}
+        over_nodes = strategies.pop(keys.NODE_ID, Strategy.PACK)
+        if len(strategies) > MAX_LABELS:
+            raise ValueError(f"{len(strategies)} labels are over the limit of {MAX_LABELS}")
+        return cls(over_nodes, tuple(sorted(strategies.items())))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(label for label, _ in self.over_labels)
 
     @property
     def domain_keys(self) -> tuple[str, ...]:
         """A gang packed strictly onto one node has that node for its domain."""
-        if self.over_nodes is Strategy.STRICT_PACK:
-            return (*self.labels, keys.NODE_ID)
-        return self.labels
+        return self.keys_with(Strategy.STRICT_PACK)
+
+    def keys_with(self, strategy: Strategy) -> tuple[str, ...]:
+        levels = (*self.over_labels, (keys.NODE_ID, self.over_nodes))
+        return tuple(key for key, given in levels if given is strategy)
 
     @property
     def requirement(self) -> str:
         """The strict part in words, to end a sentence: ` in one rack, each on its own node`."""
+        over_label = {Strategy.STRICT_PACK: " in one", Strategy.STRICT_SPREAD: " each in its own"}
         over_nodes = {
             Strategy.STRICT_PACK: [" all on one node"],
             Strategy.STRICT_SPREAD: [" each on its own node"],
         }
-        words = [f" in one {label}" for label in self.labels] + over_nodes.get(self.over_nodes, [])
-        return ",".join(words)
+        words = [f"{over_label[s]} {label}" for label, s in self.over_labels if s.is_strict]
+        return ",".join(words + over_nodes.get(self.over_nodes, []))
 
     def __str__(self) -> str:
-        return ", ".join([*(f"{label} STRICT_PACK" for label in self.labels), self.over_nodes])
+        return ", ".join([*(f"{key} {given}" for key, given in self.over_labels), self.over_nodes])

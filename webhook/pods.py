@@ -7,7 +7,7 @@ from profiles import keys, resources, routing
 from profiles.keys import Json
 from profiles.policy import Policy, Queue
 from profiles.refusal import Refusal, quote
-from profiles.workloads import gangs
+from profiles.workloads import gangs, settings
 from profiles.workloads.submission import Owner, OwnerRef, Submission
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
@@ -58,24 +58,25 @@ def _route(
     asked = routing.asked_profile(policy, submission)
     rule = routing.rule_for(policy, submission)
     profile = routing.profile_for(policy, submission, rule)
-    gang = gangs.gang_of(submission, policy.gang_defaults(profile).topology)
     priority, clamped = routing.priority_for(submission, rule, own) or (None, "")
     hands_off = rule is not None and rule.queue.hands_off
     is_foreign = routing.is_foreign(policy, submission)
-    if node := pod["spec"].get("nodeName"):
-        if policy.is_empty and gang is None:
-            return Answer()
+    node = pod["spec"].get("nodeName")
+    if (node or is_foreign) and policy.is_empty and not gangs.is_declared(submission):
+        return Answer()
+    if node:
         raise Refusal(
             f"nodeName {quote(node)} would take this pod past Berth's quotas. Remove it, and "
             "select the node with the nodeSelector kubernetes.io/hostname."
         )
     if is_foreign and not hands_off:
-        if policy.is_empty and gang is None:
-            return Answer()
         raise Refusal(
             f"schedulerName {quote(submission.scheduler_name)} would take this pod past Berth's "
             f"quotas. Remove it, or name a profile: {', '.join(sorted(policy.profiles))}."
         )
+    default = policy.gang_defaults(profile).topology
+    gang = None if hands_off else gangs.gang_of(submission, default)
+    max_runtime = None if hands_off else settings.max_runtime(submission)
 
     patch = Patch(pod)
     if not is_foreign:
@@ -85,6 +86,7 @@ def _route(
     # What a copied manifest brings along from its original counts for nothing.
     notes = {
         keys.ADMISSION: None,
+        keys.CLAIM: None,
         keys.ASKED_PROFILE: asked,
         keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
         keys.QUEUE: rule.queue.name if rule else None,
@@ -95,7 +97,7 @@ def _route(
             patch.remove("metadata", "annotations", key)
         else:
             patch.set("metadata", "annotations", key, value=value)
-    if (rule or gang) and not hands_off:
+    if (rule or gang or max_runtime) and not hands_off:
         patch.append("spec", "schedulingGates", value={"name": keys.GATE})
 
     warnings = [clamped] if clamped else []

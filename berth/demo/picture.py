@@ -50,7 +50,7 @@ def _add_nodes(table: Table, nodes: list[Json], bound: list[Json]) -> None:
 def _add_queues(table: Table, policy: Policy, bound: list[Json]) -> None:
     for queue in policy.queues.values():
         for group in queue.groups:
-            for (flavor, name), limit in group.limits.items():
+            for (flavor, name), (limit, _, _) in group.quotas.items():
                 meter = resources.Meter.named(name)
                 used = sum(
                     meter.read(resources.pod_requests(pod))

@@ -44,9 +44,14 @@ class Kubelet:
 
     async def _run(self, pod: Json) -> None:
         await self._report(pod, "Running")
-        if (seconds := _seconds(pod, RUN_SECONDS)) is not None:
+        ends = (
+            (_seconds(pod, RUN_SECONDS), "Succeeded"),
+            (pod["spec"].get("activeDeadlineSeconds"), "Failed"),
+        )
+        if known := [(seconds, phase) for seconds, phase in ends if seconds is not None]:
+            seconds, phase = min(known)
             await asyncio.sleep(seconds)
-            await self._report(pod, "Succeeded")
+            await self._report(pod, phase)
 
     async def _stop(self, pod: Json) -> None:
         await asyncio.sleep(_seconds(pod, STOP_SECONDS) or 0)

@@ -64,7 +64,7 @@ def json_response(data: object) -> web.Response:
 
 
 async def _status(engine: Engine, _: web.Request) -> web.Response:
-    return json_response(report.status(engine.books))
+    return json_response(report.status(engine.books, engine.clock()))
 
 
 def _doorman(replica: Replica) -> Middleware:

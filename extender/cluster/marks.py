@@ -1,4 +1,4 @@
-"""Keeps what is written on each unbound pod in line with the planner: record, gate and hint.
+"""Keeps what is written on each unbound pod in line with the planner: record, claim, gate, hint.
 
 It compares what is there with what should be, at each event and each decision. So nothing is lost
 when a write fails, or when kube-scheduler clears a hint.
@@ -6,7 +6,7 @@ when a write fails, or when kube-scheduler clears a hint.
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from extender.cluster import reading
@@ -18,12 +18,13 @@ from extender.planner.facts import Role
 from extender.planner.workload import Member, Slot
 from profiles import keys
 from profiles.keys import Json
+from profiles.policy import Flavor, Policy
 from profiles.selectors import Toleration
 
 log = logging.getLogger(__name__)
 
 _WRITERS = 16
-_OURS = (keys.ADMISSION, keys.FLAVOR, keys.QUEUE)
+_OURS = (keys.ADMISSION, keys.CLAIM, keys.FLAVOR, keys.QUEUE)
 
 
 class _Written(NamedTuple):
@@ -93,6 +94,18 @@ class Marks:
         if task := self._writing.get(uid):
             await asyncio.wait([task], timeout=timeout)
 
+    async def stores_claim(self, member: Member) -> bool:
+        """Waits until its claim is on the pod. False if by then it has none."""
+        uid = member.pod.uid
+        self.sync(uid)
+        while member.claim and (written := self._written.get(uid)):
+            if written.annotations[keys.CLAIM] == member.claim.encode():
+                return True
+            if uid not in self._writing:
+                break
+            await self.wait(uid, 1)
+        return False
+
     async def _write(self, uid: str) -> None:
         delays = pauses()
         try:
@@ -144,7 +157,7 @@ class Marks:
             return None
         if member.slot:
             return _release(member.slot, written) if member.slot.released else None
-        return _withhold(member, written)
+        return _withhold(self._books.policy, member, written)
 
 
 def _release(slot: Slot, written: _Written) -> _Write | None:
@@ -154,11 +167,18 @@ def _release(slot: Slot, written: _Written) -> _Write | None:
         return _hint(node)
     if _is_released(slot, written):
         return None
-    annotations: Json = dict.fromkeys(_OURS)
+    patch = _with_flavors(slot.flavors, written, scaling=False)
+    patch["metadata"]["annotations"] |= dict.fromkeys(_OURS) | admission_annotations(slot)
+    return _Write("", patch)
+
+
+def _with_flavors(flavors: Iterable[Flavor], written: _Written, *, scaling: bool) -> Json:
+    """A patch that adds the flavors' metadata and removes the gate."""
+    annotations: Json = {}
     labels: Json = {}
     spec = _without_gate(written)
     tolerations = {Toleration.read(each): each for each in written.tolerations}
-    for flavor in slot.flavors:
+    for flavor in flavors:
         annotations |= flavor.annotations
         labels |= flavor.labels
         new = [each for each in flavor.tolerations if Toleration.read(each) not in tolerations]
@@ -166,18 +186,24 @@ def _release(slot: Slot, written: _Written) -> _Write | None:
             tolerations |= {Toleration.read(each): each for each in new}
             spec["tolerations"] = [*spec.get("tolerations", written.tolerations), *new]
         # Only a gated pod takes one. Filter keeps the others on their flavor all the same.
-        if flavor.node_selector and written.gates:
-            spec.setdefault("nodeSelector", {}).update(flavor.node_selector)
-    metadata = {"annotations": annotations | admission_annotations(slot), "labels": labels}
-    return _Write("", {"metadata": metadata, "spec": spec})
+        selector = flavor.scale_selector if scaling else flavor.node_selector
+        if selector and written.gates:
+            spec.setdefault("nodeSelector", {}).update(selector)
+    return {"metadata": {"annotations": annotations, "labels": labels}, "spec": spec}
 
 
-def _withhold(member: Member, written: _Written) -> _Write | None:
+def _withhold(policy: Policy, member: Member, written: _Written) -> _Write | None:
     pod, workload = member.pod, member.workload
     spec = _without_gate(written) if pod.role is not Role.MANAGED else {}
     if pod.role is Role.UNMANAGED:
         return _Write("", {"spec": spec}) if spec else None
-    wanted: dict[str, str | None] = {}
+    claim = member.claim
+    wanted: dict[str, str | None] = {keys.CLAIM: claim and claim.encode()}
+    if claim and claim.scaling and keys.GATE in written.gates:
+        flavors = filter(None, map(policy.flavors.get, claim.scaling))
+        patch = _with_flavors(flavors, written, scaling=True)
+        patch["metadata"]["annotations"] |= wanted
+        return _Write("", patch)
     if pod.queue or not pod.obstacle:
         wanted[keys.QUEUE] = pod.queue
     if written.annotations[keys.ADMISSION] and not (workload and workload.keeps_records):

@@ -1,4 +1,4 @@
-"""Looks up the workloads that own a pod."""
+"""Looks up the workloads that own a pod: among those that are watched, or else by a read."""
 
 import asyncio
 import re
@@ -20,6 +20,8 @@ class Owners:
         self._client = client
         self._reads: dict[tuple[str, OwnerRef], tuple[float, asyncio.Task[Owner]]] = {}
         """Oldest first."""
+        self.watched: dict[str, tuple[str, Owner]] = {}
+        """By UID, with its namespace. Empty on a replica that does not lead."""
         self._resources: dict[tuple[str, str], Json] = {}
         self._turns = asyncio.Semaphore(16)
 
@@ -28,9 +30,17 @@ class Owners:
         owners: list[Owner] = []
         while ref and len(owners) < _MAX_DEPTH:
             # Shielded, because other callers share the read.
-            owners.append(await asyncio.shield(self._read_once(namespace, ref)))
+            owner = self.latest(namespace, ref) or await asyncio.shield(
+                self._read_once(namespace, ref)
+            )
+            owners.append(owner)
             ref = owners[-1].parent
         return tuple(owners)
+
+    def latest(self, namespace: str, ref: OwnerRef) -> Owner | None:
+        """A reference is the submitter's text, so one to another namespace's object finds none."""
+        home, owner = self.watched.get(ref.uid, ("", None))
+        return owner if owner and home == namespace and owner.ref[1:] == ref[1:] else None
 
     def _read_once(self, namespace: str, ref: OwnerRef) -> asyncio.Task[Owner]:
         now = time.monotonic()

@@ -5,8 +5,10 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from extender.planner.admission import Admission
-from extender.planner.facts import ANY_ADDRESS, HostPort, Node, NodeNeeds, Pod, Shape, Term
+import orjson
+
+from extender.planner.admission import Admission, Claim
+from extender.planner.facts import ANY_ADDRESS, Budget, HostPort, Node, NodeNeeds, Pod, Shape, Term
 from profiles import keys, node_keys, resources, selectors
 from profiles.keys import Json
 from profiles.selectors import Selector, Taint, Toleration
@@ -55,18 +57,22 @@ def node(raw: Json) -> Node:
 def pod(raw: Json) -> Pod:
     """The facts that do not depend on the configuration."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
-    record = (metadata.get("annotations") or {}).get(keys.ADMISSION)
-    created = metadata.get("creationTimestamp")
+    annotations, created = metadata.get("annotations") or {}, metadata.get("creationTimestamp")
+    record, deleted = annotations.get(keys.ADMISSION), metadata.get("deletionTimestamp")
     facts = Pod(
         uid=metadata["uid"],
         namespace=sys.intern(metadata["namespace"]),
         name=metadata["name"],
-        shape=_shared(Shape(resources.pod_requests(raw), _host_ports(spec), _node_needs(spec))),
-        created=datetime.fromisoformat(created).timestamp() if created else 0,
+        shape=shape(raw),
+        created=_seconds(created) if created else 0,
         priority=spec.get("priority") or 0,
         node=spec.get("nodeName") or None,
-        ending="deletionTimestamp" in metadata,
+        ending=deleted is not None,
         succeeded=status.get("phase") == "Succeeded",
+        grace=spec.get("terminationGracePeriodSeconds") or 0,
+        bound_at=_bound_at(status),
+        gone_by=_seconds(deleted) if deleted else None,
+        active_deadline=spec.get("activeDeadlineSeconds"),
         profile=sys.intern(spec.get("schedulerName") or keys.DEFAULT_SCHEDULER),
         record=_record(record) if record else None,
         labels=metadata.get("labels") or {},
@@ -74,8 +80,36 @@ def pod(raw: Json) -> Pod:
     if facts.node:
         return facts
     return facts._replace(
-        unforeseeable=_is_unforeseeable(spec), follows=_follows(spec), refusal=_refusal(status)
+        claim=Claim.decode(annotations[keys.CLAIM]) if keys.CLAIM in annotations else None,
+        unforeseeable=_is_unforeseeable(spec),
+        follows=_follows(spec),
+        refusal=_refusal(status),
     )
+
+
+def shape(raw: Json) -> Shape:
+    spec = raw["spec"]
+    return _shared(Shape(resources.pod_requests(raw), _host_ports(spec), _node_needs(spec)))
+
+
+@lru_cache(maxsize=256)
+def template_shape(spec: bytes) -> Shape | None:
+    """None for a spec that the API server will refuse."""
+    try:
+        return shape({"spec": orjson.loads(spec)})
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def budget(raw: Json) -> Budget | None:
+    """None for one that selects no pod."""
+    metadata, status = raw["metadata"], raw.get("status") or {}
+    if (selector := raw["spec"].get("selector")) is None:
+        return None
+    # Until its controller has counted, the API server refuses every eviction.
+    is_counted = status.get("observedGeneration", 0) >= metadata.get("generation", 0)
+    allowed = status.get("disruptionsAllowed", 0) if is_counted else 0
+    return Budget(metadata["uid"], metadata["namespace"], _label_selector(selector), allowed)
 
 
 def gates(raw: Json) -> tuple[str, ...]:
@@ -97,6 +131,25 @@ _record = lru_cache(maxsize=256)(Admission.decode)
 def _shared(shape: Shape) -> Shape:
     """One object for all the pods of a shape."""
     return shape
+
+
+@lru_cache(maxsize=256)
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _bound_at(status: Json) -> float | None:
+    for condition in status.get("conditions") or ():
+        if (condition["type"], condition["status"]) == ("PodScheduled", "True"):
+            # Timestamps are cut to the second, and a run-time limit must never strike early.
+            at = condition.get("lastTransitionTime")
+            return _seconds(at) + 1 if at else None
+    return None
+
+
+def _label_selector(raw: Json) -> Selector:
+    labels = selectors.from_labels(raw.get("matchLabels"))
+    return labels + selectors.from_expressions(raw.get("matchExpressions"))
 
 
 def _host_ports(spec: Json) -> tuple[HostPort, ...]:
@@ -142,13 +195,7 @@ def _is_unforeseeable(spec: Json) -> bool:
 
 def _follows(spec: Json) -> Selector | None:
     wanted = [term.get("labelSelector") or {} for term in _required(spec, "podAffinity") or ()]
-    requirements = (
-        requirement
-        for selector in wanted
-        for requirement in selectors.from_labels(selector.get("matchLabels"))
-        + selectors.from_expressions(selector.get("matchExpressions"))
-    )
-    return tuple(requirements) if wanted else None
+    return tuple(each for raw in wanted for each in _label_selector(raw)) if wanted else None
 
 
 def _refusal(status: Json) -> str | None:

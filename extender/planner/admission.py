@@ -1,4 +1,4 @@
-"""The record of an admission, as stored in a pod's `berth.dev/admission` annotation."""
+"""What Berth stores on pods: the record of an admission, and the claim of a pod that waits."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -21,6 +21,10 @@ class Admission(NamedTuple):
     """The first `start` of this run of the gang. Later members inherit it."""
     at: float
     """Seconds since 1970."""
+    size: int = 1
+    """Of its gang, at that time."""
+    limit: float | None = None
+    """Seconds that it may run. Others are planned around this, so it cannot change later."""
 
     @property
     def flavor_names(self) -> list[str]:
@@ -42,6 +46,8 @@ class Admission(NamedTuple):
                 raw["start"],
                 raw["run"],
                 float(raw["at"]),
+                int(raw.get("size", 1)),
+                None if raw.get("limit") is None else float(raw["limit"]),
             )
             names = [record.start, record.run, *raw["flavors"].values(), *raw["domain"].values()]
             if record.queue is not None:
@@ -50,3 +56,28 @@ class Admission(NamedTuple):
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
         return record if is_sound else None
+
+
+class Claim(NamedTuple):
+    """Something has been set going for this pod's sake, and what comes of it is the pod's."""
+
+    at: float
+    """Seconds since 1970."""
+    gangs: tuple[str, ...] = ()
+    """The runs that are being evicted whole."""
+    scaling: tuple[str, ...] = ()
+    """The flavors that are to grow. With none, the claim is to the room of victims."""
+    selector: tuple[str, ...] = ()
+    """The keys that Berth has added to the pod's node selector."""
+
+    def encode(self) -> str:
+        return orjson.dumps({"version": FORMAT, **self._asdict()}).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Claim | None":
+        try:
+            raw = orjson.loads(text)
+            lists = [tuple(map(str, raw[name])) for name in cls._fields[1:]]
+            return cls(float(raw["at"]), *lists) if raw["version"] == FORMAT else None
+        except (ValueError, KeyError, TypeError):
+            return None

@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from extender.planner.workload import Member, Start
+from profiles.workloads.submission import OwnerRef
 
 
 class Admitted(NamedTuple):
@@ -29,9 +30,26 @@ class Rewrite(NamedTuple):
     member: Member
 
 
-class Evict(NamedTuple):
+class Remove(NamedTuple):
+    """Takes pods off their nodes: by suspending the owner if one is given, or by eviction."""
+
+    members: list[Member]
+    cause: str
+    """One word, for the Event and the metrics."""
+    message: str
+    owner: OwnerRef | None = None
+    requeues: bool = True
+    """The owner is resumed once its pods are gone. Otherwise a person must do that."""
+    claimant: Member | None = None
+    """Nothing is done until its claim is stored."""
+
+
+class Notice(NamedTuple):
+    """Something that the pod's submitter should hear of."""
+
     member: Member
-    reason: str
+    cause: str
+    message: str
 
 
-Decision: TypeAlias = Admitted | Withdrawn | Commit | Rewrite | Evict
+Decision: TypeAlias = Admitted | Withdrawn | Commit | Rewrite | Remove | Notice

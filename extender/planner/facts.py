@@ -1,14 +1,16 @@
 """Nodes and pods as the planner is told of them."""
 
+import math
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from extender.planner.admission import Admission
+from extender.planner.admission import Admission, Claim
 from profiles import resources, selectors
 from profiles.resources import Requests
 from profiles.selectors import Selector, Taint, Toleration
 from profiles.workloads.gangs import Gang
+from profiles.workloads.submission import OwnerRef
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -97,6 +99,14 @@ class Pod(NamedTuple):
     """Deleted, and within its grace period."""
     succeeded: bool = False
 
+    # Times are in seconds, and points in time are since 1970.
+    grace: int = 0
+    bound_at: float | None = None
+    gone_by: float | None = None
+    """When the grace period of a deleted pod ends."""
+    active_deadline: int | None = None
+    max_runtime: float | None = None
+
     role: Role = Role.UNMANAGED
     queue: str | None = None
     profile: str = ""
@@ -106,6 +116,13 @@ class Pod(NamedTuple):
     """What keeps it from being planned at all."""
     record: Admission | None = None
     """The admission written on it."""
+    claim: Claim | None = None
+    """The claim written on it."""
+    parent: OwnerRef | None = None
+    """The controller that would replace it."""
+    suspendable: OwnerRef | None = None
+    submitter: Shape | None = None
+    """Of the pod that comes once its gang runs."""
 
     # What only kube-scheduler can judge.
     unforeseeable: bool = False
@@ -115,3 +132,17 @@ class Pod(NamedTuple):
     """Its required pod affinity, as a selector of the pods that satisfy every term."""
     refusal: str | None = None
     """kube-scheduler's message, if its own plugins left no node on the last attempt."""
+
+    @property
+    def time_needed(self) -> float:
+        """From its binding until it is sure to be gone."""
+        return min(self.max_runtime or math.inf, self.active_deadline or math.inf) + self.grace
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget."""
+
+    uid: str
+    namespace: str
+    selector: Selector
+    allowed: int

@@ -1,8 +1,9 @@
 """The nodes, and the room that is left on each."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from extender.planner.admission import Domain
 from extender.planner.facts import HostPort, Node, NodeNeeds, Shape
@@ -12,6 +13,7 @@ from profiles.selectors import Toleration
 
 _MAX_POOLS = 512
 """Pods that are each pinned to a node would otherwise leave a pool each."""
+_MAX_TALLIES = 128
 
 
 @dataclass(slots=True)
@@ -41,11 +43,18 @@ class Space:
             self.free[name] = self.free.get(name, 0) - amount
         self.ports += shape.ports
 
+    def least(self, other: "Space") -> "Space":
+        """What is free in both."""
+        free = {name: min(amount, other.free.get(name, 0)) for name, amount in self.free.items()}
+        return Space(free, self.ports + other.ports)
+
     def give_back(self, shape: Shape) -> None:
         for name, amount in shape.requests:
             self.free[name] = self.free.get(name, 0) + amount
+        # A copy that is older than the pod has none of its ports.
         for port in shape.ports:
-            self.ports.remove(port)
+            if port in self.ports:
+                self.ports.remove(port)
 
 
 class Room:
@@ -77,12 +86,15 @@ class Room:
                 space.give_back(other)
         return space.capacity(shape) > 0
 
+    def value(self, key: str) -> str:
+        """Empty where the node has none."""
+        if key == keys.NODE_ID:
+            return self.name
+        return self.node.keys.get(key, "") if self.node else ""
+
     def domain(self, domain_keys: tuple[str, ...]) -> Domain | None:
         """None if a key is missing or empty here, which puts the node in no domain."""
-        known = self.node.keys if self.node else {}
-        pairs = tuple(
-            (k, self.name if k == keys.NODE_ID else known.get(k, "")) for k in domain_keys
-        )
+        pairs = tuple((key, self.value(key)) for key in domain_keys)
         return pairs if all(value for _, value in pairs) else None
 
 
@@ -94,9 +106,8 @@ class Pool:
         self.members = frozenset(rooms)
         self.excluded = excluded
         """Why the flavor's other nodes are out, with their counts."""
-        self.cursor = 0
-        """Where the last lone pod found room."""
         self._domains: dict[tuple[str, ...], dict[Domain, list[Room]]] = {}
+        self._homes: dict[tuple[str, ...], dict[Room, Domain]] = {}
 
     def domains(self, domain_keys: tuple[str, ...]) -> dict[Domain, list[Room]]:
         if domain_keys not in self._domains:
@@ -107,14 +118,56 @@ class Pool:
             self._domains[domain_keys] = found
         return self._domains[domain_keys]
 
+    def homes(self, domain_keys: tuple[str, ...]) -> dict[Room, Domain]:
+        if domain_keys not in self._homes:
+            domains = self.domains(domain_keys).items()
+            self._homes[domain_keys] = {room: home for home, rooms in domains for room in rooms}
+        return self._homes[domain_keys]
+
     def within(self, domain: Domain) -> list[Room]:
         return self.domains(tuple(key for key, _ in domain)).get(domain, [])
+
+
+class Tally:
+    """How many pods of one shape fit on each node of a pool, and in each domain.
+
+    It is kept from one search to the next, so that each pays only for the nodes that changed.
+    """
+
+    def __init__(self, shape: Shape, homes: Mapping[Room, Domain]) -> None:
+        self._shape, self._homes = shape, homes
+        self.rooms: dict[Domain, dict[Room, int]] = {}
+        """Only those with room."""
+        self.totals: dict[Domain, int] = {}
+        self.seen = 0
+        """How far its keeper's list of changes has been counted."""
+
+    def copy(self) -> "Tally":
+        twin = Tally(self._shape, self._homes)
+        twin.rooms = {domain: rooms.copy() for domain, rooms in self.rooms.items()}
+        twin.totals = self.totals.copy()
+        return twin
+
+    def count(self, changed: Iterable[Room], space_of: Callable[[Room], Space]) -> None:
+        for room in changed:
+            if (domain := self._homes.get(room)) is None:
+                continue
+            rooms, count = self.rooms.setdefault(domain, {}), space_of(room).capacity(self._shape)
+            self.totals[domain] = self.totals.get(domain, 0) + count - rooms.get(room, 0)
+            if count:
+                rooms[room] = count
+            else:
+                rooms.pop(room, None)
 
 
 class Fleet:
     def __init__(self) -> None:
         self.rooms: dict[str, Room] = {}
         self._pools: dict[tuple[NodeNeeds, tuple[Flavor, ...]], Pool] = {}
+        self._tallies: dict[tuple[Pool, Shape, tuple[str, ...], bool], Tally] = {}
+        self._changed: list[Room] = []
+        """The latest of the `changes`."""
+        self.changes = 0
 
     def room(self, name: str) -> Room:
         if name not in self.rooms:
@@ -124,15 +177,34 @@ class Fleet:
     def describe(self, room: Room, node: Node | None) -> None:
         room.describe(node)
         self._pools.clear()
+        self._tallies.clear()
+        self._note_change(room)
         self._forget_if_unused(room)
 
     def enter(self, room: Room, uid: str, shape: Shape) -> None:
         room.occupants[uid] = shape
         room.space.take(shape)
+        self._note_change(room)
 
     def leave(self, room: Room, uid: str) -> None:
         room.space.give_back(room.occupants.pop(uid))
+        self._note_change(room)
         self._forget_if_unused(room)
+
+    def tally(self, pool: Pool, shape: Shape, domain_keys: tuple[str, ...], *, idle: bool) -> Tally:
+        key = pool, shape, domain_keys, idle
+        tally = self._tallies.pop(key, None)
+        behind = 0 if idle or tally is None else self.changes - tally.seen
+        if tally is None or behind > min(len(self._changed), len(pool.rooms)):
+            tally = Tally(shape, pool.homes(domain_keys))
+            tally.count(pool.rooms, attrgetter("idle" if idle else "space"))
+        elif behind:
+            tally.count(dict.fromkeys(self._changed[-behind:]), attrgetter("space"))
+        tally.seen = self.changes
+        if len(self._tallies) >= _MAX_TALLIES:
+            del self._tallies[next(iter(self._tallies))]
+        self._tallies[key] = tally
+        return tally
 
     def pool(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> Pool:
         """The nodes in all of the flavors that suit a pod once it has the flavors' metadata."""
@@ -159,6 +231,12 @@ class Fleet:
             else:
                 rooms.append(self.rooms[name])
         return Pool(rooms, excluded)
+
+    def _note_change(self, room: Room) -> None:
+        self.changes += 1
+        self._changed.append(room)
+        if len(self._changed) > 2 * len(self.rooms):
+            del self._changed[: len(self.rooms) + 1]
 
     def _forget_if_unused(self, room: Room) -> None:
         if room.node is None and not room.occupants:

@@ -6,7 +6,7 @@ change in the cluster costs one search for each lane and not one for each reques
 
 import heapq
 import itertools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from extender.planner.workload import Request
@@ -17,7 +17,7 @@ class _Lane:
     heap: list[tuple[object, int, Request]] = field(default_factory=list)
     """May hold requests that have left the line."""
     size: int = 0
-    blocked: bool = False
+    is_due: bool = False
     reason: str = "waiting for its turn to be planned"
 
     def first(self) -> Request:
@@ -30,7 +30,9 @@ class Line:
     def __init__(self) -> None:
         self._lanes: dict[Hashable, _Lane] = {}
         self._due: list[tuple[object, int, Request]] = []
-        """Holds the first request of each lane that is not blocked, among stale entries."""
+        """Holds the first request of each lane that is due, among stale entries."""
+        self._borrowers: dict[_Lane, None] = {}
+        """Lanes that have let all work within its nominal quota go first."""
         self._woken = False
         self._tickets = itertools.count()
 
@@ -40,7 +42,7 @@ class Line:
         lane.size += 1
         for member in request.members:
             member.request = request
-        if not lane.blocked and lane.first() is request:
+        if lane.first() is request:
             self._make_due(lane)
 
     def remove(self, request: Request) -> None:
@@ -55,38 +57,65 @@ class Line:
                 member.request = None
         if not lane.size:
             del self._lanes[request.likeness]
+            self._borrowers.pop(lane, None)
             return
         if len(lane.heap) > 2 * lane.size:
             lane.heap = sorted(entry for entry in lane.heap if entry[2].in_line)
-        if was_first and not lane.blocked:
+        if was_first:
             self._make_due(lane)
 
     def wake(self) -> None:
         """Something has changed that may let any request fit."""
         self._woken = True
 
+    def retry(self, request: Request) -> None:
+        if request.in_line and not (lane := self._lanes[request.likeness]).is_due:
+            self._make_due(lane)
+
+    def firsts(self) -> list[Request]:
+        return [lane.first() for lane in self._lanes.values()]
+
+    def __iter__(self) -> Iterator[Request]:
+        """Every request, in order."""
+        entries = sorted(entry for lane in self._lanes.values() for entry in lane.heap)
+        return (request for _, _, request in entries if request.in_line)
+
     def next(self) -> Request | None:
-        """The first request that may fit. The caller either removes or blocks it."""
+        """The first request that may fit. The caller removes, defers or blocks it."""
         if self._woken:
             self._woken = False
             self._due.clear()
             for lane in self._lanes.values():
-                lane.blocked = False
                 self._make_due(lane)
         while self._due:
             request = self._due[0][2]
-            if request.in_line and not self._lanes[request.likeness].blocked:
+            own = self._lanes[request.likeness] if request.in_line else None
+            if own and own.is_due and own.first() is request:
                 return request
             heapq.heappop(self._due)
         return None
 
+    def next_borrower(self, share: Callable[[str], float]) -> Request | None:
+        """By priority, then by how little of its cohort the queue has borrowed, then by age."""
+        firsts = [lane.first() for lane in self._borrowers]
+        shares = {queue: share(queue) for queue in {request.queue for request in firsts}}
+        return min(firsts, key=lambda r: (r.order[:2], shares[r.queue], r.order), default=None)
+
+    def defer(self, request: Request) -> None:
+        lane = self._lanes[request.likeness]
+        lane.is_due = False
+        self._borrowers[lane] = None
+
     def block(self, request: Request, reason: str) -> None:
         lane = self._lanes[request.likeness]
-        lane.blocked, lane.reason = True, reason
+        lane.is_due, lane.reason = False, reason
+        self._borrowers.pop(lane, None)
 
     def reason(self, request: Request) -> str:
         return self._lanes[request.likeness].reason
 
     def _make_due(self, lane: _Lane) -> None:
         request = lane.first()
+        lane.is_due = True
+        self._borrowers.pop(lane, None)
         heapq.heappush(self._due, (request.order, next(self._tickets), request))

@@ -5,32 +5,46 @@ step sees the books as they then are. So the caller may take events between any 
 """
 
 import heapq
-import itertools
+import logging
+from functools import partial
 
-from extender.planner import roster, starts
+from extender.planner import quota, removals, roster, starts
 from extender.planner.books import Books
+from extender.planner.clearing import Sliced
 from extender.planner.decisions import Decision, Rewrite
-from extender.planner.facts import Node, Pod
+from extender.planner.facts import Budget, Node, Pod
 from extender.planner.fleet import Room
-from extender.planner.search import Plan, Search
+from extender.planner.outlook import Outlook
+from extender.planner.search import Search
+from extender.planner.turns import Turn
 from extender.planner.workload import Member, Request, Unfinished, Workload, WorkloadKey
 from profiles.policy import Policy
+from profiles.workloads.submission import OwnerRef
+
+log = logging.getLogger(__name__)
 
 
 class Planner:
     def __init__(self, policy: Policy) -> None:
         self.books = Books(policy)
-        self._alarms: list[tuple[float, int, WorkloadKey]] = []
-        self._counter = itertools.count(1)
+        self._turn: tuple[Turn, Sliced[None]] | None = None
+        """One that has paused."""
+        self._has_new_victims = False
 
     def set_policy(self, policy: Policy, now: float) -> None:
         books = self.books
+        for hold in list(books.holds.all):
+            books.release(hold)
+            books.review(hold.request.workload)
         books.policy = policy
         for workload in books.workloads.values():
             for start in [start for start in workload.starts if not start.committing]:
                 starts.withdraw(books, start, "the configuration changed")
             for member in workload.members.values():
                 books.reseat(member)
+            workload.rests_until = 0
+            if workload.broken_since is not None:
+                books.review(workload)
         self._retry_all(now)
 
     def put_node(self, node: Node, now: float) -> None:
@@ -44,6 +58,18 @@ class Planner:
             self._describe(room, None)
             self.books.line.wake()
 
+    def put_budget(self, budget: Budget) -> None:
+        known = self.books.budgets.setdefault(budget.namespace, {})
+        if known.get(budget.uid) != budget:
+            known[budget.uid] = budget
+            self._has_new_victims = True
+
+    def drop_budget(self, uid: str) -> None:
+        for namespace, known in list(self.books.budgets.items()):
+            self._has_new_victims |= known.pop(uid, None) is not None
+            if not known:
+                del self.books.budgets[namespace]
+
     def put_pod(self, pod: Pod, now: float) -> None:
         books = self.books
         member = books.members.get(pod.uid)
@@ -51,17 +77,21 @@ class Planner:
             return  # The watch is behind a Binding that the planner has been told of.
         is_done_member = pod.succeeded and pod.gang and pod.record
         if (pod.ending and not pod.node) or (pod.succeeded and not is_done_member):
-            self.drop_pod(pod.uid)
+            self.drop_pod(pod.uid, now)
             return
         if member is None:
-            member = books.members[pod.uid] = Member(pod, next(self._counter))
+            member = books.members[pod.uid] = Member(pod, next(books.counter))
         elif member.pod == pod:
             return
+        if pod.ending and member.runs and not pod.succeeded:
+            _note_loss(member)
+        self._list_under_owner(member, pod.suspendable)
         before, member.pod = member.pod, pod
         admission = pod.record or member.admission
         if slot := member.slot:
             if pod.node:
                 starts.note_bound(books, slot)
+                self._has_new_victims |= not slot.start.slots
             elif WorkloadKey.of(pod) != slot.start.workload.key or (
                 not slot.start.committing and _as_admitted(before) != _as_admitted(pod)
             ):
@@ -72,23 +102,26 @@ class Planner:
             books.review(member.workload)
         self._file(member, WorkloadKey.of(pod))
         if pod.succeeded:
-            books.unseat(member)
+            books.unseat(member, now)
         elif pod.node:
+            is_stranger = member.room is None
             books.seat(member, pod.node, admission)
-            self._check_slots(books.fleet.rooms[pod.node])
+            self._check_slots(books.fleet.rooms[pod.node], moves_holds=is_stranger)
 
-    def drop_pod(self, uid: str) -> None:
+    def drop_pod(self, uid: str, now: float) -> None:
         if member := self.books.members.pop(uid, None):
             if member.slot:
                 starts.lose(self.books, member.slot, f"pod {member.pod.name} was deleted")
-            self.books.unseat(member)
+            _note_loss(member)
+            self.books.unseat(member, now)
+            self._list_under_owner(member, None)
             self._file(member, None)
 
     def note_bound(self, uid: str, node: str, now: float) -> None:
         """A Binding has been accepted. Its pod counts as bound before the watch says so."""
         member = self.books.members.get(uid)
         if member and not member.pod.node:
-            self.put_pod(member.pod._replace(node=node, record=member.admission), now)
+            self.put_pod(member.pod._replace(node=node, record=member.admission, bound_at=now), now)
 
     def resume(self, now: float) -> None:
         """Call once, when the first lists are in: takes up the starts that were under way.
@@ -103,95 +136,113 @@ class Planner:
             pending = {m.pod.record.start for m in members if m.waits and m.pod.record}
             begun = pending & {m.admission.start for m in members if m.admission}
             if begun:
-                timeout = books.policy.gang_defaults(next(iter(members)).pod.profile).timeout
-                workload.unfinished = Unfinished(min(begun), now + timeout)
+                workload.unfinished = Unfinished(min(begun), now + books.defaults(workload).timeout)
+            for member in members:
+                member.claim = member.pod.claim if member.waits else None
+            books.rank(workload)
             requests, _ = roster.requests_of(workload, now) if pending else ([], "")
             resumed += [each for each in requests if any(m.pod.record for m in each.members)]
         for request in sorted(resumed, key=lambda request: request.order):
-            if plan := Search(books, request).run():
-                self._admit(request, plan, now)
+            if request.can_start and (plan := Search(request, Outlook(books)).run()):
+                starts.admit(books, request, plan, now)
+        removals.finish_claimed(books, now)
 
     def step(self, now: float) -> bool:
         """Does one piece of work. False when there is none until an event or `next_alarm`."""
         books = self.books
-        while self._alarms and self._alarms[0][0] <= now:
-            at, _, key = heapq.heappop(self._alarms)
+        while books.alarms and books.alarms[0][0] <= now:
+            at, _, key = heapq.heappop(books.alarms)
             if (workload := books.workloads.get(key)) and workload.alarm == at:
                 workload.alarm = None
                 books.review(workload)
+                for request in workload.requests:
+                    books.line.retry(request)
         # Reviews come first: they keep the line true to the pods.
         if books.to_review:
-            workload, _ = books.to_review.popitem()
-            self._review(workload, now)
-        elif request := books.line.next():
-            self._plan(request, now)
-        else:
+            self._review(books.to_review.popitem()[0], now)
+            return True
+        if self._turn is None or self._turn[0].is_void:
+            turn = self._next_turn(now)
+            self._turn = (turn, turn.take()) if turn else None
+        if self._turn is None:
             return False
+        (turn, work), self._turn = self._turn, None
+        turn.now = now
+        try:
+            next(work)
+            self._turn = turn, work
+        except StopIteration:
+            pass
+        # A fault that one workload brings out must not stop the planning of all the others.
+        except Exception:
+            log.exception("planning failed", extra={"workload": str(turn.request.workload.key)})
+            if turn.request.in_line:
+                books.line.block(turn.request, "Berth failed to plan it. Its log says why.")
         return True
 
     def next_alarm(self) -> float | None:
-        return self._alarms[0][0] if self._alarms else None
+        return self.books.alarms[0][0] if self.books.alarms else None
 
     def take_decisions(self) -> list[Decision]:
         decisions, self.books.decisions = self.books.decisions, []
         return decisions
 
+    def _next_turn(self, now: float) -> Turn | None:
+        books, queues = self.books, self.books.policy.queues
+        if self._has_new_victims:
+            self._has_new_victims = False
+            for request in books.line.firsts():
+                if (queue := queues.get(request.queue)) and (queue.preempts_own or queue.reclaims):
+                    books.line.retry(request)
+        if first := books.line.next():
+            return Turn(books, first, now, borrowing=False)
+        first = books.line.next_borrower(partial(quota.dominant_share, books.policy, books.ledger))
+        return Turn(books, first, now, borrowing=True) if first else None
+
     def _review(self, workload: Workload, now: float) -> None:
         books = self.books
-        if not workload.members:
-            return
-        alarms = [starts.advance(books, s, now) for s in workload.starts[:] if not s.committing]
-        alarms.append(starts.settle(books, workload, now))
+        alarms: list[float | None] = []
+        if workload.members:
+            alarms += [
+                starts.advance(books, s, now) for s in workload.starts[:] if not s.committing
+            ]
+            alarms += (starts.settle(books, workload, now), *removals.review(books, workload, now))
+            _forget_past_losses(workload)
         if workload.retry and workload.retry.at > now:
             alarms.append(workload.retry.at)
-        self._set_alarm(workload, min(filter(None, alarms), default=None))
-
-        # New before old, so that a lane outlives the change and stays blocked if it was.
-        outdated = [m.request for m in workload.members.values() if m.request]
+        books.set_alarm(workload, min(filter(None, alarms), default=None))
+        books.rank(workload)
         requests, workload.reason = roster.requests_of(workload, now)
-        for request in requests:
-            books.line.add(request)
-        for request in outdated:
-            books.line.remove(request)
+        self._line_up(workload, requests)
         if not workload.keeps_records:
             stale = (m for m in workload.members.values() if m.waits and m.pod.record)
             books.decisions += map(Rewrite, stale)
 
-    def _plan(self, request: Request, now: float) -> None:
-        search = Search(self.books, request)
-        if plan := self._find(search, request.workload):
-            self.books.line.remove(request)
-            self._admit(request, plan, now)
-            return
-        when_idle = Search(self.books, request, idle=True)
-        if when_idle.run():
-            self.books.line.block(request, search.obstacles)
-        else:
-            self.books.line.block(request, f"cannot fit even when idle: {when_idle.obstacles}")
+    def _line_up(self, workload: Workload, requests: list[Request]) -> None:
+        """A request that has not changed keeps its place, and stays blocked if it was."""
+        books = self.books
+        before = {(r.key, r.order, r.likeness): r for r in workload.requests if r.in_line}
+        workload.requests = [before.pop((r.key, r.order, r.likeness), r) for r in requests]
+        for outdated in before.values():
+            books.line.remove(outdated)
+        for request, fresh in zip(workload.requests, requests, strict=True):
+            if request is fresh:
+                books.line.add(request)
+        by_key = {request.key: request for request in workload.requests} if workload.holds else {}
+        for key, hold in list(workload.holds.items()):
+            if key in by_key and _likeness_of(hold.request) == _likeness_of(by_key[key]):
+                hold.request = by_key[key]
+            else:
+                books.release(hold)
 
-    def _find(self, search: Search, workload: Workload) -> Plan | None:
-        """After a failed start, what kube-scheduler has shown is tried before the same again."""
-        retry = workload.retry
-        if retry is None:
-            return search.run()
-        for avoid in (retry.avoid, ()):
-            if plan := search.run(avoid, use_offers=True) or search.run(avoid):
-                if plan.option in retry.avoid:
-                    retry.avoid.clear()
-                    retry.rounds += 1
-                return plan
-        return None
-
-    def _admit(self, request: Request, plan: Plan, now: float) -> None:
-        start_id = f"{int(now * 1000):x}-{next(self._counter):x}"
-        starts.admit(self.books, request.workload, plan, start_id, now)
-        self._set_alarm(request.workload, request.workload.starts[-1].deadline)
-
-    def _set_alarm(self, workload: Workload, at: float | None) -> None:
-        """An earlier alarm stands: a review that finds nothing due sets the next."""
-        if at is not None and (workload.alarm is None or at < workload.alarm):
-            workload.alarm = at
-            heapq.heappush(self._alarms, (at, next(self._counter), workload.key))
+    def _list_under_owner(self, member: Member, owner: OwnerRef | None) -> None:
+        by_owner = self.books.by_owner
+        if (old := member.pod.suspendable) and member in by_owner.get(old.uid, ()):
+            del by_owner[old.uid][member]
+            if not by_owner[old.uid]:
+                del by_owner[old.uid]
+        if owner:
+            by_owner.setdefault(owner.uid, {})[member] = None
 
     def _file(self, member: Member, key: WorkloadKey | None) -> None:
         """Makes the member one of the workload with this key."""
@@ -213,13 +264,17 @@ class Planner:
 
     def _describe(self, room: Room, node: Node | None) -> None:
         self.books.fleet.describe(room, node)
-        self._check_slots(room)
+        self._check_slots(room, moves_holds=True)
         # A pod that was found running is charged to the flavor that its node is in.
         for uid in list(room.occupants):
             self.books.reseat(self.books.members[uid])
 
-    def _check_slots(self, room: Room) -> None:
+    def _check_slots(self, room: Room, *, moves_holds: bool) -> None:
         """The node has changed, or a pod that the planner did not place has landed on it."""
+        for hold in self.books.holds.on_room.get(room, ()) if moves_holds else ():
+            hold.is_stale = True
+            self.books.review(hold.request.workload)
+            self.books.line.retry(hold.request)
         for uid in list(room.occupants):
             slot = self.books.members[uid].slot
             if slot and not slot.start.committing and not starts.still_fits(self.books, slot):
@@ -240,3 +295,27 @@ class Planner:
 
 def _as_admitted(pod: Pod) -> tuple[object, ...]:
     return pod.queue, pod.gang, pod.obstacle, pod.shape.requests
+
+
+def _likeness_of(request: Request) -> object:
+    """What must stay the same for a hold's plan to be this request's."""
+    return request.queue, request.can_start, request.priority
+
+
+def _note_loss(member: Member) -> None:
+    """Call before a member leaves its gang."""
+    workload, pod = member.workload, member.pod
+    if workload is None or pod.gang is None or pod.gang.is_submitter:
+        return
+    if member.runs and member.admission:
+        workload.lost.append(roster.stand_in(workload, pod, f"lost-{pod.uid}"))
+    elif pod.succeeded and pod.record:
+        runs = {other.admission.run for other in workload.running() if other.admission}
+        workload.finished += pod.record.run in runs
+
+
+def _forget_past_losses(workload: Workload) -> None:
+    if workload.lost and not roster.is_in_repair(workload):
+        workload.lost = []
+    if (workload.finished or workload.had_submitter) and not workload.placed():
+        workload.finished, workload.had_submitter = 0, False

@@ -1,20 +1,14 @@
-"""What each queue uses of each flavor."""
+"""What each queue uses of each flavor, and what it may still take."""
 
-from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from extender.planner.admission import Admission
 from extender.planner.facts import Node
 from extender.planner.fleet import in_flavor
-from profiles.policy import Flavor, Group, Queue
+from profiles.policy import Account, Flavor, Group, Policy, Queue
 from profiles.resources import Requests
-
-
-class Account(NamedTuple):
-    queue: str
-    flavor: str
-    resource: str
-
 
 Charges: TypeAlias = tuple[tuple[Account, int], ...]
 
@@ -33,6 +27,39 @@ class Ledger:
             self.usage[account] -= amount
             if not self.usage[account]:
                 del self.usage[account]
+
+
+def available(policy: Policy, account: Account, used: Callable[[Account], int]) -> float:
+    """Negative where a quota has shrunk below its use.
+
+    The sharers of a cohort each put what they lend into one pot, and keep the rest. Whatever one
+    uses above what it keeps comes out of the pot, and its own lending is no exception.
+    """
+    if (own := policy.quotas.get(account)) is None:
+        return math.inf
+    pot = 0
+    for sharer in policy.sharers(account):
+        nominal, lendable, _ = policy.quotas[sharer]
+        pot += min(lendable, nominal - used(sharer))
+    kept = max(own.nominal - own.lendable - used(account), 0)
+    return min(kept + max(pot, 0), own.ceiling - used(account))
+
+
+def borrowed(policy: Policy, account: Account, used: int) -> int:
+    own = policy.quotas.get(account)
+    return max(used - own.nominal, 0) if own else 0
+
+
+def dominant_share(policy: Policy, ledger: Ledger, name: str) -> float:
+    """The largest fraction of its cohort's lending, of any resource, that the queue borrows."""
+    shares = [0.0]
+    for group in policy.queues[name].groups if name in policy.queues else ():
+        for meter in group.meters:
+            accounts = [Account(name, flavor.name, meter.name) for flavor in group.flavors]
+            if taken := sum(borrowed(policy, a, ledger.usage.get(a, 0)) for a in accounts):
+                sharers = (s for a in accounts if a in policy.quotas for s in policy.sharers(a))
+                shares.append(taken / max(sum(policy.quotas[s].lendable for s in sharers), 1))
+    return max(shares)
 
 
 def charges_of(

@@ -2,102 +2,115 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from extender.planner import quota
+from extender.planner import obstacles, quota
 from extender.planner.admission import Domain
-from extender.planner.books import Books
+from extender.planner.draft import Batch
 from extender.planner.facts import Shape
-from extender.planner.fleet import Pool, Room
-from extender.planner.placement import Batch, Placer
-from extender.planner.quota import Account
-from extender.planner.workload import Member, Option, Request
-from profiles import resources
-from profiles.policy import Flavor, Group
-from profiles.refusal import quote
+from extender.planner.fleet import Pool, Room, Tally
+from extender.planner.outlook import Outlook
+from extender.planner.placement import Placer
+from extender.planner.quota import Charges
+from extender.planner.workload import Choice, Member, Option, Plan, Request, Seat, flavors_of
+from profiles import node_keys
+from profiles.policy import Account, Flavor, Group
 from profiles.topology import Topology
 
 _MAX_ASSIGNMENTS = 64
 """Of flavors to shapes, tried in order. After them only those with one flavor for all are tried."""
-_MAX_OBSTACLES = 6
-
-Choice: TypeAlias = tuple[tuple[Group, Flavor], ...]
-"""A flavor for each group that a shape requests of."""
 
 
-class Seat(NamedTuple):
-    member: Member
-    room: Room
-    choice: Choice
-    inside: bool
+class Terms(NamedTuple):
+    """What a search may and may not do."""
+
+    borrows: bool = True
+    scales: Container[str] = ()
+    """The flavors of which it may count on new nodes."""
+    avoid: Collection[Option] = ()
+    by_offers: bool = False
+    """Keep each member to the nodes that kube-scheduler last offered it."""
+    only: Container[Room] | None = None
 
 
-class Plan(NamedTuple):
-    seats: list[Seat]
-    option: Option
-
-
-class _Part(NamedTuple):
+class Part(NamedTuple):
     shape: Shape
     members: list[Member]
     inside: bool
 
 
-def flavors_of(choice: Choice) -> tuple[Flavor, ...]:
-    return tuple(dict.fromkeys(flavor for _, flavor in choice))
+Assignment: TypeAlias = Sequence[tuple[Part, Choice]]
 
 
 class Search:
-    def __init__(self, books: Books, request: Request, *, idle: bool = False) -> None:
-        """With `idle`, it looks at the cluster as if nothing ran there."""
-        workload, first = request.workload, request.members[0].pod
-        self._books, self._idle, self._first = books, idle, first
-        self._queue = books.policy.queues.get(first.queue or "")
-        self._topology = first.gang.topology if first.gang else Topology()
-        self._domain = workload.domain()
-        self._placed = workload.placed()
-        self._placer = Placer(self._topology.over_nodes, workload.footprint(), idle=idle)
-        by_shape: dict[Shape, list[Member]] = {}
+    """It may be run again and again, as its outlook changes."""
+
+    def __init__(self, request: Request, outlook: Outlook) -> None:
+        workload, self._first = request.workload, request.members[0].pod
+        self.request, self.outlook = request, outlook
+        self._fleet, self._policy = outlook.books.fleet, outlook.books.policy
+        self._queue = self._policy.queues.get(request.queue)
+        self._gang = workload.gang
+        self._topology = self._gang.topology if self._gang else Topology()
+        self._domain, self._layout = workload.domain(), workload.layout()
+        self._peers = list({(m.pod.shape, m.charges): m for m in workload.placed()}.values())
+        binds = workload.binds()
+        alike: dict[tuple[Shape, bool], list[Member]] = {}
         for member in request.members:
-            by_shape.setdefault(member.pod.shape, []).append(member)
-        outsiders = workload.outsiders()
-        self._parts = [_Part(s, same, same[0] not in outsiders) for s, same in by_shape.items()]
-        self._obstacles: dict[str, None] = {}
+            alike.setdefault((member.pod.shape, binds(member.pod)), []).append(member)
+        self.parts = [Part(shape, members, inside) for (shape, inside), members in alike.items()]
+        self._terms = Terms()
+        self.obstacles: list[obstacles.Obstacle] = []
+        """What stood in the way of the last run."""
 
-    @property
-    def obstacles(self) -> str:
-        """What stood in the way. It quotes needs and limits, never usage, so it stays true."""
-        return "; ".join(itertools.islice(self._obstacles, _MAX_OBSTACLES))
-
-    def run(self, avoid: Collection[Option] = (), *, use_offers: bool = False) -> Plan | None:
-        """`use_offers` keeps each member to the nodes that kube-scheduler last offered it."""
-        choices = [list(self._choices(part)) for part in self._parts]
-        for assignment in self._assignments(choices):
-            if plan := self._place(assignment, avoid, use_offers):
-                return plan
+    def run(self, terms: Terms = Terms()) -> Plan | None:  # noqa: B008
+        self._terms, self.obstacles = terms, []
+        if self._lacks_min_resources():
+            return None
+        placer = Placer(self._layout, self.outlook.space)
+        for assignment in self._assignments([list(self._choices(part)) for part in self.parts]):
+            flavors = frozenset(flavor.name for _, choice in assignment for _, flavor in choice)
+            found = self._place(assignment, flavors, placer) or self._scale(assignment, placer)
+            if found:
+                charges = self._charges(assignment)
+                return Plan(found[0], (flavors, found[1]), charges, self.outlook.borrows(charges))
         return None
 
-    def _choices(self, part: _Part) -> Iterator[Choice]:
-        """In order, those that the shape could use if it were alone."""
-        groups = (
-            [g for g in self._queue.groups if g.measure(part.shape.requests)] if self._queue else []
+    def quota_alone(self) -> Plan:
+        """Its likeliest flavors, whether or not they have quota or room."""
+        assignment = [(part, next(self._all_choices(part), ())) for part in self.parts]
+        charges = self._charges(assignment)
+        return Plan(
+            _unplaced(assignment), (frozenset(), ()), charges, self.outlook.borrows(charges)
         )
-        each_group = ([(g, flavor) for flavor in self._flavors(part, g)] for g in groups)
-        for choice in itertools.product(*each_group):
+
+    def pools(self) -> list[Pool]:
+        return [self._pool(part, each) for part in self.parts for each in self._all_choices(part)]
+
+    def _all_choices(self, part: Part) -> Iterator[Choice]:
+        groups = self._queue.groups if self._queue else ()
+        asked = [group for group in groups if group.measure(part.shape.requests)]
+        return itertools.product(*([(g, f) for f in self._flavors(part, g)] for g in asked))
+
+    def _choices(self, part: Part) -> Iterator[Choice]:
+        """In order, those that the shape could use if it were alone."""
+        for choice in self._all_choices(part):
             if not self._within_quota([(part, choice)]):
                 continue
             pool = self._pool(part, choice)
-            if not pool.rooms:
-                self._note(_no_node(choice, pool))
-            elif len(self._parts) > 1 and not self._has_room(part, pool):
-                self._note(self._no_room([(part, choice)]))
+            if self._can_scale(part, choice):
+                yield choice
+            elif not pool.rooms:
+                self.obstacles.append(obstacles.NoNode(choice, pool))
+            elif len(self.parts) > 1 and self._total(part, pool) < len(part.members):
+                self._note_no_room([(part, choice)])
             else:
                 yield choice
 
-    def _flavors(self, part: _Part, group: Group) -> Iterator[Flavor]:
+    def _flavors(self, part: Part, group: Group) -> Iterator[Flavor]:
         # A late worker on another kind of GPU than its peers would be of no use to them.
-        for peer in self._placed:
+        for peer in self._peers:
             node = peer.room and peer.room.node
             alike = peer.pod.shape.requests == part.shape.requests
             kept = quota.admitted_flavor(group, peer.admission) if alike else None
@@ -108,10 +121,9 @@ class Search:
             if flavor.serves(self._first.namespace, self._first.workload_type):
                 yield flavor
             else:
-                needs = " and ".join(map(str, flavor.on_workloads))
-                self._note(f"flavor {quote(flavor.name)} is only for {needs}")
+                self.obstacles.append(obstacles.NotServed(flavor))
 
-    def _assignments(self, choices: list[list[Choice]]) -> Iterator[list[tuple[_Part, Choice]]]:
+    def _assignments(self, choices: list[list[Choice]]) -> Iterator[Assignment]:
         in_order = list(itertools.islice(itertools.product(*choices), _MAX_ASSIGNMENTS))
         if len(in_order) == _MAX_ASSIGNMENTS:
             in_order += [
@@ -119,136 +131,152 @@ class Search:
                 for wanted in dict.fromkeys(itertools.chain(*choices))
             ]
         for picks in in_order:
-            assignment = list(zip(self._parts, picks, strict=True))
+            assignment = list(zip(self.parts, picks, strict=True))
             if len(assignment) == 1 or self._within_quota(assignment):
                 yield assignment
 
-    def _within_quota(self, assignment: Sequence[tuple[_Part, Choice]]) -> bool:
-        if self._queue is None:
-            return True
-        needs: Counter[tuple[Group, str, resources.Meter]] = Counter()
+    def _charges(self, assignment: Assignment) -> Charges:
+        needs: Counter[Account] = Counter()
         for part, choice in assignment:
             for group, flavor in choice:
                 for meter, amount in group.measure(part.shape.requests):
-                    needs[group, flavor.name, meter] += amount * len(part.members)
-        for (group, name, meter), need in needs.items():
-            limit = group.limits.get((name, meter.name))
-            account = Account(self._queue.name, name, meter.name)
-            used = 0 if self._idle else self._books.ledger.usage.get(account, 0)
-            if limit is not None and used + need > limit:
-                self._note(
-                    f"needs {meter.display(need)} {meter.name} on flavor {quote(name)}, where "
-                    f"queue {quote(account.queue)} has a quota of {meter.display(limit)}"
-                    + (" and too little of it free" if need <= limit else "")
-                )
+                    account = Account(self.request.queue, flavor.name, meter.name)
+                    needs[account] += amount * len(part.members)
+        return tuple(needs.items())
+
+    def _within_quota(self, assignment: Assignment) -> bool:
+        for account, need in self._charges(assignment):
+            if account not in self._policy.quotas:
+                continue
+            free = self.outlook.available(account)
+            if need > free or (not self._terms.borrows and self.outlook.borrows([(account, need)])):
+                self.obstacles.append(obstacles.NoQuota(self._policy, account, need, free))
                 return False
         return True
 
+    def _lacks_min_resources(self) -> bool:
+        """A PodGroup may ask for more than its pods do, to be free anywhere in the cluster."""
+        for name, least in self._gang.crew.min_resources if self._gang and not self._peers else ():
+            asked = sum(dict(p.shape.requests).get(name, 0) * len(p.members) for p in self.parts)
+            spaces = map(self.outlook.space, self._fleet.rooms.values())
+            free = itertools.accumulate(max(space.free.get(name, 0), 0) for space in spaces)
+            if asked < least and not any(total >= least for total in free):
+                self.obstacles.append(obstacles.NoMinResources(name, least))
+                return True
+        return False
+
     def _place(
-        self, assignment: list[tuple[_Part, Choice]], avoid: Collection[Option], use_offers: bool
-    ) -> Plan | None:
-        flavors = frozenset(flavor.name for _, choice in assignment for _, flavor in choice)
-        # Members that were offered different nodes are no longer interchangeable.
-        lots = [
-            (part._replace(members=members), choice, offered)
-            for part, choice in assignment
-            for offered, members in _by_offer(part.members, use_offers).items()
-        ]
-        pools = [self._pool(part, choice) for part, choice, _ in lots]
-        if self._first.gang is None:
-            (part, choice, offered), pool = lots[0], pools[0]
-            room = None if (flavors, ()) in avoid else self._first_fit(part.shape, pool, offered)
+        self, assignment: Assignment, flavors: frozenset[str], placer: Placer
+    ) -> tuple[list[Seat], Domain] | None:
+        if self._gang is None:
+            [(part, choice)] = assignment
+            room = None if (flavors, ()) in self._terms.avoid else self._any_room(part, choice)
             if room:
-                return Plan([Seat(part.members[0], room, choice, True)], (flavors, ()))
+                return [Seat(part.members[0], room, choice, True)], ()
         else:
-            for domain in self._domains([part for part, _, _ in lots], pools):
-                if (flavors, domain) in avoid:
-                    continue
-                batches = [
-                    _batch(part, pool.within(domain) if part.inside else pool.rooms, offered)
-                    for (part, _, offered), pool in zip(lots, pools, strict=True)
-                ]
-                if placement := self._placer.place(batches):
-                    seats = [
-                        Seat(member, room, choice, part.inside)
-                        for (part, choice, _), rooms in zip(lots, placement, strict=True)
-                        for member, room in zip(part.members, rooms, strict=True)
-                    ]
-                    return Plan(seats, (flavors, domain))
-        self._note(self._no_room(assignment))
+            tallies = [self._tally(part, self._pool(part, choice)) for part, choice in assignment]
+            for domain in self._domains(assignment, tallies):
+                if (flavors, domain) not in self._terms.avoid and (
+                    seats := self._seats(assignment, tallies, domain, placer)
+                ):
+                    return seats, domain
+        self._note_no_room(assignment)
         return None
 
-    def _first_fit(self, shape: Shape, pool: Pool, offered: frozenset[str] | None) -> Room | None:
+    def _any_room(self, part: Part, choice: Choice) -> Room | None:
         """A lone pod's slot only proves that it fits. kube-scheduler's scoring picks its node."""
-        count = len(pool.rooms)
-        for index in itertools.chain(range(pool.cursor, count), range(pool.cursor)):
-            room = pool.rooms[index]
-            space = room.idle if self._idle else room.space
-            if space.capacity(shape) and (offered is None or room.name in offered):
-                pool.cursor = pool.cursor if self._idle else index
+        offered, only = self._offered(part.members[0]), self._terms.only
+        rooms = self._tally(part, self._pool(part, choice)).rooms.get((), ())
+        for room in rooms:
+            is_allowed = (offered is None or room.name in offered) and (
+                only is None or room in only
+            )
+            if is_allowed and self.outlook.space(room).capacity(part.shape):
                 return room
         return None
 
-    def _domains(self, parts: list[_Part], pools: list[Pool]) -> list[Domain]:
+    def _domains(self, assignment: Assignment, tallies: list[Tally]) -> list[Domain]:
         """Tightest first, which leaves whole racks to the gangs that need them."""
-        inside = [(part, pool) for part, pool in zip(parts, pools, strict=True) if part.inside]
-        if self._domain is not None or not inside:
-            return [self._domain or ()]
-        lead, pool = max(inside, key=lambda pair: pair[0].shape.accelerators * len(pair[0].members))
-        capacities = {
-            domain: self._placer.capacity(_batch(lead, rooms))
-            for domain, rooms in pool.domains(self._topology.domain_keys).items()
-        }
-        enough = (domain for domain, count in capacities.items() if count >= len(lead.members))
-        return sorted(enough, key=capacities.__getitem__)
-
-    def _pool(self, part: _Part, choice: Choice) -> Pool:
-        return self._books.fleet.pool(part.shape.needs, flavors_of(choice))
-
-    def _has_room(self, part: _Part, pool: Pool) -> bool:
-        return self._placer.capacity(_batch(part, pool.rooms)) >= len(part.members)
-
-    def _no_room(self, assignment: Sequence[tuple[_Part, Choice]]) -> str:
-        topology = self._topology
-        for part, choice in assignment:
-            if part.inside and not self._pool(part, choice).domains(topology.labels):
-                return f"no node{_of(choice)} has the label {' and '.join(topology.labels)}"
-        pods = " and ".join(
-            f"{len(part.members)} x ({resources.describe(part.shape.requests)}"
-            f"{''.join(f', host port {port.number}' for port in part.shape.ports)}){_of(choice)}"
-            for part, choice in assignment[:_MAX_OBSTACLES]
+        inside = [(p, tally) for (p, _), tally in zip(assignment, tallies, strict=True) if p.inside]
+        if not inside:
+            return [()]
+        lead, tally = max(
+            inside, key=lambda pair: pair[0].shape.accelerators * len(pair[0].members)
         )
-        if self._domain:
-            where = ", ".join(f"{key}={value}" for key, value in self._domain)
-            return f"no room for {pods} in {where}, where the rest of the gang is"
-        return f"no room for {pods}{topology.requirement}"
+        totals, size = tally.totals, len(lead.members)
+        if self._domain is not None:
+            return [self._domain] if totals.get(self._domain, 0) >= size else []
+        return [domain for _, domain in sorted((n, d) for d, n in totals.items() if n >= size)]
 
-    def _note(self, obstacle: str) -> None:
-        self._obstacles[obstacle] = None
+    def _seats(
+        self, assignment: Assignment, tallies: list[Tally], domain: Domain, placer: Placer
+    ) -> list[Seat] | None:
+        lots: list[tuple[Batch, list[Member], Choice]] = []
+        for (part, choice), tally in zip(assignment, tallies, strict=True):
+            rooms = sorted(tally.rooms.get(domain if part.inside else (), ()), key=lambda r: r.name)
+            if (only := self._terms.only) is not None:
+                rooms = [room for room in rooms if room in only]
+            # Members of different groups, or with different offers, are not interchangeable.
+            alike: dict[tuple[str, frozenset[str] | None], list[Member]] = {}
+            for member in part.members:
+                group = member.group if part.inside else ""
+                alike.setdefault((group, self._offered(member)), []).append(member)
+            for (group, offered), members in alike.items():
+                own = rooms if offered is None else [r for r in rooms if r.name in offered]
+                lots.append(
+                    (Batch(part.shape, len(members), own, part.inside, group), members, choice)
+                )
+        if (placement := placer.place([batch for batch, _, _ in lots])) is None:
+            return None
+        seats = []
+        for (batch, members, choice), rooms in zip(lots, placement, strict=True):
+            of_group = rooms[0].domain(self._layout.group_keys) if batch.group else None
+            home = tuple(dict((*domain, *(of_group or ()))).items()) if batch.inside else ()
+            seats += [
+                Seat(m, r, choice, batch.inside, home) for m, r in zip(members, rooms, strict=True)
+            ]
+        return seats
+
+    def _scale(self, assignment: Assignment, placer: Placer) -> tuple[list[Seat], Domain] | None:
+        """New nodes help only if the members that cannot have any have room already."""
+        fixed = [pair for pair in assignment if not self._can_scale(*pair)]
+        if len(fixed) == len(assignment) or (fixed and not self._place(fixed, frozenset(), placer)):
+            return None
+        return _unplaced(assignment), ()
+
+    def _can_scale(self, part: Part, choice: Choice) -> bool:
+        growing = [f for f in flavors_of(choice) if f.autoscaling and f.name in self._terms.scales]
+        if not growing:
+            return False
+        labels = {each.key: each.values[0] for each in part.shape.needs.selector}
+        for key, value in (pair for f in flavors_of(choice) for pair in f.scale_selector.items()):
+            if labels.setdefault(key, value) != value:
+                return False
+        known = node_keys.derived_from(labels)
+        needs = (each for flavor in flavors_of(choice) for each in flavor.on_nodes)
+        return all(each.holds(known) for each in needs if each.key in known)
+
+    def _offered(self, member: Member) -> frozenset[str] | None:
+        return member.offers.latest if self._terms.by_offers and member.offers else None
+
+    def _pool(self, part: Part, choice: Choice) -> Pool:
+        return self._fleet.pool(part.shape.needs, flavors_of(choice))
+
+    def _tally(self, part: Part, pool: Pool) -> Tally:
+        return self.outlook.tally(pool, part.shape, self._topology.domain_keys * part.inside)
+
+    def _total(self, part: Part, pool: Pool) -> int:
+        return sum(self._tally(part, pool).totals.values())
+
+    def _note_no_room(self, assignment: Assignment) -> None:
+        wanted = [
+            obstacles.Wanted(
+                part.shape, len(part.members), part.inside, choice, self._pool(part, choice)
+            )
+            for part, choice in assignment
+        ]
+        self.obstacles.append(obstacles.NoRoom(wanted, self._gang, self._domain))
 
 
-def _batch(part: _Part, rooms: list[Room], offered: frozenset[str] | None = None) -> Batch:
-    if offered is not None:
-        rooms = [room for room in rooms if room.name in offered]
-    return Batch(part.shape, len(part.members), rooms, part.inside)
-
-
-def _by_offer(members: list[Member], split: bool) -> Mapping[frozenset[str] | None, list[Member]]:
-    lots: dict[frozenset[str] | None, list[Member]] = {}
-    for member in members:
-        lots.setdefault(member.offers.latest if split and member.offers else None, []).append(
-            member
-        )
-    return lots
-
-
-def _of(choice: Choice) -> str:
-    names = " and ".join(quote(flavor.name) for flavor in flavors_of(choice))
-    return f" of flavor {names}" if names else ""
-
-
-def _no_node(choice: Choice, pool: Pool) -> str:
-    if not pool.excluded:
-        return f"the cluster has no node{_of(choice)}"
-    counts = ", ".join(f"{count} {why}" for why, count in pool.excluded.items())
-    return f"no node{_of(choice)} will take it ({counts})"
+def _unplaced(assignment: Assignment) -> list[Seat]:
+    return [Seat(m, None, choice, part.inside) for part, choice in assignment for m in part.members]

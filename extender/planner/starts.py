@@ -1,12 +1,21 @@
 """The life of a start: admitted, assembled in bind calls, then bound whole or withdrawn."""
 
+from extender.planner import removals
 from extender.planner.admission import Admission
 from extender.planner.books import Books
-from extender.planner.decisions import Admitted, Commit, Evict, Rewrite, Withdrawn
-from extender.planner.search import Plan, flavors_of
-from extender.planner.workload import Retry, Slot, Start, Unfinished, Workload
+from extender.planner.decisions import Admitted, Commit, Rewrite, Withdrawn
+from extender.planner.workload import (
+    Plan,
+    Request,
+    Retry,
+    Slot,
+    Start,
+    Unfinished,
+    Workload,
+    flavors_of,
+)
 from profiles import selectors
-from profiles.policy import GangDefaults
+from profiles.workloads.kinds.outline import SUBMITTER
 
 STUCK_GRACE = 2.0
 """Seconds before a refusal counts. kube-scheduler may be an event behind the planner."""
@@ -15,24 +24,31 @@ FIRST_RETRY = 2.0
 LAST_RETRY = 32.0
 
 
-def admit(books: Books, workload: Workload, plan: Plan, start_id: str, now: float) -> None:
-    if workload.unfinished:
+def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
+    workload, size = request.workload, request.workload.size
+    start_id = f"{int(now * 1000):x}-{next(books.counter):x}"
+    if workload.unfinished and request.is_core:
         start_id = workload.unfinished.start
     run = next((m.admission.run for m in workload.placed() if m.admission), start_id)
-    start = Start(start_id, workload, plan.option, now + _defaults(books, workload).hold)
+    deadline = now + books.defaults(workload).hold
+    start = Start(start_id, workload, plan.option, deadline, request.is_core)
     workload.starts.append(start)
+    seats = [seat for seat in plan.seats if not seat.member.expected]
     # A hint takes room in kube-scheduler's eyes. Where the planner is only guessing, one
     # member's hint may shut another out of the only node that it can use.
-    hinted = all(seat.member.pod.gang and not seat.member.pod.unforeseeable for seat in plan.seats)
-    for member, room, choice, inside in plan.seats:
+    hinted = all(seat.member.pod.gang and not seat.member.pod.unforeseeable for seat in seats)
+    for member, room, choice, inside, domain in seats:
+        assert room is not None
         pod = member.pod
         flavors = tuple(
             (meter.name, flavor.name)
             for group, flavor in choice
             for meter, _ in group.measure(pod.shape.requests)
         )
-        domain = plan.option[1] if inside else ()
-        admission = Admission(pod.queue, flavors, domain, start_id, run, round(now, 3))
+        admission = Admission(
+            pod.queue, flavors, domain, start_id, run, round(now, 3), size, pod.max_runtime
+        )
+        member.claim = None
         slot = Slot(member, start, admission, flavors_of(choice), inside, steered=hinted)
         member.slot = start.slots[pod.uid] = slot
         books.seat(member, room.name, admission)
@@ -43,12 +59,14 @@ def admit(books: Books, workload: Workload, plan: Plan, start_id: str, now: floa
         if slot.member.pod.refusal and slot.member.pod.follows is None:
             mark_refused(books, slot, slot.member.pod.refusal, now)
     books.decisions.append(Admitted(start))
+    books.set_alarm(workload, deadline)
+    return start
 
 
 def hold(books: Books, slot: Slot, now: float) -> None:
     start = slot.start
     if not start.clock_runs:
-        start.clock_runs, start.deadline = True, now + _defaults(books, start.workload).hold
+        start.clock_runs, start.deadline = True, now + books.defaults(start.workload).hold
     start.held += not slot.held
     slot.held, slot.stuck = True, None
     if start.staged or start.held == len(start.slots):
@@ -76,7 +94,8 @@ def mark_stuck(books: Books, slot: Slot, why: str, now: float) -> None:
 def advance(books: Books, start: Start, now: float) -> float | None:
     """Moves an assembling start on if it can. Returns when to look at it again."""
     workload, slots = start.workload, start.slots.values()
-    if workload.started() + len(slots) < workload.size:
+    is_submitter = next(iter(slots)).member.role == SUBMITTER
+    if workload.gang and not is_submitter and workload.missing() > len(slots) * start.is_core:
         withdraw(books, start, "the gang lost a member")
         return None
     if start.held == len(slots):
@@ -112,8 +131,9 @@ def note_bound(books: Books, slot: Slot) -> None:
     start.bound += 1
     _leave(books, slot)
     if not start.slots:
-        start.workload.retry = None
-        books.retrying.pop(start.workload, None)
+        workload = start.workload
+        workload.retry = workload.patience = workload.preempted_for = None
+        books.retrying.pop(workload, None)
 
 
 def lose(books: Books, slot: Slot, why: str) -> None:
@@ -125,7 +145,8 @@ def lose(books: Books, slot: Slot, why: str) -> None:
     # The other Bindings are under way. A replacement has until the deadline to complete them.
     _leave(books, slot)
     books.unseat(slot.member)
-    start.workload.unfinished = Unfinished(start.id, start.deadline)
+    if start.is_core:
+        start.workload.unfinished = Unfinished(start.id, start.deadline)
     books.decisions.append(Withdrawn(start, [slot.member], why))
 
 
@@ -135,7 +156,7 @@ def withdraw(books: Books, start: Start, reason: str) -> None:
     for slot in list(start.slots.values()):
         _leave(books, slot)
         books.unseat(slot.member)
-    if start.bound and not start.workload.unfinished:
+    if start.bound and start.is_core and not start.workload.unfinished:
         start.workload.unfinished = Unfinished(start.id, start.deadline)
     books.decisions.append(Withdrawn(start, members, reason))
 
@@ -149,6 +170,10 @@ def fail(books: Books, start: Start, reason: str, now: float) -> None:
     retry.at = now + min(FIRST_RETRY * 2 ** min(retry.rounds, 10), LAST_RETRY)
     retry.avoid.add(start.option)
     books.retrying[workload] = None
+    if workload.preempted_for:
+        retry.preempted_for.add(workload.preempted_for)
+    if start.is_core:
+        workload.broken_since = workload.broken_since or now
 
 
 def abort(books: Books, start: Start, why: str, now: float) -> None:
@@ -156,13 +181,14 @@ def abort(books: Books, start: Start, why: str, now: float) -> None:
     if start.slots:
         fail(books, start, why, now)
         # Even with none known to be bound: a Binding that gave no answer may yet land.
-        start.workload.unfinished = Unfinished(start.id, now)
+        if start.is_core:
+            start.workload.unfinished = Unfinished(start.id, now)
 
 
 def settle(books: Books, workload: Workload, now: float) -> float | None:
     """Ends a half-done start, by seeing it complete or by undoing it. Returns its deadline."""
     if unfinished := workload.unfinished:
-        if workload.started() >= workload.size:
+        if not workload.missing():
             workload.unfinished = None
         elif any(start.committing for start in workload.starts):
             return None
@@ -174,11 +200,10 @@ def settle(books: Books, workload: Workload, now: float) -> float | None:
             workload.unfinished = None
             if workload.size > 1:
                 workload.undone |= {unfinished.start}
-    for member in workload.members.values() if workload.undone else ():
-        if member.runs and member.admission and member.admission.start in workload.undone:
-            member.evicting = True
-            why = "the rest of its gang could not be bound within the gang's timeout"
-            books.decisions.append(Evict(member, why))
+    running = workload.running() if workload.undone else ()
+    if undone := [m for m in running if m.admission and m.admission.start in workload.undone]:
+        why = "the rest of its gang could not be bound within the gang's timeout"
+        removals.remove(books, undone, removals.UNDONE, why, now)
     return None
 
 
@@ -189,7 +214,7 @@ def _commit(books: Books, start: Start, now: float) -> None:
             withdraw(books, start, f"the node for pod {slot.member.pod.name} has changed")
             return
     start.committing = True
-    start.deadline = now + _defaults(books, workload).timeout
+    start.deadline = now + books.defaults(workload).timeout
     if workload.unfinished:
         start.deadline = min(start.deadline, workload.unfinished.deadline)
     _release_followers(books, start)
@@ -228,7 +253,3 @@ def _leave(books: Books, slot: Slot) -> None:
         start.workload.starts.remove(start)
     if not (start.slots and start.committing):
         books.review(start.workload)
-
-
-def _defaults(books: Books, workload: Workload) -> GangDefaults:
-    return books.policy.gang_defaults(next(iter(workload.members.values())).pod.profile)

@@ -1,6 +1,5 @@
 """Keeps kube-scheduler's choice of node in bounds, for filter, prioritize and bind."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +9,10 @@ from extender.planner.books import Books
 from extender.planner.decisions import Rewrite
 from extender.planner.facts import Role
 from extender.planner.fleet import Room
-from extender.planner.workload import Member, Offers, Slot
+from extender.planner.layout import Layout
+from extender.planner.outlook import Outlook
+from extender.planner.workload import Cause, Hold, Member, Offers, Slot
+from profiles import keys
 from profiles.topology import Strategy
 
 SMALLEST_SAMPLE = 100
@@ -33,7 +35,9 @@ class Verdict(NamedTuple):
 
 
 def waiting_reason(books: Books, member: Member) -> str:
-    if member.request:
+    if member.evicting:
+        return "it is being replaced, so that its successor can try another flavor"
+    if member.request and member.request.can_start:
         return books.line.reason(member.request)
     return (member.workload and member.workload.reason) or "waiting for its turn to be planned"
 
@@ -63,7 +67,7 @@ def scores(books: Books, member: Member, offered: Sequence[str]) -> list[int]:
         return [0] * len(offered)
     scope, rooms = _Scope(books, member.slot), books.fleet.rooms
     return [
-        10 if room is member.room else 5 if room and scope.suits_strategy(room) else 0
+        10 if room is member.room else scope.suits_strategy(room) if room else 0
         for room in map(rooms.get, offered)
     ]
 
@@ -99,21 +103,25 @@ class _Scope:
         self._books, self._slot, self._member = books, slot, slot.member
         pod = slot.member.pod
         self._pool = books.fleet.pool(pod.shape.needs, slot.flavors)
-        self._strategy = pod.gang.topology.over_nodes if pod.gang else None
+        self._gang = pod.gang
         self._domain = slot.admission.domain
         self._domain_keys = tuple(dict(self._domain))
 
     @cached_property
-    def _siblings(self) -> Counter[Room]:
-        return self._slot.start.workload.footprint(without=self._member)
+    def _siblings(self) -> Layout:
+        return self._slot.start.workload.layout(without=self._member)
 
     def covers(self, room: Room) -> bool:
         return room in self._pool.members and (
             not self._domain or room.domain(self._domain_keys) == self._domain
         )
 
-    def suits_strategy(self, room: Room) -> bool:
-        return self._strategy is not None and self._strategy.spreads != (room in self._siblings)
+    def suits_strategy(self, room: Room) -> int:
+        """From 0 to 5."""
+        if self._gang is None:
+            return 0
+        group = self._member.group
+        return 5 * self._siblings.suits(room, group) // len(self._siblings.preferences(group))
 
     def screen(
         self, offered: list[str], nominated: str | None, hint_only: bool, now: float
@@ -129,7 +137,7 @@ class _Scope:
         # After refusing the hinted node alone, filter is called again with a sample.
         if own is None or own in usable or hint_only or slot.held:
             return passed
-        if usable and self._strategy is None:
+        if usable and self._gang is None:
             return passed
 
         is_whole = len(offered) < SMALLEST_SAMPLE
@@ -171,21 +179,33 @@ class _Scope:
         pod = self._member.pod
         if room is self._member.room:
             return room.fits(pod.shape, without=(pod.uid,))
-        return room.space.capacity(pod.shape) > 0 and not self._bars_siblings_on(room)
+        space = room.space
+        if room in self._books.holds.on_room:
+            space = Outlook(self._books, self._heeds).space(room)
+        return space.capacity(pod.shape) > 0 and not self._bars_siblings_on(room)
+
+    def _heeds(self, hold: Hold) -> bool:
+        return hold.cause is not Cause.KNOWN_START or self._member not in hold.awaits
 
     def _bars_siblings_on(self, room: Room) -> bool:
-        strict = self._strategy is Strategy.STRICT_SPREAD and self._slot.inside
-        return strict and room in self._siblings
+        gang = self._gang
+        if gang is None or not self._slot.inside:
+            return False
+        is_strict = gang.within_groups or gang.topology.keys_with(Strategy.STRICT_SPREAD)
+        return bool(is_strict) and not self._siblings.limit(room, self._member.group)
 
     def _twin_on(self, room: Room) -> Member | None:
         """A pod that would do as well in this member's slot, and so can trade with it."""
         slot, member = self._slot, self._member
+        held = self._books.holds.on_room
+        trades_freely = member.pod.gang is None and room not in held and member.room not in held
         for uid in room.occupants if room is not member.room else ():
             other = self._books.members[uid]
             if (
                 (theirs := other.slot)
                 and not theirs.held
-                and (theirs.start is slot.start or (_is_loose(other) and member.pod.gang is None))
+                and (theirs.start is slot.start or (trades_freely and _is_loose(other)))
+                and (other.group, theirs.inside) == (member.group, slot.inside)
                 and (other.pod.shape, theirs.flavors) == (member.pod.shape, slot.flavors)
                 and member.room not in theirs.refused
             ):
@@ -213,9 +233,11 @@ class _Scope:
         rooms = self._pool.within(self._domain)
         untried = (r for r in rooms if r not in self._slot.refused and self._is_open(r))
         # Anti-affinity to the siblings is the likeliest cause, so a node without them first.
-        return min(untried, key=lambda room: self._siblings[room], default=None)
+        return min(
+            untried, key=lambda r: self._siblings.members(keys.NODE_ID, r.name), default=None
+        )
 
-    def _merit(self, room: Room) -> tuple[bool, bool, int]:
+    def _merit(self, room: Room) -> tuple[bool, int, int]:
         capacity = room.space.capacity(self._member.pod.shape)
         return self._is_open(room), self.suits_strategy(room), capacity
 
@@ -231,6 +253,8 @@ def _is_loose(member: Member) -> bool:
 
 
 def _spares_slots(books: Books, member: Member, room: Room) -> bool:
+    if room in books.holds.on_room:
+        return Outlook(books, lambda _: True).space(room).capacity(member.pod.shape) > 0
     has_slots = any(books.members[uid].slot for uid in room.occupants)
     return not has_slots or room.fits(member.pod.shape)
 

@@ -1,16 +1,22 @@
 """Which of kube-scheduler's own preemptions may go ahead."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from extender.planner import starts, steering
+from extender.planner import quota, removals, starts, steering
 from extender.planner.books import Books
+from extender.planner.clearing import Unit
 from extender.planner.facts import Role
-from extender.planner.workload import Member
+from extender.planner.victims import Victims
+from extender.planner.workload import Member, Slot
 
 
 def allowed_nodes(
-    books: Books, preemptor: Member, candidates: Mapping[str, Sequence[str]], *, is_system: bool
+    books: Books,
+    preemptor: Member,
+    candidates: Mapping[str, Sequence[str]],
+    now: float,
+    *,
+    is_system: bool,
 ) -> list[str]:
     """`candidates` has the UIDs of the victims on each node."""
     victims = {
@@ -23,41 +29,56 @@ def allowed_nodes(
         return harmless or _make_way(books, victims)
     if preemptor.pod.role is Role.UNMANAGED:
         return harmless
-    allowed = [
-        node
+    if preemptor.pod.role is Role.PASSTHROUGH:
+        return [
+            node for node in harmless if _are_its_like(preemptor, victims[node], candidates[node])
+        ]
+    slot, queue = preemptor.slot, books.policy.queues.get(preemptor.pod.queue or "")
+    if slot is None or queue is None or any(member.room for member in slot.victims):
+        return []
+    rules = Victims(books, queue, [preemptor.pod], now)
+    borrows = any(
+        quota.borrowed(books.policy, a, books.ledger.usage[a]) for a, _ in preemptor.charges
+    )
+    allowed = {
+        node: units
         for node in harmless
         if len(victims[node]) == len(candidates[node])
-        and all(_may_take(books, preemptor, victim) for victim in victims[node])
-        and _would_fit(books, preemptor, node, candidates[node])
-    ]
-    if allowed and preemptor.slot:
-        # It keeps its admission while the victims leave, or their heirs would take the room.
-        preemptor.slot.preempting, preemptor.slot.stuck = True, None
-        preemptor.slot.steered = False
-    return allowed
+        and _would_fit(books, slot, node, candidates[node])
+        and (units := _as_units(rules, victims[node], borrows))
+    }
+    if not allowed:
+        return []
+    # It keeps its admission while the victims leave, or their heirs would take the room.
+    slot.preempting, slot.stuck, slot.steered = True, None, False
+    plain = [node for node in allowed if not any(m.pod.suspendable for m in victims[node])]
+    if not plain:
+        # kube-scheduler would delete them, and a Job counts that as a failure.
+        node = min(
+            allowed, key=lambda n: (max(m.pod.priority for m in victims[n]), len(victims[n]))
+        )
+        slot.victims = victims[node]
+        why = f"preempted by {slot.start.workload.key} under {allowed[node][0].policy}"
+        removals.remove(books, slot.victims, removals.PREEMPTED, why, now)
+    return plain
 
 
-def _may_take(books: Books, preemptor: Member, victim: Member) -> bool:
-    ours, theirs = preemptor.pod, victim.pod
-    if ours.role is Role.PASSTHROUGH:
-        return theirs.role is Role.PASSTHROUGH and theirs.queue == ours.queue
-    queue = books.policy.queues.get(ours.queue or "")
-    # A pod that was found running has no admission, and is never preempted.
-    return bool(
-        queue
-        and queue.preempts_own
-        and victim.admission
-        and victim.admission.queue == queue.name
-        and theirs.priority < ours.priority
-    )
+def _are_its_like(preemptor: Member, victims: list[Member], uids: Sequence[str]) -> bool:
+    kind = Role.PASSTHROUGH, preemptor.pod.queue
+    return len(victims) == len(uids) and all((v.pod.role, v.pod.queue) == kind for v in victims)
 
 
-def _would_fit(books: Books, preemptor: Member, node: str, victims: Sequence[str]) -> bool:
-    if preemptor.pod.role is Role.PASSTHROUGH:
-        return True
-    slot, room = preemptor.slot, books.fleet.rooms.get(node)
-    # With no admission it could not start anyway, and one member's room does not start a gang.
-    if slot is None or room is None or len(slot.start.slots) > 1:
+def _as_units(rules: Victims, victims: list[Member], borrows: bool) -> list[Unit]:
+    """Empty unless the queues' policies and the budgets allow all of them to be taken."""
+    units = [Unit((victim,), rules.allows(victim, borrows=borrows) or "") for victim in victims]
+    is_allowed = all(unit.policy for unit in units) and not rules.offenders(units, borrows=borrows)
+    return units if is_allowed else []
+
+
+def _would_fit(books: Books, slot: Slot, node: str, victims: Sequence[str]) -> bool:
+    room = books.fleet.rooms.get(node)
+    # One member's room does not start a gang.
+    if room is None or len(slot.start.slots) > 1 or room in books.holds.on_room:
         return False
     return steering.could_use(books, slot, room, victims)
 
@@ -65,10 +86,11 @@ def _would_fit(books: Books, preemptor: Member, node: str, victims: Sequence[str
 def _harms_a_start_or_gang(victims: list[Member]) -> bool:
     if any(victim.slot for victim in victims):
         return True
-    losses = Counter(v.workload for v in victims if v.workload and v.pod.gang and v.runs)
+    gangs = {victim.workload for victim in victims if victim.pod.gang and victim.runs}
     return any(
-        lost < len(workload.placed()) and workload.started() - lost < workload.size
-        for workload, lost in losses.items()
+        gang.shortfall(without=victims) and not set(gang.placed()).issubset(victims)
+        for gang in gangs
+        if gang
     )
 
 

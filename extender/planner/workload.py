@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple, TypeAlias
 
-from extender.planner.admission import Admission, Domain
-from extender.planner.facts import Pod, Role
+from extender.planner.admission import Admission, Claim, Domain
+from extender.planner.facts import Pod, Role, Shape
 from extender.planner.fleet import Room
+from extender.planner.layout import Layout
 from extender.planner.quota import Charges
-from profiles.policy import Flavor
+from profiles.policy import Flavor, Group
+from profiles.topology import Topology
 from profiles.workloads.gangs import Gang
+from profiles.workloads.kinds.outline import SUBMITTER
 
 Option: TypeAlias = tuple[frozenset[str], Domain]
 """A way to start a workload: its flavors and its domain."""
+Choice: TypeAlias = tuple[tuple[Group, Flavor], ...]
+"""A flavor for each group that a shape requests of."""
+
+
+def flavors_of(choice: Choice) -> tuple[Flavor, ...]:
+    return tuple(dict.fromkeys(flavor for _, flavor in choice))
 
 
 @dataclass(slots=True, eq=False)
@@ -34,17 +45,36 @@ class Member:
     """From its admission until it is bound."""
     request: Request | None = None
     """Its place in line."""
-    evicting: bool = False
+    evicting: float | None = None
+    """Since when Berth has been taking it off its node."""
+    evicted_with: Sequence[Member] = ()
+    """For a victim, all of its unit. While none of them has gone, it can still be let off."""
+    ends: float = math.inf
+    """When its room is sure to be free."""
+    claim: Claim | None = None
     offers: Offers | None = None
+    expected: bool = False
+    """It stands for a pod that does not exist yet, so that room can be kept for that pod."""
 
     @property
     def waits(self) -> bool:
-        return self.workload is not None and self.pod.node is None and self.slot is None
+        unplaced = self.pod.node is None and self.slot is None
+        return self.workload is not None and unplaced and self.evicting is None
 
     @property
     def runs(self) -> bool:
         pod = self.pod
         return pod.node is not None and not (pod.ending or pod.succeeded or self.evicting)
+
+    @property
+    def role(self) -> str:
+        gang = self.pod.gang
+        return gang.role if gang and (gang.crew.roles or gang.is_submitter) else ""
+
+    @property
+    def group(self) -> str:
+        gang = self.pod.gang
+        return gang.group if gang and gang.within_groups is not None else ""
 
     @property
     def age(self) -> tuple[float, int]:
@@ -84,6 +114,8 @@ class Slot:
     stuck: tuple[float, str] | None = None
     """Since when, and why, it cannot get as far as a bind call."""
     preempting: bool = False
+    victims: Sequence[Member] = ()
+    """Those that kube-scheduler chose for it, and that Berth is removing."""
 
 
 @dataclass(slots=True, eq=False)
@@ -94,6 +126,8 @@ class Start:
     workload: Workload
     option: Option
     deadline: float
+    is_core: bool
+    """It brings the gang up to its minimum, as opposed to adding to one that has it."""
     slots: dict[str, Slot] = field(default_factory=dict)
     """By UID, of the members not yet bound."""
     held: int = 0
@@ -105,16 +139,116 @@ class Start:
     bound: int = 0
 
 
+class Rank(IntEnum):
+    KEPT = 0
+    """For a gang that runs and lacks a pod. It takes up room and does no work, so it goes first."""
+    CLAIMED = 1
+    NEW = 2
+
+
 @dataclass(slots=True, eq=False)
 class Request:
     """Members that wait to be admitted together."""
 
     workload: Workload
     members: list[Member]
-    order: tuple[bool, int, float, int]
+    order: tuple[Rank, int, float, int]
     likeness: Hashable
     """Equal for requests that either all fit or all do not."""
+    is_core: bool
+    can_start: bool
+    """False for one that only keeps room."""
     in_line: bool = True
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return tuple(member.pod.uid for member in self.members)
+
+    @property
+    def hold(self) -> Hold | None:
+        return self.workload.holds.get(self.key) if self.workload.holds else None
+
+    @property
+    def rank(self) -> Rank:
+        return self.order[0]
+
+    @property
+    def priority(self) -> int:
+        return -self.order[1]
+
+    @property
+    def queue(self) -> str:
+        return self.members[0].pod.queue or ""
+
+
+class Seat(NamedTuple):
+    member: Member
+    room: Room | None
+    """None on a node that is yet to come."""
+    choice: Choice
+    inside: bool
+    """Bound by its gang's topology."""
+    domain: Domain = ()
+
+
+class Plan(NamedTuple):
+    seats: list[Seat]
+    option: Option
+    charges: Charges
+    borrows: bool
+
+    @property
+    def scales(self) -> bool:
+        return any(seat.room is None for seat in self.seats)
+
+
+class Cause(Enum):
+    PREEMPTION = auto()
+    SCALE_UP = auto()
+    KNOWN_START = auto()
+    """Run-time limits say when it can start."""
+    OPEN_ENDED = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    """Quota and room that are kept for a request until it can start."""
+
+    request: Request
+    cause: Cause
+    plan: Plan
+    awaits: set[Member]
+    """Those that are to leave first. What they will free need not be kept free meanwhile."""
+    at: float
+    """When it is due: the start, or the end of the wait for victims or for nodes."""
+    seats: dict[Room, list[Shape]] = field(default_factory=dict)
+    is_stale: bool = False
+    """Something has happened that may allow a better plan."""
+
+    @property
+    def is_firm(self) -> bool:
+        """Work of any priority keeps off it."""
+        return self.cause in (Cause.PREEMPTION, Cause.SCALE_UP)
+
+    @property
+    def is_ripe(self) -> bool:
+        return self.is_firm and (
+            self.is_stale or (self.cause is Cause.PREEMPTION and not self.awaits)
+        )
+
+
+@dataclass(slots=True)
+class Patience:
+    """How a workload's holds with no known start have fared."""
+
+    blockers: set[Member] = field(default_factory=set)
+    """Those that its present hold is waiting out."""
+    held_since: float | None = None
+    progress_at: float = 0
+    stalls: int = 0
+    immovable: set[str] = field(default_factory=set)
+    """The UIDs of those that an earlier hold waited for in vain."""
+    resumes_at: float = 0
 
 
 @dataclass(slots=True)
@@ -127,6 +261,8 @@ class Retry:
     avoid: set[Option] = field(default_factory=set)
     rounds: int = 0
     """How often every option has been tried."""
+    preempted_for: set[Option] = field(default_factory=set)
+    """Victims made way for these, and the start still failed."""
 
 
 class Unfinished(NamedTuple):
@@ -168,55 +304,125 @@ class Workload:
     undone: frozenset[str] = frozenset()
     """Starts whose members must not run, even one whose Binding lands late."""
     alarm: float | None = None
+    requests: list[Request] = field(default_factory=list)
+    holds: dict[tuple[str, ...], Hold] = field(default_factory=dict)
+    """By the key of their request, which they outlive."""
+    patience: Patience | None = None
+    rests_until: float = 0
+    """After a costly search that found nothing, it makes no other until then."""
+    preempted_for: Option | None = None
+    spared_until: float = 0
+    """Its eviction was refused, so until then other victims are chosen."""
+    standing: tuple[str, int, float, int] | None = None
+    """While it runs: its queue, and its place among that queue's victims."""
+
+    # These last for one run of a gang.
+    lost: list[Member] = field(default_factory=list)
+    """Stand-ins for the members that it has lost, the latest last."""
+    finished: int = 0
+    """Members that succeeded and have since been deleted."""
+    submitter: Member | None = None
+    had_submitter: bool = False
+    broken_since: float | None = None
+    """Since when its replacements have waited."""
 
     @property
     def gang(self) -> Gang | None:
-        return next((member.pod.gang for member in self.live()), None)
+        """As its members that have a say in the topology tell it."""
+        fallback = None
+        for member in self.members.values():
+            if (gang := member.pod.gang) and (member.pod.node is None or member.runs):
+                if not (gang.abstains or gang.is_submitter) and member.pod.shape.accelerators:
+                    return gang
+                if fallback is None or fallback.abstains or fallback.is_submitter:
+                    fallback = gang
+        return fallback
 
     @property
     def size(self) -> int:
         return gang.size if (gang := self.gang) else 1
 
     def live(self) -> list[Member]:
-        return [m for m in self.members.values() if m.pod.node is None or m.runs]
+        return [m for m in self.members.values() if m.slot or m.waits or m.runs]
 
     def placed(self) -> list[Member]:
         return [m for m in self.members.values() if m.slot or m.runs]
 
-    def started(self) -> int:
-        """Members that count towards the size: the running, and the finished of their run."""
-        running = [m for m in self.members.values() if m.runs]
-        runs = {m.admission.run for m in running if m.admission}
-        done = (m.pod.record for m in self.members.values() if m.pod.succeeded)
-        return len(running) + sum(1 for record in done if record and record.run in runs)
+    def running(self) -> list[Member]:
+        """Those that count towards the size."""
+        return [m for m in self.members.values() if m.runs and m.role != SUBMITTER]
 
-    def outsiders(self) -> set[Member]:
-        """In a gang that uses accelerators, the members that use none."""
-        live, gang = self.live(), self.gang
-        plain = {m for m in live if not m.pod.shape.accelerators}
-        return set() if gang is None or gang.binds_all or len(plain) == len(live) else plain
+    def shortfall(self, without: Container[Member] = ()) -> Counter[str]:
+        """By role, how far it is below its minimum."""
+        return +self._balance(without)
+
+    def surplus(self) -> Counter[str]:
+        """By role, how many it can lose. A gang that is short of any has none to spare."""
+        balance = self._balance()
+        return Counter() if +balance else -balance
+
+    def _balance(self, without: Container[Member] = ()) -> Counter[str]:
+        """Members that succeeded in this run count as present."""
+        gang = self.gang
+        running = [member for member in self.running() if member not in without]
+        if gang is None:
+            return Counter({"": 1 - len(running)})
+        runs = {m.admission.run for m in running if m.admission}
+        done = [
+            m
+            for m in self.members.values()
+            if m.pod.succeeded and m.pod.record and m.pod.record.run in runs and m.role != SUBMITTER
+        ]
+        short = Counter(dict(gang.crew.roles) or {"": gang.size})
+        short.subtract(member.role for member in (*running, *done))
+        short[""] -= self.finished if running else 0
+        if gang.crew.remaining is not None:
+            short[""] = min(short[""], gang.crew.remaining - len(running))
+        return short
+
+    def missing(self) -> int:
+        return self.shortfall().total()
+
+    def binds(self) -> Callable[[Pod], bool]:
+        """Whether the topology binds a pod. In a gang that uses accelerators, it binds those."""
+        gang, pods = self.gang, [m.pod for m in (*self.live(), *self.lost)]
+        if gang is None:
+            return lambda _: True
+        everyone = gang.binds_all or not (
+            gang.crew.accelerated or any(pod.shape.accelerators for pod in pods)
+        )
+
+        def is_bound(pod: Pod) -> bool:
+            own = pod.gang or gang
+            takes_part = not own.is_submitter and own.abstains <= gang.abstains
+            return takes_part and (everyone or pod.shape.accelerators > 0)
+
+        return is_bound
 
     def domain(self) -> Domain | None:
         """Where the members that have nodes are. With none left, any domain may be chosen."""
         gang = self.gang
         if gang is None or not (domain_keys := gang.topology.domain_keys):
             return ()
-        outsiders = self.outsiders()
+        binds = self.binds()
         for member in self.placed():
-            if member in outsiders:
+            if not binds(member.pod):
                 continue
-            if member.admission and tuple(dict(member.admission.domain)) == domain_keys:
-                return member.admission.domain
+            recorded = dict(member.admission.domain) if member.admission else {}
+            if recorded.keys() >= set(domain_keys):
+                return tuple((key, recorded[key]) for key in domain_keys)
             if member.room and (domain := member.room.domain(domain_keys)):
                 return domain
         return None
 
-    def footprint(self, without: Member | None = None) -> Counter[Room]:
-        """How many members that the topology binds are on each node."""
-        outsiders = self.outsiders()
-        return Counter(
-            m.room for m in self.placed() if m.room and m is not without and m not in outsiders
-        )
+    def layout(self, without: Member | None = None) -> Layout:
+        gang, binds = self.gang, self.binds()
+        layout = Layout(gang.topology, gang.within_groups) if gang else Layout(Topology(), None)
+        for member in self.placed() if gang else ():
+            if member.room and member is not without and binds(member.pod):
+                recorded = dict(member.admission.domain) if member.admission else None
+                layout.add(member.room, member.group, known=recorded)
+        return layout
 
     @property
     def keeps_records(self) -> bool:

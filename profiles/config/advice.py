@@ -47,8 +47,11 @@ def _about_flavors(config: SchedulerConfig) -> Iterator[str]:
         for path in instance_config.read(flavor.advanced_instance_config).unused:
             where = Problem(("advanced_instance_config", *path), "")
             yield f"flavor {quote(flavor.name)}: {where} has no effect on Kubernetes"
-        if flavor.autoscaling:
-            yield f"flavor {quote(flavor.name)}: autoscaling is stored, but not acted on"
+        if flavor.autoscaling and not flavor.autoscaling.node_selector:
+            yield (
+                f"flavor {quote(flavor.name)}: autoscaling has no node_selector, so an autoscaler "
+                "may grow any pool for its pods"
+            )
 
 
 def _about_queues(config: SchedulerConfig) -> Iterator[str]:
@@ -68,8 +71,11 @@ def _about_queues(config: SchedulerConfig) -> Iterator[str]:
                         f"{name}: {', '.join(unlimited)} on flavor {quote(flavor.name)} is "
                         "unlimited, as it has no nominal_quota"
                     )
-        if queue.cohort_name:
-            yield f"{name}: its cohort is stored, but queues do not lend or borrow"
+        peers = sum(other.cohort_name == queue.cohort_name for other in config.resource_queues)
+        if queue.cohort_name and peers == 1:
+            yield f"{name} is alone in cohort {quote(queue.cohort_name)}, so it cannot borrow"
+        if queue.preemption.reclaim_within_cohort != "never" and not queue.cohort_name:
+            yield f"{name}: reclaim_within_cohort has no effect without a cohort_name"
 
 
 def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator[str]:
@@ -87,5 +93,3 @@ def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator
         for entry in profile.plugin_config:
             if entry.args and entry.name not in plugin_args.BY_PLUGIN:
                 yield f"{name}: {entry.name} takes no arguments, so these have no effect"
-        if profile.gang_topology.repair_timeout_seconds is not None:
-            yield f"{name}: repairTimeoutSeconds is stored, but not acted on"

@@ -23,6 +23,8 @@ from profiles.refusal import quote, suggest
 OPERATORS = {"in": "In", "not_in": "NotIn", "exists": "Exists", "does_not_exist": "DoesNotExist"}
 """Each in Kubernetes' spelling, which is read too."""
 
+DEFAULT_HOLD_AFTER = 600
+
 _NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 
 
@@ -59,6 +61,7 @@ Amount = Annotated[
     int | float | str, PlainValidator(_read_amount, json_schema_input_type=float | str)
 ]
 Priority = Annotated[Integer, Field(ge=0, le=keys.MAX_PRIORITY)]
+Seconds = Annotated[Integer, Field(ge=0, lt=2**31)]
 
 
 class MatchExpression(Model):
@@ -87,7 +90,7 @@ class MatchExpression(Model):
 
 class Autoscaling(Model):
     node_selector: dict[LabelKey, LabelValue] = {}
-    timeout_seconds: Annotated[Integer, Field(gt=0)] | None = None
+    timeout_seconds: Annotated[Integer, Field(gt=0, lt=2**31)] = 900
 
 
 class ResourceFlavor(Model):
@@ -118,6 +121,7 @@ class PreemptionPolicy(Model):
     within_resource_queue: Literal["never", "lower_priority"] = "never"
     reclaim_within_cohort: Literal["never", "lower_priority", "any"] = "never"
     borrow_within_cohort: Literal["never", "lower_priority"] = "never"
+    min_runtime_seconds: Seconds = 0
 
     @field_validator("borrow_within_cohort")
     @classmethod
@@ -132,6 +136,7 @@ class ResourceQueue(Model):
     cohort_name: Name | None = None
     preemption: PreemptionPolicy = PreemptionPolicy()
     resource_groups: list[ResourceGroup] = []
+    hold_after_seconds: Seconds = DEFAULT_HOLD_AFTER
 
 
 class PriorityPolicy(Model):

@@ -1,92 +1,173 @@
 """Which gang a pod belongs to, and what that gang asks for."""
 
-import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from profiles import keys
-from profiles.config import yaml_tree
-from profiles.config.problems import ConfigError, Problem
 from profiles.refusal import Refusal, quote
-from profiles.topology import Strategy, Topology
-from profiles.workloads.submission import Submission
+from profiles.topology import Topology
+from profiles.workloads import kinds, markers, settings
+from profiles.workloads.kinds import apps, batch, leader_worker_set, ray
+from profiles.workloads.kinds.outline import SUBMITTER, Crew, Outline, Place
+from profiles.workloads.submission import Owner, Submission
 
-MAX_GANG_SIZE = 10_000
-_MAX_TOPOLOGY_LENGTH = 4096
+_ALL = "all"
 
 
 class Gang(NamedTuple):
+    """As one of its pods tells it."""
+
     name: str
-    size: int
-    """Members that must start together."""
-    topology: Topology
+    crew: Crew
+    topology: Topology = Topology()
+    within_groups: Topology | None = None
     binds_all: bool = False
     """The topology binds members with no accelerator even when others have one."""
     owner: str = ""
     """The UID of the owner that the gang is named after, as two owners may share a name."""
+    awaits: str | None = None
+    """What must exist before its size is known."""
+
+    # The pod's own part in it.
+    role: str = ""
+    group: str = ""
+    group_size: int = 1
+    abstains: bool = False
+    """Kueue's way: a pod that asks for no topology is outside that of the others."""
+
+    @property
+    def size(self) -> int:
+        """Members that must start together."""
+        return self.crew.size
+
+    @property
+    def is_submitter(self) -> bool:
+        return self.role == SUBMITTER
 
 
-def gang_of(pod: Submission, default: Topology) -> Gang | None:
-    """`default` is the topology of the pod's profile."""
-    name, size = pod.label(keys.GANG), pod.annotation(keys.GANG_SIZE)
-    topology, binds_all = _topology(pod, default), _binds_all(pod)
-    if name is None and size is None:
+def gang_of(pod: Submission, default: Topology, pod_group: Outline | None = None) -> Gang | None:
+    """`default` is the topology of the pod's profile, and `pod_group` the one that it names."""
+    topology, kueues = settings.topology(pod, default), markers.kueue_topology(pod)
+    within_groups, binds_all = settings.group_topology(pod), settings.binds_all(pod)
+    gang = _by_own_keys(pod) or _by_markers(pod, pod_group)
+    if gang is None and kueues and pod.owners and pod.owners[0].ref.kind == batch.JOB.name:
+        gang = _of_owner(pod, pod.owners[:1], None, "Kueue's topology annotation")
+    if gang is None:
         return None
-    if size is None:
+    if gang.size > 1 and pod.owners and pod.owners[0].ref.kind == apps.STATEFUL_SET.name:
+        _check_creation(pod.owners[0], f"gang {quote(gang.name)}")
+    if gang.size > settings.MAX_GANG_SIZE:
+        raise Refusal(
+            f"gang {quote(gang.name)} has {gang.size} members, over the limit of "
+            f"{settings.MAX_GANG_SIZE}. Set {keys.GANG_SIZE} to those that must start together."
+        )
+    return gang._replace(
+        topology=topology or kueues or default,
+        within_groups=within_groups,
+        binds_all=binds_all or (topology is None and kueues is not None),
+        group=pod.labels.get(keys.GANG_GROUP) or gang.group,
+        abstains=gang.abstains and not (topology or kueues),
+    )
+
+
+def is_declared(pod: Submission) -> bool:
+    """Whether it asks Berth for a gang, as opposed to some other scheduler."""
+    return pod.label(keys.GANG) is not None or pod.annotation(keys.GANG_SIZE) is not None
+
+
+def _by_own_keys(pod: Submission) -> Gang | None:
+    name, text = pod.label(keys.GANG), pod.annotation(keys.GANG_SIZE)
+    if text is None:
+        if name is None:
+            return None
         raise Refusal(
             f"gang {quote(name)} has no size. Add the annotation {keys.GANG_SIZE} with the "
             "number of members that must start together."
         )
-    owner = ""
-    if not name:
-        if not pod.owners:
-            raise Refusal(f"{keys.GANG_SIZE} needs a gang. Name one with the label {keys.GANG}.")
-        sized = (each for each in pod.owners if keys.GANG_SIZE in each.annotations)
-        _, _, name, owner = next(sized, pod.owners[0]).ref
-    return Gang(name, _size(size), topology, binds_all, owner)
+    size = None if text.strip() == _ALL else settings.size(keys.GANG_SIZE, text)
+    if name and size:
+        return Gang(name, Crew(size))
+    if not pod.owners:
+        if size is None:
+            raise Refusal(f"{keys.GANG_SIZE} is all, and the pod has no owner. Use a number.")
+        raise Refusal(f"{keys.GANG_SIZE} needs a gang. Name one with the label {keys.GANG}.")
+    gang = _of_owner(pod, _up_to(pod, keys.GANG_SIZE), size, keys.GANG_SIZE)
+    return gang._replace(name=name, owner="") if gang and name else gang
 
 
-def _size(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,9}", text.strip()) or not 0 < int(text) <= MAX_GANG_SIZE:
-        raise Refusal(
-            f"{keys.GANG_SIZE} is {quote(text)}. Use a whole number from 1 to {MAX_GANG_SIZE}."
-        )
-    return int(text)
+def _by_markers(pod: Submission, pod_group: Outline | None) -> Gang | None:
+    if group := markers.kueue_group(pod):
+        return Gang(group[0], Crew(group[1]), abstains=True)
+    ref, size = markers.pod_group(pod), markers.volcano_size(pod)
+    if ref and pod_group:
+        [crew] = pod_group.crews.values()
+        awaits = crew.objection and f"PodGroup {quote(ref.name)}: {crew.objection}"
+        return Gang(ref.name, crew, awaits=awaits, group=pod.labels.get(ray.REPLICA_NAME, ""))
+    if ref:
+        awaits = f"there is no PodGroup {quote(ref.name)} of {ref.kind.group}. Create it."
+        return Gang(ref.name, Crew(size or 1), awaits=None if size else awaits)
+    if size and pod.owners:
+        return _of_owner(pod, _up_to(pod, markers.VOLCANO_SIZE), size, markers.VOLCANO_SIZE)
+    rays = [owner for owner in pod.owners if owner.ref.api_version.startswith("ray.io/")]
+    enabled = next((o.labels[ray.GANG_ENABLED] for o in rays if ray.GANG_ENABLED in o.labels), None)
+    if pod.in_managed_namespace and enabled is not None and enabled.lower() != "false":
+        return _of_owner(pod, pod.owners[: pod.owners.index(rays[-1]) + 1], None, ray.GANG_ENABLED)
+    return None
 
 
-def _binds_all(pod: Submission) -> bool:
-    members = pod.annotation(keys.TOPOLOGY_MEMBERS)
-    if members not in (None, "all", "accelerators"):
-        raise Refusal(f"{keys.TOPOLOGY_MEMBERS} is {quote(members)}. Use all or accelerators.")
-    return members == "all"
+def _up_to(pod: Submission, annotation: str) -> tuple[Owner, ...]:
+    """The owners up to the outermost that has the annotation, since some copy theirs inwards."""
+    levels = list(pod.levels())
+    last = max(i for i, level in enumerate(levels) if annotation in level.annotations)
+    # These two spread one gang over several owners, whichever has the annotation.
+    wholes = (leader_worker_set.LEADER_WORKER_SET.name, ray.RAY_JOB.name)
+    outer = [i for i, owner in enumerate(pod.owners, 1) if owner.ref.kind in wholes]
+    return pod.owners[: max(last, 1, *outer)]
 
 
-def _topology(pod: Submission, default: Topology) -> Topology:
-    for level in pod.levels():
-        strategy = level.annotations.get(keys.STRATEGY)
-        entries = level.annotations.get(keys.TOPOLOGY_STRATEGY)
-        if strategy is not None and entries is not None:
-            raise Refusal(
-                f"{keys.STRATEGY} and {keys.TOPOLOGY_STRATEGY} are both set. Keep the second, "
-                f"and put the strategy over nodes in it under {keys.NODE_ID}."
-            )
-        try:
-            if strategy is not None:
-                return default._replace(over_nodes=Strategy.read(strategy.strip()))
-            if entries is not None:
-                return _read_topology(entries)
-        except ValueError as error:
-            key = keys.STRATEGY if entries is None else keys.TOPOLOGY_STRATEGY
-            raise Refusal(f"{key}: {error}") from None
-    return default
+def _of_owner(
+    pod: Submission, owners: tuple[Owner, ...], size: int | None, key: str
+) -> Gang | None:
+    """The gang of the outermost owner that has an adapter. With no `size`, its spec gives one."""
+    unit = next((owner for owner in reversed(owners) if owner.outline), owners[-1])
+    what = f"{unit.ref.kind} {quote(unit.ref.name)}"
+    kind = kinds.of(unit.ref.api_version, unit.ref.kind)
+    if kind is None or unit.outline is None:
+        if size is None:
+            raise Refusal(f"{key}: Berth cannot read a size from {what}. Give a number.")
+        return Gang(unit.ref.name, Crew(size), owner=unit.ref.uid)
+
+    place = kind.place_of(unit.outline, pod.labels)
+    if place and kind in (ray.RAY_CLUSTER, ray.RAY_JOB):
+        place = _in_ray(owners, place)
+    if place is None:
+        return None
+    crew = place.crew
+    if crew.objection and size != 1:
+        raise Refusal(f"{key}: {what} cannot be a gang: {crew.objection}")
+    if size is not None:
+        if crew.most is not None and size > crew.most > 0:
+            raise Refusal(f"{key} is {size}, and {what} runs only {crew.most} at once. Lower it.")
+        crew = crew._replace(size=size, roles=())
+    named = owners[-1] if owners[-1].ref.kind == "Deployment" else unit
+    return Gang(
+        f"{named.ref.name}-{place.part}" if place.part else named.ref.name,
+        crew._replace(size=max(crew.size, 1), objection=None),
+        owner=unit.ref.uid,
+        role=place.role,
+        group=place.group,
+        group_size=place.group_size,
+    )
 
 
-@lru_cache(maxsize=256)
-def _read_topology(text: str) -> Topology:
-    if len(text) > _MAX_TOPOLOGY_LENGTH:
-        raise ValueError(f"longer than the limit of {_MAX_TOPOLOGY_LENGTH} characters")
-    problems: list[Problem] = []
-    documents = yaml_tree.read("", text, problems)
-    if problems:
-        raise ConfigError(problems)
-    return Topology.read(documents[0].data if len(documents) == 1 else None)
+def _check_creation(owner: Owner, gang: str) -> None:
+    """However its pods name their gang, they never meet if each waits for the one before."""
+    for crew in owner.outline.crews.values() if owner.outline else ():
+        if crew.objection:
+            raise Refusal(f"{gang} has pods of {quote(owner.ref.name)}, but {crew.objection}")
+
+
+def _in_ray(owners: tuple[Owner, ...], place: Place) -> Place | None:
+    """KubeRay also makes Jobs: a RayJob's submitter, and a RayCluster's clean-up."""
+    if owners[0].ref.kind != batch.JOB.name:
+        return place
+    return Place(place.crew, role=SUBMITTER) if owners[1].ref.kind == ray.RAY_JOB.name else None

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from profiles import keys
 from profiles.keys import Json
+from profiles.workloads import kinds
+from profiles.workloads.kinds.outline import Outline
 
 _TYPES = {
     **dict.fromkeys(("Job", "CronJob", "RayJob", "JobSet", "Workflow", "SparkApplication"), "job"),
@@ -14,6 +16,12 @@ _TYPES = {
     **dict.fromkeys(("StatefulSet", "RayService", "LeaderWorkerSet"), "service"),
     "InferenceService": "service",
 }
+_READ_PREFIXES = (
+    f"{keys.GROUP}/",
+    "kueue.x-k8s.io/pod",
+    "scheduling.k8s.io/group-",
+    "scheduling.volcano.sh/group-",
+)
 
 
 class OwnerRef(NamedTuple):
@@ -39,11 +47,15 @@ class Owner:
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     parent: OwnerRef | None
+    outline: Outline | None = None
+    """None for a kind that has no adapter."""
 
     @classmethod
     def read(cls, ref: OwnerRef, raw: Json) -> "Owner":
-        metadata = raw.get("metadata") or {}
-        return cls(ref, metadata.get("labels") or {}, _ours(metadata), OwnerRef.of(metadata))
+        metadata, kind = raw.get("metadata") or {}, kinds.of(ref.api_version, ref.kind)
+        outline = kind.outline(raw) if kind and raw else None
+        labels = metadata.get("labels") or {}
+        return cls(ref, labels, _read_annotations(metadata), OwnerRef.of(metadata), outline)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +79,7 @@ class Submission:
         return cls(
             namespace=namespace,
             labels=metadata.get("labels") or {},
-            annotations=_ours(metadata),
+            annotations=_read_annotations(metadata),
             service_account=spec.get("serviceAccountName") or "default",
             scheduler_name=spec.get("schedulerName") or keys.DEFAULT_SCHEDULER,
             node_selector=spec.get("nodeSelector") or {},
@@ -83,6 +95,14 @@ class Submission:
         known = (_TYPES.get(owner.ref.kind) for owner in reversed(self.owners))
         return next(filter(None, known), "workspace")
 
+    @property
+    def suspendable(self) -> Owner | None:
+        """The outermost owner that can be suspended, as it would undo that of one within it."""
+        outlined = [owner for owner in self.owners if owner.outline]
+        if outlined and (outline := outlined[-1].outline) and outline.can_suspend:
+            return outlined[-1]
+        return None
+
     def levels(self) -> Iterator["Submission | Owner"]:
         """Where settings may sit. The nearest wins."""
         yield self
@@ -97,6 +117,6 @@ class Submission:
         return next(given, None)
 
 
-def _ours(metadata: Json) -> dict[str, str]:
+def _read_annotations(metadata: Json) -> dict[str, str]:
     annotations = metadata.get("annotations") or {}
-    return {key: value for key, value in annotations.items() if key.startswith(f"{keys.GROUP}/")}
+    return {key: value for key, value in annotations.items() if key.startswith(_READ_PREFIXES)}

@@ -103,7 +103,7 @@ def test_an_invalid_configuration_is_refused_with_the_cause(told):
 def test_quotas_are_exact_in_the_schedulers_units(resource, quota, limit):
     policy = Policy(SchedulerConfig.from_dict(one_queue(**{resource: quota})))
 
-    assert policy.queues["main"].groups[0].limits == {("any", resource): limit}
+    assert policy.quotas["main", "any", resource].nominal == limit
 
 
 WARNED = {

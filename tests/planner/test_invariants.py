@@ -1,12 +1,15 @@
 """Seeded random histories. The world checks the invariants after every move."""
 
+import operator
 import random
+from functools import partial
 
 import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.planner import starts
 from extender.planner.facts import Role
+from extender.planner.outlook import Outlook
 from extender.planner.search import Search
 from profiles.topology import Strategy
 from tests.support.build import config, flavor, queue
@@ -173,8 +176,9 @@ def test_the_invariants_hold_through_any_history(seed):
     world.run()
     for workload in world.books.workloads.values():
         assert (workload.starts, workload.unfinished) == ([], None)
-        for member in workload.members.values():
-            assert member.request is None or Search(world.books, member.request).run() is None
+        for request in workload.requests:
+            others = Outlook(world.books, partial(operator.is_not, request.hold))
+            assert not request.can_start or Search(request, others).run() is None
 
     for pod in list(world.pods.values()):
         world.delete(pod.name)

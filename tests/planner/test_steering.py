@@ -129,7 +129,9 @@ def test_a_passthrough_pod_is_kept_off_a_gangs_slots_and_an_unmanaged_one_is_not
 def allowed(world, preemptor, victims, *, is_system=False):
     candidates = {"n": [pod.uid for pod in victims]}
     [member] = world.members(preemptor)
-    return vetoes.allowed_nodes(world.books, member, candidates, is_system=is_system) == ["n"]
+    return vetoes.allowed_nodes(
+        world.books, member, candidates, world.now, is_system=is_system
+    ) == ["n"]
 
 
 def test_only_members_above_a_gangs_size_or_the_whole_gang_may_be_preempted():

@@ -10,7 +10,7 @@ from collections import Counter
 from berth.sandbox.nodes import GPU, RACK
 from extender.cluster import reading
 from extender.planner import report, starts, steering
-from extender.planner.decisions import Commit, Evict
+from extender.planner.decisions import Commit, Remove
 from extender.planner.facts import Role
 from extender.planner.planner import Planner
 from profiles import keys
@@ -18,6 +18,7 @@ from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Strategy, Topology
 from profiles.workloads.gangs import Gang
+from profiles.workloads.kinds.outline import Crew
 from tests.support import build
 
 RESOURCES = {"cpu": ("cpu", 1000), "gpu": (GPU, 1)}
@@ -60,7 +61,11 @@ class World:
         self._put(reading.pod(raw)._replace(created=self.now, profile="berth", **facts))
 
     def gang(self, name, size, *, count=None, strategy="PACK", within=(), shapes=None, **more):
-        gang = Gang(name, size, Topology(Strategy(strategy), tuple(within)))
+        gang = Gang(
+            name,
+            Crew(size),
+            Topology.read({keys.NODE_ID: strategy} | dict.fromkeys(within, "STRICT_PACK")),
+        )
         for shape in shapes or [{}] * (count or size):
             self.pod(f"{name}-{next(self._uids)}", gang=gang, **shape, **more)
 
@@ -71,7 +76,7 @@ class World:
     def delete(self, name):
         for pod in self.named(name):
             del self.pods[pod.uid]
-            self.planner.drop_pod(pod.uid)
+            self.planner.drop_pod(pod.uid, self.now)
 
     def configure(self, config):
         self.config = config
@@ -171,7 +176,9 @@ class World:
         return Counter(f for m in self.members(name) for f in m.admission.flavor_names)
 
     def reason(self, name):
-        [workload] = [w for w in report.status(self.books)["workloads"] if w["name"] == name]
+        [workload] = [
+            w for w in report.status(self.books, self.now)["workloads"] if w["name"] == name
+        ]
         return workload["reason"]
 
     def check(self):
@@ -195,10 +202,11 @@ class World:
             if isinstance(decision, Commit):
                 self._check_commit(decision.start)
                 self.commits = [*(start for start in self.commits if start.slots), decision.start]
-            elif isinstance(decision, Evict):
-                self.evicted.append(decision.member.pod.name)
-                if decision.member.pod.uid in self.pods:
-                    self._put(self.pods[decision.member.pod.uid]._replace(ending=True))
+            elif isinstance(decision, Remove):
+                for member in decision.members:
+                    self.evicted.append(member.pod.name)
+                    if member.pod.uid in self.pods:
+                        self._put(self.pods[member.pod.uid]._replace(ending=True))
 
     def _check_commit(self, start):
         assert all(slot.held for slot in start.slots.values())

@@ -1,0 +1,100 @@
+"""Carries out the planner's removals, by suspending owners and through the Eviction API."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from extender.cluster.client import ApiError, Client, pauses, pod_path
+from extender.cluster.events import Events
+from extender.cluster.marks import Marks
+from extender.cluster.suspensions import Suspensions
+from extender.planner.books import Books
+from extender.planner.decisions import Remove
+from extender.planner.facts import Pod
+from extender.planner.workload import Member
+from profiles.keys import Json
+from profiles.workloads.kinds import batch
+
+log = logging.getLogger(__name__)
+
+_OWNER_SECONDS = 10
+"""For a suspended owner's controller to delete its pods. After that they are evicted."""
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+_STRATEGIC = "application/strategic-merge-patch+json"
+
+
+class Removals:
+    def __init__(
+        self, client: Client, books: Books, marks: Marks, suspensions: Suspensions, events: Events
+    ) -> None:
+        self._client, self._books, self._marks = client, books, marks
+        self._suspensions, self._events = suspensions, events
+        self._turns = asyncio.Semaphore(16)
+
+    async def carry_out(self, removal: Remove) -> None:
+        members, cause, message, owner, requeues, claimant = removal
+        if claimant and not await self._marks.stores_claim(claimant):
+            return
+        for member in members:
+            self._events.about_pod(member.pod, cause, message, warning=True)
+        if owner:
+            namespace = members[0].pod.namespace
+            since = min(member.pod.created for member in members) if requeues else None
+            if await self._suspensions.suspend(namespace, owner, cause, since):
+                self._events.about_owner(namespace, owner, cause, message, warning=True)
+                await self._until_going(members)
+        await asyncio.gather(*map(self._evict, members))
+
+    async def _until_going(self, members: list[Member]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_OWNER_SECONDS):
+                for delay in pauses(longest=1):
+                    if not any(map(self._stays, members)):
+                        return
+                    await asyncio.sleep(delay)
+
+    def _stays(self, member: Member) -> bool:
+        """Whether it is yet to be made to go."""
+        pod = member.pod
+        is_there = pod.uid in self._books.members and not (pod.ending or pod.succeeded)
+        return is_there and member.evicting is not None
+
+    async def _evict(self, member: Member) -> None:
+        """Tries until the pod is going or is let off. A budget may refuse for a long time."""
+        for delay in pauses(longest=10):
+            try:
+                async with self._turns:
+                    if self._stays(member):
+                        await self._try(member.pod)
+                return
+            except ApiError as error:
+                pod = f"{member.pod.namespace}/{member.pod.name}"
+                log.warning("eviction failed", extra={"pod": pod, "error": str(error)})
+                await asyncio.sleep(delay)
+
+    async def _try(self, pod: Pod) -> None:
+        path = pod_path(pod.namespace, pod.name)
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        if not (pod.parent and pod.parent.kind == batch.JOB.name):
+            await self._client.post(f"{path}/eviction", eviction)
+            return
+        # A Job counts a pod as failed only if it has this finalizer. Its own controller takes the
+        # finalizer off in the same way when it scales down, so the Job spends no retry.
+        await self._client.post(f"{path}/eviction", eviction, {"dryRun": "All"})
+        try:
+            await self._patch(pod, {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]})
+            await self._client.post(f"{path}/eviction", eviction)
+        except ApiError:
+            # Or the Job would not hear of it if the pod ran on and succeeded.
+            with suppress(ApiError):
+                await self._patch(pod, {"finalizers": [_JOB_TRACKING]})
+            raise
+
+    async def _patch(self, pod: Pod, metadata: Json) -> None:
+        patch, path = {"metadata": {"uid": pod.uid, **metadata}}, pod_path(pod.namespace, pod.name)
+        await self._client.request("PATCH", path, patch, content_type=_STRATEGIC)

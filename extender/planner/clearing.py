@@ -1,0 +1,144 @@
+"""Finds which pods would have to leave for a request to fit, given the order to take them in.
+
+The searches here are generators. They yield every few milliseconds' worth of work, and the books
+may change meanwhile, so what they return is checked again before anything is done.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from extender.planner.holds import seats_by_room
+from extender.planner.search import Search, Terms
+from extender.planner.workload import Member, Plan
+
+T = TypeVar("T")
+Sliced: TypeAlias = Generator[None, None, T]
+
+_SLICE = 400
+"""Units of effort, each some microseconds."""
+_TRIAL = 10
+
+
+class Unit(NamedTuple):
+    """Pods that leave together or not at all."""
+
+    members: tuple[Member, ...]
+    policy: str = ""
+    """The preemption policy that allows it to be taken. Empty for what leaves by itself."""
+    is_whole: bool = False
+    """It is all of its workloads, so what is kept for their repair goes too."""
+
+
+PASSED_OVER = Unit(())
+"""In place of one that may not be taken, so that looking at it counts as effort."""
+
+
+class Clearing(NamedTuple):
+    plan: Plan
+    units: list[Unit]
+
+
+class Effort:
+    def __init__(self) -> None:
+        self.spent = self._paused_at = 0
+
+    def spend(self, amount: int) -> Sliced[None]:
+        self.spent += amount
+        if self.spent - self._paused_at > _SLICE:
+            self._paused_at = self.spent
+            yield
+
+
+class Clearer:
+    def __init__(self, search: Search, terms: Terms, effort: Effort) -> None:
+        self.search, self.outlook = search, search.outlook
+        self.terms, self._effort = terms, effort
+        self._lifts: Counter[Member] = Counter()
+        """Units may overlap: a gang's spare members are also in the whole gang."""
+
+    def shortest(self, units: Iterable[Unit]) -> Sliced[Clearing | None]:
+        """The fewest from the front, left lifted. It doubles its step and then halves it."""
+        rest, taken = iter(units), list[Unit]()
+        too_few, plan = 0, None
+        while plan is None:
+            too_few, count = len(taken), 0
+            for unit in itertools.islice(rest, max(too_few, 1)):
+                count += 1
+                taken.append(unit)
+                yield from self._move(unit, 1)
+            if not count:
+                return None
+            plan = yield from self._trial()
+        lifted = enough = len(taken)
+        while lifted != (middle := max((too_few + enough) // 2, too_few + 1)) or lifted != enough:
+            for unit in taken[min(lifted, middle) : max(lifted, middle)]:
+                yield from self._move(unit, 1 if middle > lifted else -1)
+            lifted = middle
+            if middle < enough and (better := (yield from self._trial())):
+                plan, enough = better, middle
+            elif middle < enough:
+                too_few = middle
+        return Clearing(plan, [unit for unit in taken[:enough] if unit.members])
+
+    def spare(self, clearing: Clearing) -> Sliced[Clearing]:
+        """Puts back, from the last, each unit that the plan as it stands can do without."""
+        plan, units = clearing
+        seats = seats_by_room(plan)
+
+        def still_fits(members: Sequence[Member]) -> bool:
+            return self.outlook.has_quota(plan, may_borrow=self.terms.borrows) and (
+                self.outlook.has_room(seats, {member.room for member in members})
+            )
+
+        # Most are on other nodes, and unless quota is short they can all go back at once.
+        elsewhere = {u for u in units if not any(m.room in seats for m in u.members)}
+        for unit in elsewhere:
+            yield from self._move(unit, -1)
+        if still_fits(()):
+            units = [unit for unit in units if unit not in elsewhere]
+        else:
+            for unit in elsewhere:
+                yield from self._move(unit, 1)
+        needed = []
+        for unit in reversed(units):
+            yield from self._move(unit, -1)
+            if not still_fits(unit.members):
+                needed.append(unit)
+                yield from self._move(unit, 1)
+        return Clearing(plan, needed[::-1])
+
+    def spare_by_replanning(self, clearing: Clearing) -> Sliced[Clearing]:
+        """Puts back, from the last, each unit without which there is some other plan."""
+        plan, needed = clearing.plan, []
+        for unit in reversed(clearing.units):
+            yield from self._move(unit, -1)
+            if other := (yield from self._trial()):
+                plan = other
+            else:
+                needed.append(unit)
+                yield from self._move(unit, 1)
+        return Clearing(plan, needed[::-1])
+
+    def lift(self, units: Iterable[Unit], step: int = 1) -> None:
+        for unit in units:
+            for _ in self._move(unit, step):
+                pass
+
+    def _trial(self) -> Sliced[Plan | None]:
+        plan = self.search.run(self.terms)
+        yield from self._effort.spend(_TRIAL + (len(plan.seats) if plan else 0))
+        return plan
+
+    def _move(self, unit: Unit, step: int) -> Sliced[None]:
+        outlook = self.outlook
+        for member in unit.members:
+            self._lifts[member] += step
+            if unit.is_whole and member.workload and (holds := member.workload.holds.values()):
+                (outlook.ignored.update if step > 0 else outlook.ignored.difference_update)(holds)
+            if self._lifts[member]:
+                outlook.lift(member)
+            else:
+                outlook.put_back(member)
+        yield from self._effort.spend(len(unit.members) + 1)

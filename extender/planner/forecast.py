@@ -1,0 +1,100 @@
+"""When waiting work can be expected to start, as far as run-time limits tell.
+
+It plays the line forwards on an outlook: pods leave at their limits, and each request starts as
+soon as it fits, but not before one ahead of it that wants the same nodes or quota.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Sequence
+
+from extender.planner.books import STUCK_MARGIN, Books
+from extender.planner.facts import Shape
+from extender.planner.fleet import Pool, Room
+from extender.planner.outlook import Outlook
+from extender.planner.quota import Charges
+from extender.planner.search import Search
+from extender.planner.workload import Cause, Member, Plan, Request
+
+MAX_REQUESTS = 200
+"""Estimates further down the line would rest on too much else."""
+_MAX_TRIALS = 2000
+
+
+def starts(books: Books, in_line: Sequence[Request], now: float) -> dict[Request, float]:
+    """In seconds since 1970. Work that ends early, and work that jumps the line, move them."""
+    if not books.ending:
+        return {}
+    found: dict[Request, float] = {}
+    for rivals in _rivals(books, in_line[:MAX_REQUESTS]):
+        found |= _Future(books, now).play(rivals)
+    for request in in_line:
+        hold = request.hold
+        if hold and hold.cause in (Cause.KNOWN_START, Cause.PREEMPTION):
+            found[request] = max((member.ends for member in hold.awaits), default=now)
+    return {request: round(max(at, now), 3) for request, at in found.items()}
+
+
+def _rivals(books: Books, requests: Sequence[Request]) -> list[list[Request]]:
+    """Splits the line into parts that want none of the same nodes."""
+    parts: list[tuple[set[Pool], list[Request]]] = []
+    for request in requests:
+        pools, rivals = set(Search(request, Outlook(books)).pools()), [request]
+        for part in list(parts):
+            if any(a is b or not a.members.isdisjoint(b.members) for a in pools for b in part[0]):
+                parts.remove(part)
+                pools, rivals = pools | part[0], part[1] + rivals
+        parts.append((pools, rivals))
+    return [sorted(rivals, key=lambda request: request.order) for _, rivals in parts]
+
+
+class _Future:
+    def __init__(self, books: Books, now: float) -> None:
+        self._at, self._trials = now, _MAX_TRIALS
+        self._outlook, self._at_last = Outlook(books), Outlook(books)
+        self._ends: list[tuple[float, int, Member | list[tuple[Room, Shape, Charges]]]] = [
+            entry for entry in books.ending if now < entry[0] + STUCK_MARGIN
+        ]
+        self._tickets = itertools.count(-1, -1)
+        for _, _, member in books.ending[len(books.ending) - len(self._ends) :]:
+            self._at_last.lift(member)
+
+    def play(self, requests: Sequence[Request]) -> dict[Request, float]:
+        found = {}
+        for request in requests:
+            # One that waits for work with no limit has no estimate, and holds nobody up yet.
+            if Search(request, self._at_last).run() is None:
+                continue
+            search = Search(request, self._outlook)
+            while (plan := search.run()) is None and self._ends and self._trials:
+                self._trials -= 1
+                self._advance()
+            if plan is None:
+                break
+            found[request] = self._at
+            self._start(request, plan)
+        return found
+
+    def _advance(self) -> None:
+        self._at = max(self._at, self._ends[0][0])
+        while self._ends and self._ends[0][0] <= self._at:
+            _, _, leaver = heapq.heappop(self._ends)
+            if isinstance(leaver, Member):
+                self._outlook.lift(leaver)
+            else:
+                for seat in leaver:
+                    self._outlook.give_back(*seat)
+
+    def _start(self, request: Request, plan: Plan) -> None:
+        seats = [
+            (seat.room, seat.member.pod.shape, plan.charges if index == 0 else ())
+            for index, seat in enumerate(plan.seats)
+            if seat.room
+        ]
+        ends = self._at + max(member.pod.time_needed for member in request.members)
+        for outlook in (self._outlook,) if ends < math.inf else (self._outlook, self._at_last):
+            for seat in seats:
+                outlook.take(*seat)
+        if ends < math.inf:
+            heapq.heappush(self._ends, (ends, next(self._tickets), seats))

@@ -1,0 +1,302 @@
+"""One request's turn: start it, or make room for it, or hold room for it, or say why it waits."""
+
+import math
+
+from extender.planner import obstacles, removals, reservations, scale_ups, starts
+from extender.planner.admission import Claim
+from extender.planner.books import STUCK_MARGIN, Books
+from extender.planner.clearing import Clearing, Effort, Sliced
+from extender.planner.decisions import Notice, Rewrite
+from extender.planner.holds import heeded_by, seats_by_room
+from extender.planner.outlook import Outlook
+from extender.planner.preemption import Preemption
+from extender.planner.reservations import Reservation
+from extender.planner.search import Search, Terms
+from extender.planner.victims import Victims
+from extender.planner.workload import Cause, Hold, Member, Plan, Rank, Request
+
+NEVER = "cannot fit even when idle"
+_FREE_EFFORT = 2000
+_EFFORT_A_SECOND = 20_000
+"""A search that costs more than is free is not repeated until it has been paid for at this rate,
+which is about a fifth of a core."""
+
+
+class Turn:
+    def __init__(self, books: Books, request: Request, now: float, *, borrowing: bool) -> None:
+        """`borrowing` says that all work within its nominal quota has had its turn."""
+        self._books, self.request, self._workload, self.now = books, request, request.workload, now
+        self._policy, self._borrowing = books.policy, borrowing
+        self._queue = books.policy.queues.get(request.queue)
+        in_cohort = self._queue is not None and self._queue.cohort is not None
+        self._may_borrow = borrowing or request.rank is not Rank.NEW or not in_cohort
+        self._effort = Effort()
+        self._hindrance = ""
+
+    @property
+    def is_void(self) -> bool:
+        return not self.request.in_line or self._books.policy is not self._policy
+
+    def take(self) -> Sliced[None]:
+        """Leaves the request due only if the books have changed under it."""
+        books, request = self._books, self.request
+        ends = self.now + max(member.pod.time_needed for member in request.members)
+        search = self._search(ends if request.can_start else math.inf)
+        if plan := self._find(search):
+            self._follow(plan, search.outlook)
+            return
+        self._drop_claims(scaling=True)
+        hold = request.hold
+        if hold and hold.cause is Cause.PREEMPTION and not hold.is_ripe and self.now < hold.at:
+            self._block("waits for the pods that make way for it to end")
+            return
+        if hold and hold.is_firm:
+            self._report_stuck(hold)
+            self._set_hold(None)
+
+        when_idle = Search(request, Outlook(books, idle=True))
+        if when_idle.run(Terms(scales=books.policy.autoscaling)) is None:
+            self._drop_claims()
+            self._keep_quota(search)
+            self._block(f"{NEVER}: {obstacles.told(when_idle.obstacles)}")
+            return
+        reason = self._reason(search)
+        if self.now >= self._workload.rests_until:
+            if (yield from self._preempt()):
+                return
+            self._drop_claims()
+            yield from self._reserve()
+            if self._effort.spent > _FREE_EFFORT:
+                self._workload.rests_until = self.now + self._effort.spent / _EFFORT_A_SECOND
+        else:
+            books.set_alarm(self._workload, self._workload.rests_until)
+        if request.hold is None:
+            self._keep_quota(search)
+        if self._may_borrow:
+            self._block(reason + self._hindrance)
+        elif not self.is_void:
+            books.line.defer(request)
+
+    def _search(self, ends: float = math.inf) -> Search:
+        heeds = heeded_by(self.request, self._policy, borrowing=self._borrowing, ends=ends)
+        return Search(self.request, Outlook(self._books, heeds))
+
+    def _find(self, search: Search) -> Plan | None:
+        hold, retry = self.request.hold, self._workload.retry
+        keeps = hold and not hold.is_stale and (hold.is_firm or not self.request.can_start)
+        if hold and keeps and search.outlook.fits(hold.plan):
+            return hold.plan
+        for scales in scale_ups.flavors_to_ask(self._books, self.request, self.now):
+            terms = Terms(scales=scales)
+            if retry is None or not self.request.can_start:
+                if plan := search.run(terms):
+                    return plan
+                continue
+            # After a failed start, what kube-scheduler has shown is tried before the same again.
+            for avoid in (retry.avoid, ()):
+                terms = terms._replace(avoid=avoid)
+                offered = terms._replace(by_offers=True, scales=())
+                if plan := search.run(offered) or search.run(terms):
+                    if plan.option in retry.avoid and (self._may_borrow or not plan.borrows):
+                        retry.avoid.clear()
+                        retry.rounds += 1
+                    return plan
+        return None
+
+    def _follow(self, plan: Plan, outlook: Outlook) -> None:
+        books, request, hold = self._books, self.request, self.request.hold
+        if plan.borrows and not self._may_borrow:
+            books.line.defer(request)
+        elif plan.scales:
+            self._scale_up(plan, outlook)
+        elif not request.can_start:
+            if not (hold and hold.plan is plan):
+                self._set_hold(Hold(request, Cause.OPEN_ENDED, plan, set(), math.inf))
+            self._block("its room is kept")
+        else:
+            self._admit(plan)
+
+    def _admit(self, plan: Plan) -> None:
+        books, request = self._books, self.request
+        books.line.remove(request)
+        books.release(request.hold)
+        start = starts.admit(books, request, plan, self.now)
+        members = [slot.member for slot in start.slots.values()]
+        for hold in books.holds.overlapping(plan, self._policy):
+            if hold.cause is Cause.KNOWN_START and all(m.ends <= hold.at for m in members):
+                for member in members:
+                    books.holds.await_too(hold, member)
+            else:
+                self._unsettle(hold)
+        if len(members) < len(request.members):
+            books.review(self._workload)
+
+    def _scale_up(self, plan: Plan, outlook: Outlook) -> None:
+        books, request, hold = self._books, self.request, self.request.hold
+        if not (hold and hold.cause is Cause.SCALE_UP and not hold.is_stale):
+            self._set_firm_hold(scale_ups.hold_for(books, request, plan, self.now))
+        elif self.now >= hold.at and scale_ups.move_on(books, request, outlook, self.now):
+            books.line.remove(request)
+        elif claim := scale_ups.claim_of(request):
+            self._block(scale_ups.reason(books, claim, self.now))
+
+    def _preempt(self) -> Sliced[bool]:
+        """True if the turn is over."""
+        books, request, queue, retry = self._books, self.request, self._queue, self._workload.retry
+        if not (queue and request.can_start and (queue.preempts_own or queue.reclaims)):
+            return False
+        terms = Terms(avoid=retry.preempted_for if retry else ())
+        pods = [member.pod for member in request.members]
+        if not (books.running or request.rank is Rank.CLAIMED):
+            return False
+        allowed = Victims(books, queue, pods, self.now)
+        preemption = Preemption(self._search, allowed, terms, self._effort)
+        changes, began = books.fleet.changes, self.now
+        found = None
+        if request.rank is Rank.CLAIMED or preemption.has_candidates():
+            found = yield from preemption.find()
+        if found and (books.fleet.changes, self.now) != (changes, began):
+            allowed = Victims(books, queue, pods, self.now)
+            if (found := Preemption(self._search, allowed, terms, Effort()).confirm(found)) is None:
+                return True
+        if found is None or (found.plan.borrows and not self._may_borrow):
+            books.set_alarm(self._workload, allowed.more_at)
+            if allowed.met_a_budget:
+                self._hindrance = "; a PodDisruptionBudget protects pods that it could preempt"
+            elif terms.avoid:
+                self._hindrance = "; it preempts no more, as kube-scheduler refused the room it got"
+            return False
+        self._claim(found)
+        return True
+
+    def _claim(self, found: Clearing) -> None:
+        books, request, now = self._books, self.request, self.now
+        claimant = next(member for member in request.members if not member.expected)
+        taken = [unit for unit in found.units if unit.policy]
+        whole = (u.members[0].admission for u in taken if u.is_whole and len(u.members) > 1)
+        before = claimant.claim.gangs if claimant.claim else ()
+        runs = dict.fromkeys((*before, *(admission.run for admission in whole if admission)))
+        claimant.claim = Claim(round(now, 3), gangs=tuple(runs))
+        books.decisions.append(Rewrite(claimant))
+        who = f"{self._workload.key} (queue {request.queue}, priority {request.priority})"
+        by_policy: dict[tuple[str, object], list[Member]] = {}
+        for unit in taken:
+            # An owner's pods are removed together, so that it is suspended if all of them go.
+            owner = unit.members[0].pod.suspendable
+            by_policy.setdefault((unit.policy, owner or unit), []).extend(unit.members)
+        for (policy, _), members in by_policy.items():
+            why = f"preempted by {who} under {policy}"
+            removals.remove(books, members, removals.PREEMPTED, why, now, claimant)
+        if taken:
+            self._workload.preempted_for = found.plan.option
+            count = sum(len(unit.members) for unit in taken)
+            books.decisions.append(Notice(claimant, "Preempting", f"{count} pods make way for it"))
+        awaits = {member for unit in found.units for member in unit.members}
+        at = max((member.ends for member in awaits), default=now) + STUCK_MARGIN
+        self._set_firm_hold(Hold(request, Cause.PREEMPTION, found.plan, awaits, at))
+
+    def _reserve(self) -> Sliced[None]:
+        books, request, hold = self._books, self.request, self.request.hold
+        if hold and hold.plan.borrows and not self._may_borrow and not hold.is_stale:
+            return
+        if hold and self.now >= reservations.stalls_at(books, hold):
+            reservations.give_up(books, hold, self.now)
+        elif hold and not self._needs_replanning(hold):
+            return
+        found, due = None, reservations.open_hold_due(books, request)
+        if request.rank is Rank.KEPT or reservations.has_a_place(books, request):
+            terms = Terms(borrows=self._may_borrow)
+            reservation = Reservation(books, self._search, terms, self._effort, self.now)
+            found = (yield from reservation.at_known_start()) if books.ending else None
+            if found is None and self.now >= due:
+                found = yield from reservation.open_ended()
+        if self.is_void:
+            return
+        if found:
+            found.awaits = {member for member in found.awaits if member.room}
+            self._set_hold(found)
+        elif self._may_borrow and not (request.rank is Rank.KEPT and hold and not hold.seats):
+            self._set_hold(None)
+        if self.now < due:
+            books.set_alarm(self._workload, due)
+
+    def _needs_replanning(self, hold: Hold) -> bool:
+        if hold.cause is Cause.KNOWN_START:
+            return hold.is_stale or self.now >= hold.at + STUCK_MARGIN
+        return hold.is_stale or (self.request.rank is Rank.KEPT and not hold.seats)
+
+    def _keep_quota(self, search: Search) -> None:
+        """A gang in repair keeps its quota even while no node can take its replacements."""
+        hold = self.request.hold
+        if self.request.rank is not Rank.KEPT:
+            self._set_hold(None)
+        elif hold is None or hold.seats:
+            plan = search.quota_alone()
+            self._set_hold(Hold(self.request, Cause.OPEN_ENDED, plan, set(), math.inf))
+
+    def _reason(self, search: Search) -> str:
+        books, reason = self._books, obstacles.told(search.obstacles)
+        plan = Search(self.request, Outlook(books)).run() if books.holds.all else None
+        if plan is None:
+            return reason
+        rooms, heeds = seats_by_room(plan), heeded_by(self.request, self._policy, borrowing=True)
+        holds = [h for room in rooms for h in books.holds.on_room.get(room, ())]
+        sharers = [sharer for a, _ in plan.charges for sharer in self._policy.sharers(a)]
+        holds += [h for sharer in sharers for h in books.holds.on_account.get(sharer, ())]
+        first = min(filter(heeds, holds), key=lambda hold: hold.request.order, default=None)
+        if first is None:
+            return reason
+        backfill = ". Work with a short enough berth.dev/max-runtime may go first."
+        hint = backfill if first.cause is Cause.KNOWN_START else ""
+        return f"the capacity that it needs is held for {first.request.workload.key}{hint}"
+
+    def _report_stuck(self, hold: Hold) -> None:
+        for member in sorted(hold.awaits, key=lambda member: member.arrival):
+            if self.now >= member.ends + STUCK_MARGIN:
+                why = f"pod {member.pod.namespace}/{member.pod.name} is still on its node"
+                notice = f"{why} after its grace period, so {self._workload.key} is planned again"
+                self._books.decisions += (
+                    Notice(each, "StuckTerminating", notice)
+                    for each in (member, self.request.members[0])
+                )
+
+    def _drop_claims(self, *, scaling: bool = False) -> None:
+        """With `scaling`, only those to new nodes."""
+        for member in self.request.members:
+            if member.claim and (member.claim.scaling or not scaling):
+                member.claim = None
+                self._books.decisions.append(Rewrite(member))
+                self._books.review(self._workload)
+
+    def _set_firm_hold(self, hold: Hold) -> None:
+        """It then changes lanes, so that the next of its kind gets a turn."""
+        self._set_hold(hold)
+        for other in self._books.holds.overlapping(hold.plan, self._policy):
+            self._unsettle(other)
+        self._books.line.remove(self.request)
+        self._books.review(self._workload)
+
+    def _set_hold(self, hold: Hold | None) -> None:
+        self._books.release(self.request.hold)
+        if hold:
+            self._books.holds.add(hold)
+
+    def _unsettle(self, hold: Hold) -> None:
+        """If it went ahead of the hold, the hold's plan may no longer stand."""
+        if not heeded_by(self.request, self._policy, borrowing=self._borrowing)(hold):
+            hold.is_stale = True
+            self._books.line.retry(hold.request)
+
+    def _block(self, reason: str) -> None:
+        books, request, workload = self._books, self.request, self._workload
+        if self.is_void:
+            return
+        books.line.block(request, reason)
+        if hold := request.hold:
+            due = hold.at + STUCK_MARGIN * (hold.cause is Cause.KNOWN_START)
+            due = min(due, reservations.stalls_at(books, hold))
+            books.set_alarm(workload, due if due > self.now else None)
+        is_repair = request.rank is Rank.KEPT and request.is_core and request.can_start
+        if is_repair and workload.broken_since is None:
+            workload.broken_since = self.now
+            books.review(workload)

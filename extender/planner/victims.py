@@ -1,0 +1,232 @@
+"""Whom the queues' policies and the disruption budgets allow a preemptor to take."""
+
+import bisect
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from extender.planner import quota, roster
+from extender.planner.books import STUCK_MARGIN, Books
+from extender.planner.clearing import PASSED_OVER, Unit
+from extender.planner.facts import Budget, Pod
+from extender.planner.outlook import Outlook
+from extender.planner.workload import Member, Workload
+from profiles import selectors
+from profiles.policy import Account, Queue
+from profiles.resources import Meter
+from profiles.workloads.kinds import batch
+
+WITHIN = "within_resource_queue"
+RECLAIM = "reclaim_within_cohort"
+BORROW = "borrow_within_cohort"
+
+
+class Victims:
+    """For one preemptor, at one time."""
+
+    def __init__(self, books: Books, queue: Queue, pods: Sequence[Pod], now: float) -> None:
+        self._books, self._queue, self._now = books, queue, now
+        self._priority = max(pod.priority for pod in pods)
+        self._contested = {
+            (flavor.name, meter.name)
+            for group in queue.groups
+            for requests in {pod.shape.requests for pod in pods}
+            for meter, _ in group.measure(requests)
+            for flavor in group.flavors
+            if (flavor.name, meter.name) in group.quotas
+        }
+        self.leaving = [Unit((m,)) for m in books.leaving if now < m.ends + STUCK_MARGIN]
+        self._after = Outlook(books, lambda hold: hold.is_firm)
+        for member in books.leaving:
+            self._after.lift(member)
+        self._spent = Counter(
+            budget for m in books.leaving if not m.pod.ending for budget in self._budgets(m)
+        )
+        self.more_at = math.inf
+        """When work that was passed over as too young may be taken."""
+        self.has_passed_over = False
+        self.met_a_budget = False
+
+    def lenders(self, policy: str) -> list[Queue]:
+        """The other queues that this policy lets it take from: those above their nominal quota."""
+        queue, books = self._queue, self._books
+        if queue.cohort is None or getattr(queue.preemption, policy) == "never":
+            return []
+        peers = (q for q in books.policy.queues.values() if q.cohort == queue.cohort)
+        return [
+            peer
+            for peer in peers
+            if peer is not queue
+            and any(self._borrowed(Account(peer.name, *key)) for key in self._contested)
+        ]
+
+    def in_order(self, policy: str, own: Workload | None) -> Iterator[Unit]:
+        """Borrowers first, then the lowest priority, then the latest to start."""
+        below = self._bound(policy)
+        peers = [self._running(peer, below) for peer in self.lenders(policy)]
+        seen: set[str] = set()
+        for *_, workload in heapq.merge(*peers):
+            for unit in self._units(workload, policy, seen):
+                yield unit if any(map(self._borrowed, self._charges(unit))) else PASSED_OVER
+        if self._queue.preempts_own:
+            for *_, workload in self._running(self._queue, self._priority):
+                yield from self._units(workload, WITHIN, seen) if workload is not own else ()
+
+    def within_bounds(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        """Passes over each that would break a budget, or whose queue no longer borrows."""
+        taken: Counter[Account] = Counter()
+        spent, seen = self._spent.copy(), set[Member]()
+        for unit in units:
+            if not unit.policy:
+                yield unit
+                continue
+            new = unit._replace(members=tuple(m for m in unit.members if m not in seen))
+            charges = self._charges(new)
+            costs = Counter(budget for member in new.members for budget in self._budgets(member))
+            is_borrower = unit.policy == WITHIN or any(
+                self._borrowed(account) > taken[account] for account in charges
+            )
+            is_in_budget = all(spent[b] + cost <= b.allowed for b, cost in costs.items())
+            self.met_a_budget |= not is_in_budget
+            if is_borrower and is_in_budget:
+                taken += charges
+                spent += costs
+                seen.update(new.members)
+                yield unit
+            else:
+                self.has_passed_over = True
+                yield PASSED_OVER
+
+    def offenders(self, units: Sequence[Unit], *, borrows: bool) -> list[Unit]:
+        """Those that may not be taken together with the rest."""
+        over = [
+            u for u, kept in zip(units, self.within_bounds(units), strict=True) if kept is not u
+        ]
+        if over:
+            return over
+        theirs = [(u, self._charges(u)) for u in units if u.policy in (RECLAIM, BORROW)]
+        taken = sum((charges for _, charges in theirs), Counter[Account]())
+        # What is left of a queue's nominal quota, once all are gone, must have room for no victim.
+        left = {account: amount - self._borrowed(account) for account, amount in taken.items()}
+        owed = [u for u, charges in theirs if all(n <= left[a] for a, n in charges.items())]
+        if owed or not borrows:
+            return owed
+        short = {a.queue for a, gap in left.items() if gap > 0 and self._would_reclaim(a, gap)}
+        last = {next(iter(charges)).queue: unit for unit, charges in theirs}
+        return [last[queue] for queue in sorted(short)]
+
+    def allows(self, member: Member, *, borrows: bool) -> str | None:
+        """The policy under which this one pod could be taken, budgets aside."""
+        workload, policy = member.workload, BORROW if borrows else RECLAIM
+        if not (workload and workload.standing and member.admission and self._is_old(workload)):
+            return None
+        queue, priority = workload.standing[:2]
+        if queue == self._queue.name:
+            return WITHIN if self._queue.preempts_own and priority < self._priority else None
+        is_lender = any(peer.name == queue for peer in self.lenders(policy))
+        return policy if is_lender and priority < self._bound(policy) else None
+
+    def _bound(self, policy: str) -> float:
+        """Victims have a priority below this."""
+        return math.inf if getattr(self._queue.preemption, policy) == "any" else self._priority
+
+    def _running(self, queue: Queue, below: float) -> list[tuple[int, float, int, Workload]]:
+        running = self._books.running.get(queue.name, [])
+        return running[: bisect.bisect_left(running, (below,))]
+
+    def _units(self, workload: Workload, policy: str, seen: set[str]) -> Iterator[Unit]:
+        """The members that it can spare, singly, and then all of it."""
+        members = [member for member in workload.members.values() if member.runs]
+        if not self._is_free_game(workload, members):
+            yield PASSED_OVER
+            return
+        owner = members[0].pod.suspendable
+        # A Job's pods may go one at a time. The pods of the other kinds are no use apart.
+        is_one_body = owner is not None and owner.kind != batch.JOB.name
+        if workload.gang:
+            yield from (Unit(tuple(spare), policy) for spare in spare_members(workload))
+        if owner and is_one_body:
+            if owner.uid in seen:
+                return
+            seen.add(owner.uid)
+            members += (
+                m for m in self._books.by_owner[owner.uid] if m.runs and m.workload is not workload
+            )
+            if not all(self.allows(m, borrows=policy == BORROW) for m in members):
+                yield PASSED_OVER
+                return
+        yield Unit(tuple(members), policy, is_whole=True)
+
+    def _is_free_game(self, workload: Workload, members: list[Member]) -> bool:
+        # One that was found running has no admission, and is never preempted.
+        is_admitted = bool(members) and all(member.admission for member in members)
+        return is_admitted and not workload.starts and self._is_old(workload)
+
+    def _is_old(self, workload: Workload) -> bool:
+        if workload.standing is None:
+            return False
+        name, _, minus_start, _ = workload.standing
+        queue = self._books.policy.queues.get(name)
+        least = queue.preemption.min_runtime_seconds if queue else 0
+        if (old_at := max(least - minus_start if least else 0, workload.spared_until)) > self._now:
+            self.more_at = min(self.more_at, old_at)
+        return old_at <= self._now
+
+    def _charges(self, unit: Unit) -> Counter[Account]:
+        """In other queues, of what the preemptor may want."""
+        total: Counter[Account] = Counter()
+        for member in unit.members if unit.policy != WITHIN else ():
+            for account, amount in member.charges:
+                if account[1:] in self._contested and account in self._books.policy.quotas:
+                    total[account] += amount
+        return total
+
+    def _borrowed(self, account: Account) -> int:
+        return quota.borrowed(self._books.policy, account, self._after.used(account))
+
+    def _would_reclaim(self, account: Account, gap: int) -> bool:
+        """Whether a queue left below its nominal quota would evict a borrower to fill the gap.
+
+        The two could then take turns for ever.
+        """
+        books = self._books
+        policy = books.policy.queues[account.queue].preemption.reclaim_within_cohort
+        meter = Meter.named(account.resource)
+        return policy != "never" and any(
+            0 < sum(meter.read(member.pod.shape.requests) for member in request.members) <= gap
+            and (policy == "any" or request.priority > self._priority)
+            for request in books.line.firsts()
+            if request.queue == account.queue
+        )
+
+    def _budgets(self, member: Member) -> list[Budget]:
+        pod = member.pod
+        known = self._books.budgets.get(pod.namespace)
+        found = (
+            [b for b in known.values() if selectors.matches(b.selector, pod.labels)]
+            if known
+            else []
+        )
+        # The API server refuses to evict a pod that is under more than one.
+        return [found[0]._replace(allowed=0)] if len(found) > 1 else found
+
+
+def spare_members(workload: Workload) -> Iterator[list[Member]]:
+    """Those above the gang's minimum, the latest to start first, a replica's hosts together."""
+    running = workload.running()
+    spare = workload.surplus()
+    for piece in pieces(sorted(running, key=_recency)) if spare else ():
+        if spare[piece[0].role] >= len(piece):
+            spare[piece[0].role] -= len(piece)
+            yield piece
+
+
+def pieces(members: list[Member]) -> Iterator[list[Member]]:
+    for group in roster.in_groups(members):
+        gang = group[0].pod.gang
+        yield from [group] if gang and gang.group_size > 1 else ([member] for member in group)
+
+
+def _recency(member: Member) -> tuple[float, int]:
+    return -member.admission.at if member.admission else 0, -member.arrival

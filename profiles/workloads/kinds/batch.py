@@ -1,0 +1,92 @@
+"""Job and JobSet."""
+
+from collections.abc import Mapping
+
+from profiles import keys
+from profiles.keys import Json
+from profiles.workloads.kinds.outline import Crew, Kind, Outline, Place, count, only_crew
+
+_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
+
+
+def _read_job(raw: Json) -> Outline:
+    spec, status = raw["spec"], raw.get("status") or {}
+    succeeded = count(status, "succeeded", 0)
+    if spec.get("completions") is None:
+        # A work queue: once one pod has succeeded, no other is created.
+        remaining = 0 if succeeded else None
+    else:
+        given_up = _index_count(status.get("failedIndexes") or "")
+        remaining = max(count(spec, "completions", 0) - succeeded - given_up, 0)
+    crew = Crew(_width(spec), most=count(spec, "parallelism", 1), remaining=remaining)
+    return Outline({"": crew}, can_suspend=True)
+
+
+def _width(job_spec: Json) -> int:
+    parallelism = count(job_spec, "parallelism", 1)
+    return min(parallelism, count(job_spec, "completions", parallelism))
+
+
+def _index_count(ranges: str) -> int:
+    """Of such as `1,3-5`."""
+    ends = (each.partition("-") for each in ranges.split(",") if each)
+    return sum(int(last or first) - int(first) + 1 for first, _, last in ends)
+
+
+def _read_job_set(raw: Json) -> Outline:
+    """Jobs that wait for the same others are created together, and are one gang."""
+    spec = raw["spec"]
+    in_order = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
+    stages: dict[object, list[Json]] = {}
+    for job in spec["replicatedJobs"]:
+        after = frozenset((each["name"], each["status"]) for each in job.get("dependsOn") or ())
+        stages.setdefault(job["name"] if in_order else after, []).append(job)
+    statuses = (raw.get("status") or {}).get("replicatedJobsStatus") or ()
+    finished = {status["name"]: count(status, "succeeded", 0) for status in statuses}
+
+    crews: dict[str, Crew] = {}
+    for jobs in stages.values():
+        widths = {job["name"]: _width(job["template"]["spec"]) for job in jobs}
+        size = sum(count(job, "replicas", 1) * widths[job["name"]] for job in jobs)
+        done = sum(finished.get(name, 0) * width for name, width in widths.items())
+        objection = next(filter(None, (_objection(raw, job) for job in jobs)), None)
+        crew = Crew(size, most=size, remaining=max(size - done, 0), objection=objection)
+        part = jobs[0]["name"] if len(stages) > 1 else ""
+        crews |= {f"{name} {part}": crew for name in widths}
+    return Outline(crews, can_suspend=True)
+
+
+def _objection(job_set: Json, job: Json) -> str | None:
+    template = job["template"]
+    for holder in (job_set, template):
+        annotations = (holder.get("metadata") or {}).get("annotations") or {}
+        if _EXCLUSIVE in annotations and _BY_NODE_SELECTOR not in annotations:
+            return (
+                f"with {_EXCLUSIVE}, it creates no follower until its leader has a node. "
+                f"Use {keys.GROUP_TOPOLOGY_STRATEGY} in its place."
+            )
+    if count(template["spec"], "completions", 0) > _width(template["spec"]):
+        return (
+            f"Job {job['name']} has more completions than parallelism, so its pods come in waves. "
+            f"Put {keys.GANG_SIZE} on that Job's template."
+        )
+    return None
+
+
+def _place_in_job_set(outline: Outline, labels: Mapping[str, str]) -> Place | None:
+    job = labels.get(_REPLICATED_JOB, "")
+    group = f"{job}-{labels[_JOB_INDEX]}" if _JOB_INDEX in labels else ""
+    for key, crew in outline.crews.items():
+        name, _, part = key.partition(" ")
+        if name == job or not part:
+            return Place(crew, part, group=group)
+    return None
+
+
+JOB = Kind("batch", "Job", "jobs", _read_job, only_crew, ("spec", "suspend"), built_in=True)
+JOB_SET = Kind(
+    "jobset.x-k8s.io", "JobSet", "jobsets", _read_job_set, _place_in_job_set, ("spec", "suspend")
+)

@@ -1,0 +1,22 @@
+"""The PodGroups of scheduler-plugins and of Volcano. Pods name them, and are not owned by them."""
+
+from profiles import resources
+from profiles.config.plugin_args import MAX_GANG_TIMEOUT
+from profiles.keys import Json
+from profiles.workloads.kinds.outline import Crew, Kind, Outline, count, only_crew
+
+LABEL = "scheduling.x-k8s.io/pod-group"
+
+
+def _read(raw: Json) -> Outline:
+    spec = raw.get("spec") or {}
+    crew = Crew(
+        max(count(spec, "minMember", 1), 1),
+        timeout=min(count(spec, "scheduleTimeoutSeconds", 0), MAX_GANG_TIMEOUT) or None,
+        min_resources=resources.read_list(spec.get("minResources")),
+    )
+    return Outline({"": crew})
+
+
+POD_GROUP = Kind("scheduling.x-k8s.io", "PodGroup", "podgroups", _read, only_crew)
+VOLCANO_POD_GROUP = POD_GROUP._replace(group="scheduling.volcano.sh")

@@ -1,0 +1,71 @@
+"""KubeRay's RayCluster and RayJob."""
+
+from collections.abc import Mapping
+
+import orjson
+
+from profiles import resources
+from profiles.keys import Json
+from profiles.workloads.kinds.outline import Crew, Kind, Outline, Place, count
+
+GANG_ENABLED = "ray.io/gang-scheduling-enabled"
+REPLICA_NAME = "ray.io/worker-group-replica-name"
+_HEAD = "(head)"
+_DEFAULT_SUBMITTER = {
+    "containers": [{"resources": {"requests": {"cpu": "500m", "memory": "200Mi"}}}]
+}
+"""What KubeRay requests for a submitter that has no template."""
+
+
+def _read_cluster(raw: Json) -> Outline:
+    return _outline(raw["spec"])
+
+
+def _outline(spec: Json) -> Outline:
+    autoscales = bool(spec.get("enableInTreeAutoscaling"))
+    groups = [group for group in spec.get("workerGroupSpecs") or () if not group.get("suspend")]
+    hosts = {group["groupName"]: count(group, "numOfHosts", 1) for group in groups}
+    roles = {_HEAD: 1}
+    for group in groups:
+        least, most = count(group, "minReplicas", 0), count(group, "maxReplicas", 2**31 - 1)
+        replicas = least if autoscales else min(max(count(group, "replicas", 0), least), most)
+        roles[group["groupName"]] = replicas * hosts[group["groupName"]]
+    crew = Crew(
+        sum(roles.values()),
+        roles=tuple(roles.items()) if autoscales else (),
+        accelerated=any(map(_uses_accelerators, groups)),
+    )
+    return Outline({"": crew}, group_sizes=hosts)
+
+
+def _uses_accelerators(group: Json) -> bool:
+    spec = resources.with_default_requests((group.get("template") or {}).get("spec") or {})
+    return any(resources.is_accelerator(name) for name, _ in resources.pod_requests({"spec": spec}))
+
+
+def _read_job(raw: Json) -> Outline:
+    spec = raw["spec"]
+    if spec.get("clusterSelector") or not spec.get("rayClusterSpec"):
+        return Outline({})
+    outline = _outline(spec["rayClusterSpec"])
+    crew = outline.crews[""]
+    is_over = (raw.get("status") or {}).get("jobDeploymentStatus") in ("Complete", "Failed")
+    if (spec.get("submissionMode") or "K8sJobMode") == "K8sJobMode" and not is_over:
+        submitter = (spec.get("submitterPodTemplate") or {}).get("spec") or _DEFAULT_SUBMITTER
+        crew = crew._replace(submitter=orjson.dumps(resources.with_default_requests(submitter)))
+    # KubeRay fails a RayJob that is suspended without this.
+    can_suspend = bool(spec.get("shutdownAfterJobFinishes"))
+    return outline._replace(crews={"": crew}, can_suspend=can_suspend)
+
+
+def _place(outline: Outline, labels: Mapping[str, str]) -> Place | None:
+    if (crew := outline.crews.get("")) is None:
+        return None
+    role = _HEAD if labels.get("ray.io/node-type") == "head" else labels.get("ray.io/group", "")
+    replica = labels.get(REPLICA_NAME, "")
+    size = outline.group_sizes.get(role, 1) if replica else 1
+    return Place(crew, role=role, group=replica, group_size=size)
+
+
+RAY_CLUSTER = Kind("ray.io", "RayCluster", "rayclusters", _read_cluster, _place)
+RAY_JOB = Kind("ray.io", "RayJob", "rayjobs", _read_job, _place, ("spec", "suspend"))
