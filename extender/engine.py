@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from typing import Protocol
 
 from extender.barrier import Barrier
 from extender.cluster import reading
@@ -16,7 +17,15 @@ from extender.cluster.pod_groups import PodGroups
 from extender.cluster.removals import Removals
 from extender.cluster.suspensions import Suspensions
 from extender.cluster.watch import Watch
-from extender.planner.decisions import Admitted, Commit, Notice, Remove, Rewrite, Withdrawn
+from extender.planner.decisions import (
+    Admitted,
+    Commit,
+    Decision,
+    Notice,
+    Remove,
+    Rewrite,
+    Withdrawn,
+)
 from extender.planner.planner import Planner
 from profiles.keys import Json
 from profiles.policy import Policy
@@ -29,6 +38,13 @@ from profiles.workloads.submission import Owner, OwnerRef
 log = logging.getLogger(__name__)
 
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+
+
+class Listener(Protocol):
+    def decided(self, decision: Decision, now: float) -> None: ...
+
+    def stepped(self, seconds: float) -> None:
+        """The planner has done one piece of work, which took this long."""
 
 
 class Engine:
@@ -50,6 +66,7 @@ class Engine:
             client, tasks, self.loaded, lambda name: self.intake.namespaces.mode(name) == "true"
         )
         self._group_refs: dict[str, GroupRef] = {}
+        self.listeners: list[Listener] = []
 
     def set_policy(self, policy: Policy) -> None:
         self.planner.set_policy(policy, self.clock())
@@ -92,7 +109,9 @@ class Engine:
         pacer = Pacer()
         while True:
             self._act()
-            if self.planner.step(self.clock()):
+            if self.planner.step(began := self.clock()):
+                for listener in self.listeners:
+                    listener.stepped(self.clock() - began)
                 self._act()
                 await pacer.breathe()
                 continue
@@ -104,6 +123,8 @@ class Engine:
 
     def _act(self) -> None:
         for decision in self.planner.take_decisions():
+            for listener in self.listeners:
+                listener.decided(decision, self.clock())
             match decision:
                 case Admitted(start):
                     flavors, domain = start.option

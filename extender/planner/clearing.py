@@ -121,6 +121,13 @@ class Clearer:
                 yield from self._move(unit, 1)
         return Clearing(plan, needed[::-1])
 
+    def on_their_nodes(self, plan: Plan, members: Iterable[Member]) -> Plan:
+        """Room that is in use anyway costs nothing to hold, so a plan there is better."""
+        rooms = {member.room for member in members if member.room}
+        if all(seat.room in rooms for seat in plan.seats):
+            return plan
+        return self.search.run(self.terms._replace(only=rooms)) or plan
+
     def lift(self, units: Iterable[Unit], step: int = 1) -> None:
         for unit in units:
             for _ in self._move(unit, step):

@@ -10,6 +10,7 @@ from extender.planner.victims import BORROW, RECLAIM, WITHIN, Victims
 
 _ROUNDS = 12
 """How often a choice that breaks a bound is made again without the offenders."""
+_REPLANNED_AT_ONCE = 50
 
 
 class Preemption:
@@ -35,21 +36,26 @@ class Preemption:
         return (yield from self._under(BORROW))
 
     def confirm(self, clearing: Clearing) -> Clearing | None:
-        """On the books as they are now, without a pause."""
+        """On the books as they are now, without a pause. None if it must be chosen again."""
+        plan = clearing.plan
         units = [u._replace(members=tuple(m for m in u.members if m.room)) for u in clearing.units]
-        if not all(m.runs for unit in units if unit.policy for m in unit.members):
+        units = [unit for unit in units if unit.members]
+        taken = [unit for unit in units if unit.policy]
+        may_borrow = all(unit.policy != RECLAIM for unit in taken)
+        clearer = Clearer(self._new_search(), self._terms._replace(borrows=may_borrow), Effort())
+        clearer.lift(self._allowed.leaving)
+        if taken and (clearer.search.run(self._terms) or not all(map(self._allowed.stands, taken))):
             return None
-        reclaims = any(unit.policy == RECLAIM for unit in units)
-        clearer = Clearer(self._new_search(), self._terms._replace(borrows=not reclaims), Effort())
+        clearer.lift(self._allowed.leaving, -1)
         clearer.lift(units)
-        if not (
-            clearer.outlook.fits(clearing.plan)
-            and clearer.outlook.has_quota(clearing.plan, may_borrow=not reclaims)
-        ):
+        outlook = clearer.outlook
+        if not (outlook.fits(plan) and outlook.has_quota(plan, may_borrow=may_borrow)):
             return None
-        spared = _finish(clearer.spare(Clearing(clearing.plan, units)))
+        spared = _finish(clearer.spare(Clearing(plan, units)))
+        if len(spared.units) <= _REPLANNED_AT_ONCE:
+            spared = _finish(clearer.spare_by_replanning(spared))
         return (
-            None if self._allowed.offenders(spared.units, borrows=clearing.plan.borrows) else spared
+            None if self._allowed.offenders(spared.units, borrows=spared.plan.borrows) else spared
         )
 
     def _under(self, policy: str) -> Sliced[Clearing | None]:
@@ -96,7 +102,8 @@ class Preemption:
         found = yield from clearer.spare_by_replanning(found)
         for unit in [unit for unit in found.units if unit.is_whole and len(unit.members) > 1]:
             found = yield from self._trim(clearer, found, unit)
-        return found
+        going = (member for unit in found.units for member in unit.members)
+        return found._replace(plan=clearer.on_their_nodes(found.plan, going))
 
     def _trim(self, clearer: Clearer, found: Clearing, whole: Unit) -> Sliced[Clearing]:
         """A gang above its minimum may be able to spare the very members that are in the way."""

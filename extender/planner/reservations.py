@@ -48,7 +48,7 @@ class Reservation:
         ]
         gone = [member for member in gone if not (member.workload is own and member.runs)]
         clearer.lift(Unit((member,)) for member in gone)
-        plan = self._on_their_nodes(search, gone) or found.plan
+        plan = clearer.on_their_nodes(found.plan, gone)
         return Hold(search.request, Cause.KNOWN_START, plan, set(self._in_the_way(plan, gone)), at)
 
     def open_ended(self) -> Sliced[Hold | None]:
@@ -75,7 +75,7 @@ class Reservation:
         if found is None:
             return None
         plan, units = yield from clearer.spare(found)
-        plan = self._on_their_nodes(search, [unit.members[0] for unit in units]) or plan
+        plan = clearer.on_their_nodes(plan, (unit.members[0] for unit in units))
         seats, in_line = seats_by_room(plan), self._new_search().outlook
         blockers = [m for members in by_room for m in members if m.room in seats]
         if not in_line.has_quota(plan):
@@ -94,10 +94,6 @@ class Reservation:
         # Work that has gone ahead of the hold comes and goes, and that is no progress.
         since = patience.held_since
         patience.blockers = {m for m in blockers if not m.admission or m.admission.at <= since}
-
-    def _on_their_nodes(self, search: Search, members: list[Member]) -> Plan | None:
-        """Room that is in use anyway costs nothing to hold."""
-        return search.run(self._terms._replace(only={m.room for m in members if m.room}))
 
     def _in_the_way(self, plan: Plan, members: list[Member]) -> list[Member]:
         policy, seats = self._books.policy, seats_by_room(plan)

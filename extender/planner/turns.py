@@ -43,7 +43,7 @@ class Turn:
         ends = self.now + max(member.pod.time_needed for member in request.members)
         search = self._search(ends if request.can_start else math.inf)
         if plan := self._find(search):
-            self._follow(plan, search.outlook)
+            yield from self._follow(plan, search.outlook)
             return
         self._drop_claims(scaling=True)
         hold = request.hold
@@ -103,12 +103,12 @@ class Turn:
                     return plan
         return None
 
-    def _follow(self, plan: Plan, outlook: Outlook) -> None:
+    def _follow(self, plan: Plan, outlook: Outlook) -> Sliced[None]:
         books, request, hold = self._books, self.request, self.request.hold
         if plan.borrows and not self._may_borrow:
             books.line.defer(request)
         elif plan.scales:
-            self._scale_up(plan, outlook)
+            yield from self._scale_up(plan, outlook)
         elif not request.can_start:
             if not (hold and hold.plan is plan):
                 self._set_hold(Hold(request, Cause.OPEN_ENDED, plan, set(), math.inf))
@@ -131,13 +131,14 @@ class Turn:
         if len(members) < len(request.members):
             books.review(self._workload)
 
-    def _scale_up(self, plan: Plan, outlook: Outlook) -> None:
+    def _scale_up(self, plan: Plan, outlook: Outlook) -> Sliced[None]:
         books, request, hold = self._books, self.request, self.request.hold
-        if not (hold and hold.cause is Cause.SCALE_UP and not hold.is_stale):
+        claim = scale_ups.claim_of(request)
+        if not (claim and hold and hold.cause is Cause.SCALE_UP and not hold.is_stale):
             self._set_firm_hold(scale_ups.hold_for(books, request, plan, self.now))
         elif self.now >= hold.at and scale_ups.move_on(books, request, outlook, self.now):
             books.line.remove(request)
-        elif claim := scale_ups.claim_of(request):
+        elif self.now < hold.at or not (yield from self._preempt()):
             self._block(scale_ups.reason(books, claim, self.now))
 
     def _preempt(self) -> Sliced[bool]:

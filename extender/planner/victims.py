@@ -127,6 +127,16 @@ class Victims:
         is_lender = any(peer.name == queue for peer in self.lenders(policy))
         return policy if is_lender and priority < self._bound(policy) else None
 
+    def stands(self, unit: Unit) -> bool:
+        """Whether a unit that was chosen earlier is still the same piece of its workloads."""
+        going = set(unit.members)
+        workloads = {member.workload for member in going if member.workload}
+        return all(member.runs for member in going) and all(
+            going.issuperset(workload.placed())
+            or not (unit.is_whole or workload.shortfall(without=going))
+            for workload in workloads
+        )
+
     def _bound(self, policy: str) -> float:
         """Victims have a priority below this."""
         return math.inf if getattr(self._queue.preemption, policy) == "any" else self._priority

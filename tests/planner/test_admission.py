@@ -126,7 +126,10 @@ def test_members_that_succeeded_count_towards_the_size_of_their_run():
     ("change", "told"),
     [
         (lambda pod: {"queue": "other"}, "disagree on queue: other for odd; main for g-"),
-        (lambda pod: {"gang": pod.gang._replace(crew=pod.gang.crew._replace(size=4))}, "gang-size: 4 for odd; 3 for g-"),
+        (
+            lambda pod: {"gang": pod.gang._replace(crew=pod.gang.crew._replace(size=4))},
+            "gang-size: 4 for odd; 3 for g-",
+        ),
     ],
 )
 def test_members_that_disagree_wait_and_are_named(change, told):

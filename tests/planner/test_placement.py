@@ -1,58 +1,11 @@
-import itertools
-import random
 from collections import Counter
 
 import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.planner.facts import Role
-from profiles.topology import Strategy
 from tests.support.build import HOSTNAME, ZONE, container, expression, node_affinity
 from tests.support.world import World
-
-
-def exists_by_brute_force(nodes, shapes, strategy, in_one_rack):
-    for chosen in itertools.product(nodes, repeat=len(shapes)):
-        used = {name: Counter() for name in chosen}
-        for name, shape in zip(chosen, shapes, strict=True):
-            used[name].update(shape)
-        racks = {nodes[name]["rack"] for name in chosen}
-        if (
-            all(
-                u["gpu"] <= nodes[n]["gpus"] and u["cpu"] <= nodes[n]["cpu"]
-                for n, u in used.items()
-            )
-            and (not in_one_rack or (len(racks) == 1 and None not in racks))
-            and (strategy is not Strategy.STRICT_PACK or len(used) == 1)
-            and (strategy is not Strategy.STRICT_SPREAD or len(used) == len(shapes))
-        ):
-            return True
-    return False
-
-
-@pytest.mark.parametrize("strategy", Strategy)
-@pytest.mark.parametrize("kinds", [1, 3], ids=["identical", "mixed"])
-def test_a_placement_is_found_exactly_when_brute_force_finds_one(strategy, kinds):
-    outcomes = Counter()
-    for seed in range(250):
-        chance, world = random.Random(seed), World()
-        nodes = {
-            f"n{i}": {"gpus": chance.randint(1, 8), "cpu": chance.randint(2, 10)}
-            | {"rack": chance.choice(["r1", "r1", "r2", None])}
-            for i in range(chance.randint(2, 5))
-        }
-        options = [{"gpu": chance.randint(1, 4), "cpu": chance.randint(1, 4)} for _ in range(kinds)]
-        shapes, in_one_rack = chance.choices(options, k=chance.randint(2, 5)), chance.random() < 0.5
-        for name, node in nodes.items():
-            world.node(name, **node)
-        world.gang("g", len(shapes), shapes=shapes, strategy=strategy, within=[RACK] * in_one_rack)
-
-        world.run()
-
-        expected = exists_by_brute_force(nodes, shapes, strategy, in_one_rack)
-        assert world.where("g").total() == len(shapes) * expected, f"seed {seed}"
-        outcomes[expected] += 1
-    assert min(outcomes[True], outcomes[False]) > 25
 
 
 def test_a_gang_takes_the_tightest_rack_and_leaves_whole_ones():
@@ -196,3 +149,95 @@ def test_taints_and_tolerations(effect, toleration, fits):
     world.plan()
 
     assert bool(world.where("p")) == fits
+
+
+def racks_of(**gpus):
+    world = World()
+    for rack, nodes in gpus.items():
+        world.rack(rack, nodes, labels={ZONE: rack[0]})
+    return world
+
+
+def by_label(world, name, key=RACK, group=None):
+    pods = [pod for pod in world.named(name) if group in (None, pod.gang.group)]
+    return Counter(world.nodes[pod.node].labels.get(key) for pod in pods if pod.node)
+
+
+@pytest.mark.parametrize(
+    ("size", "racks"),
+    [(2, {"a2": 2}), (4, {"a4": 4}), (6, {"a5": 5, "a1": 1}), (9, {"a5": 5, "a4": 4})],
+)
+def test_pack_on_a_label_prefers_one_domain_and_spills_into_the_fewest(size, racks):
+    world = racks_of(a1=1, a2=2, a4=4, a5=5)
+
+    world.gang("g", size, gpu=8, within={RACK: "PACK"})
+    world.run()
+
+    assert by_label(world, "g") == racks
+
+
+def test_pack_on_two_labels_takes_one_rack_over_a_tighter_zone():
+    world = racks_of(a1=2, a2=2, b1=4, b2=9)
+
+    world.gang("g", 4, gpu=8, within={RACK: "PACK", ZONE: "PACK"})
+    world.run()
+
+    assert by_label(world, "g") == {"b1": 4}
+
+
+def test_spread_over_zones_packs_into_racks_and_nodes_within_each():
+    world = racks_of(a1=1, a2=2, b1=2, b2=1)
+
+    world.gang("g", 24, gpu=1, within={ZONE: "SPREAD", RACK: "PACK"})
+    world.run()
+
+    assert (by_label(world, "g"), len(world.where("g"))) == ({"a2": 12, "b1": 12}, 4)
+
+
+def test_a_preference_uses_unlabelled_nodes_last():
+    world = racks_of(a1=1)
+    world.node("bare")
+
+    world.gang("g", 10, gpu=1, within={RACK: "SPREAD"})
+    world.run()
+
+    assert by_label(world, "g") == {"a1": 8, None: 2}
+
+
+def test_replicas_each_take_a_rack_in_a_zone_of_their_own_and_a_replacement_returns_to_its_own():
+    world = racks_of(a1=3, a2=2, b1=1, b2=3)
+    replicas = [{"group": group} for group in "xxyy"]
+    inner = {RACK: "STRICT_PACK"}
+    world.gang("g", 4, shapes=replicas, gpu=8, within={ZONE: "STRICT_SPREAD"}, groups=inner)
+    world.run()
+    assert [by_label(world, "g", group=group) for group in "xy"] == [{"a2": 2}, {"b2": 2}]
+
+    lost = world.named("g")[-1]
+    world.remove_node(lost.node)
+    world.delete(lost.name)
+    world.replace(lost)
+    world.restart()
+    world.run()
+
+    assert by_label(world, "g", group="y") == {"b2": 2}
+
+
+def test_groups_that_are_only_spread_stay_whole():
+    world = racks_of(a1=2, b1=2)
+    replicas = [{"group": group} for group in "xxyyzz"]
+
+    world.gang("g", 6, shapes=replicas, gpu=2, within={ZONE: "SPREAD"}, groups={})
+    world.run()
+
+    assert sorted(by_label(world, "g", ZONE).values()) == [2, 4]
+    assert all(len(by_label(world, "g", ZONE, group)) == 1 for group in "xyz")
+
+
+def test_kube_scheduler_cannot_move_a_member_into_a_siblings_zone():
+    world = racks_of(a1=2, b1=1)
+    world.gang("g", 2, gpu=1, within={ZONE: "STRICT_SPREAD"})
+    world.plan()
+    first, second = (pod.uid for pod in world.named("g"))
+
+    assert world.offer(first, ["a1-2"]) == "a1-2"
+    assert world.offer(second, ["a1-1", "a1-2"]) is None

@@ -10,6 +10,7 @@ HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 ONE_RACK = {RACK: "STRICT_PACK"}
+PREEMPTS = {"within_resource_queue": "lower_priority"}
 _volumes = itertools.count()
 
 
@@ -109,11 +110,33 @@ def queue(name, quotas, **more):
     """`quotas` is by flavor and resource, for one group. A quota of None is unlimited."""
     covered = list(dict.fromkeys(resource for each in quotas.values() for resource in each))
     flavors = [
-        {"name": name, "resources": [{"name": r, "nominal_quota": q} for r, q in each.items()]}
+        {"name": name, "resources": [{"name": r, **_quota(q)} for r, q in each.items()]}
         for name, each in quotas.items()
     ]
     groups = [{"covered_resources": covered, "flavors": flavors}] if covered else []
     return {"name": name, "resource_groups": groups, **more}
+
+
+def _quota(given):
+    return given if isinstance(given, dict) else {"nominal_quota": given}
+
+
+def sharer(name, gpus, *, lends=None, borrows=None, own="never", reclaim="never", **more):
+    """A queue of the one cohort, on flavor `any`."""
+    quota = {"nominal_quota": gpus, "lending_limit": lends, "borrowing_limit": borrows}
+    preemption = {
+        "within_resource_queue": own,
+        "reclaim_within_cohort": reclaim,
+        "borrow_within_cohort": more.pop("to_borrow", "never"),
+        "min_runtime_seconds": more.pop("min_runtime", 0),
+    }
+    return queue(name, {"any": {"gpu": quota}}, cohort_name="all", preemption=preemption, **more)
+
+
+def cohort(*queues):
+    """The label `team` names a pod's queue."""
+    rules = [rule(each["name"], {"team": each["name"]}) for each in queues]
+    return config([flavor("any")], queues, rules)
 
 
 def rule(queue, labels=None, **more):
@@ -128,9 +151,14 @@ def config(flavors=(), queues=(), rules=None, **more):
     return {name: list(section) for name, section in sections.items() if section} | more
 
 
-def one_queue(*, preemption=None, profiles=None, **quotas):
+def one_queue(*, preemption=None, profiles=None, hold_after=None, **quotas):
     """Queue `main`, on flavor `any`, for every pod."""
-    main = queue("main", {"any": quotas or {"gpu": None}}, preemption=preemption)
+    main = queue(
+        "main",
+        {"any": quotas or {"gpu": None}},
+        preemption=preemption,
+        hold_after_seconds=hold_after,
+    )
     return config([flavor("any")], [main], profiles=profiles)
 
 

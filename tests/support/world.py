@@ -5,23 +5,30 @@ up from nothing each time.
 """
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 
 from berth.sandbox.nodes import GPU, RACK
 from extender.cluster import reading
-from extender.planner import report, starts, steering
-from extender.planner.decisions import Commit, Remove
-from extender.planner.facts import Role
+from extender.planner import removals, report, starts, steering
+from extender.planner.decisions import Commit, Notice, Remove, Rewrite
+from extender.planner.facts import Budget, Role
 from extender.planner.planner import Planner
-from profiles import keys
+from profiles import keys, selectors
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Strategy, Topology
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.outline import Crew
-from tests.support import build
+from profiles.workloads.submission import OwnerRef
+from tests.support import audit, build
 
-RESOURCES = {"cpu": ("cpu", 1000), "gpu": (GPU, 1)}
+_FACTS = ("role", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
+
+
+def owner(kind, name="owner"):
+    """The facts of a pod whose owner can be suspended."""
+    ref = OwnerRef("batch/v1", kind, name, f"uid-of-{name}")
+    return {"parent": ref, "suspendable": ref}
 
 
 class World:
@@ -31,6 +38,8 @@ class World:
         self.planner = Planner(Policy(SchedulerConfig.from_dict(self.config)))
         self.nodes, self.pods = {}, {}
         self.commits, self.evicted = [], []
+        self.removals, self.notices, self.budgets = [], [], {}
+        self.evictions_work = True
         self._uids = itertools.count()
 
     @property
@@ -54,20 +63,58 @@ class World:
         del self.nodes[name]
         self.planner.drop_node(name)
 
-    def pod(self, name, *, queue="main", priority=0, gang=None, on=None, role=Role.MANAGED, **spec):
-        raw = build.pod(name, **spec)
+    def pod(self, name, *, queue="main", priority=0, on=None, limit=None, grace=0, **more):
+        facts = {"queue": queue, "priority": priority, "node": on, "max_runtime": limit}
+        facts |= {"role": Role.MANAGED, "created": self.now, "profile": "berth", "grace": grace}
+        facts |= {key: more.pop(key) for key in list(more) if key in _FACTS}
+        raw = build.pod(name, **more)
         raw["metadata"] |= {"uid": f"uid-{next(self._uids)}", "namespace": "ns"}
-        facts = {"queue": queue, "priority": priority, "gang": gang, "node": on, "role": role}
-        self._put(reading.pod(raw)._replace(created=self.now, profile="berth", **facts))
+        self._put(reading.pod(raw)._replace(**facts))
+
+    def several(self, name, count, **more):
+        for number in range(count):
+            self.pod(f"{name}-{number}", **more)
 
     def gang(self, name, size, *, count=None, strategy="PACK", within=(), shapes=None, **more):
-        gang = Gang(
-            name,
-            Crew(size),
-            Topology.read({keys.NODE_ID: strategy} | dict.fromkeys(within, "STRICT_PACK")),
-        )
+        """`within` is the labels to pack strictly on, or a map of label to strategy."""
+        labels = within if isinstance(within, dict) else dict.fromkeys(within, "STRICT_PACK")
+        inner, crew = more.pop("groups", None), Crew(size, **more.pop("crew", {}))
+        topology = Topology.read({keys.NODE_ID: strategy} | labels)
+        gang = Gang(name, crew, topology, None if inner is None else Topology.read(inner))
         for shape in shapes or [{}] * (count or size):
-            self.pod(f"{name}-{next(self._uids)}", gang=gang, **shape, **more)
+            own = {key: value for key, value in shape.items() if key in Gang._fields}
+            rest = {key: value for key, value in shape.items() if key not in own}
+            self.pod(f"{name}-{next(self._uids)}", gang=gang._replace(**own), **rest, **more)
+
+    def replace(self, pod):
+        """As a controller does for a pod that has gone."""
+        uid = f"uid-{next(self._uids)}"
+        fresh = {"node": None, "ending": False, "record": None, "claim": None, "gone_by": None}
+        name = f"{pod.name.rpartition('-')[0] or pod.name}-{uid[4:]}"
+        self._put(pod._replace(uid=uid, name=name, created=self.now, bound_at=None, **fresh))
+
+    def budget(self, allowed, **labels):
+        uid = str(labels)
+        self.budgets[uid] = Budget(uid, "ns", selectors.from_labels(labels), allowed)
+        self.planner.put_budget(self.budgets[uid])
+
+    def terminate(self, name):
+        for pod in self.named(name):
+            self._put(pod._replace(ending=True, gone_by=self.now + pod.grace))
+
+    def reap(self):
+        """The pods that are ending go. Returns them."""
+        gone = [pod for pod in self.pods.values() if pod.ending]
+        for pod in gone:
+            del self.pods[pod.uid]
+            self.planner.drop_pod(pod.uid, self.now)
+        return gone
+
+    def settle(self):
+        """Until nothing starts and nothing is evicted, with nobody replacing the victims."""
+        self.run()
+        while self.reap():
+            self.run()
 
     def change(self, name, **facts):
         for pod in self.named(name):
@@ -89,19 +136,21 @@ class World:
             self.planner.put_pod(pod, self.now)
         for node in self.nodes.values():
             self.planner.put_node(node, self.now)
+        for budget in self.budgets.values():
+            self.planner.put_budget(budget)
         self.planner.resume(self.now)
 
     def plan(self):
         """Lets the planner do all that it can, and checks each admission as it is made."""
         self._act()
         for _ in range(100_000):
-            before = self._usage()
+            before, quotas = self._usage(), audit.Quotas(self.config)
             if not self.planner.step(self.now):
                 break
             self._act()
-            for account, used in self._usage().items():
-                if used > before[account]:
-                    assert used <= self._quota(account), f"an admission exceeded {account}"
+            usage = self._usage()
+            for account in usage - before:
+                assert quotas.allows(usage, account), f"an admission exceeded {account}"
         else:
             raise AssertionError("the planner never came to rest")
         self.check()
@@ -111,7 +160,7 @@ class World:
         member = self.books.members.get(uid)
         if member and not member.pod.node:
             if member.slot:
-                self._put(self.pods[uid]._replace(record=member.slot.admission))
+                self._put(self.pods[uid]._replace(record=member.slot.admission, claim=None))
             elif member.workload and not member.workload.keeps_records:
                 self._put(self.pods[uid]._replace(record=None))
 
@@ -133,7 +182,9 @@ class World:
             for uid in slot.start.slots:
                 self.write(uid)
             pod = self.pods[member.pod.uid]
-            self.pods[pod.uid] = pod._replace(node=member.room.name, record=slot.admission)
+            self.pods[pod.uid] = pod._replace(
+                node=member.room.name, record=slot.admission, bound_at=self.now, claim=None
+            )
             self.planner.note_bound(pod.uid, member.room.name, self.now)
             assert not self._overfull(member.room.name, pod), f"{pod.name} overfilled its node"
 
@@ -175,11 +226,20 @@ class World:
     def flavors(self, name):
         return Counter(f for m in self.members(name) for f in m.admission.flavor_names)
 
+    def runs(self, name):
+        return sum(bool(pod.node) and not pod.ending for pod in self.named(name))
+
+    def status(self, name=None):
+        status = report.status(self.books, self.now)
+        [found] = [w for w in status["workloads"] if w["name"] == name] if name else [status]
+        return found
+
     def reason(self, name):
-        [workload] = [
-            w for w in report.status(self.books, self.now)["workloads"] if w["name"] == name
-        ]
-        return workload["reason"]
+        return self.status(name)["reason"]
+
+    def victims(self):
+        """By the names that they were submitted under."""
+        return Counter(name.partition("-")[0] for name in self.evicted)
 
     def check(self):
         members = self.books.members
@@ -198,15 +258,97 @@ class World:
             )
 
     def _act(self):
-        for decision in self.planner.take_decisions():
+        decisions = self.planner.take_decisions()
+        preempted = [d for d in decisions if isinstance(d, Remove) and d.claimant]
+        if preempted:
+            self._check_preemption(preempted)
+        for decision in decisions:
             if isinstance(decision, Commit):
                 self._check_commit(decision.start)
                 self.commits = [*(start for start in self.commits if start.slots), decision.start]
+            elif isinstance(decision, Rewrite):
+                self._write_claim(decision.member)
+            elif isinstance(decision, Notice):
+                self.notices.append((decision.member.pod.name, decision.cause))
             elif isinstance(decision, Remove):
-                for member in decision.members:
+                self.removals.append(decision)
+                for member in decision.members if self.evictions_work else ():
                     self.evicted.append(member.pod.name)
                     if member.pod.uid in self.pods:
-                        self._put(self.pods[member.pod.uid]._replace(ending=True))
+                        self.terminate(member.pod.name)
+
+    def _write_claim(self, member):
+        pod, claim = self.pods.get(member.pod.uid), member.claim
+        if pod is None or pod.node or pod.claim == claim:
+            return
+        needs = pod.shape.needs
+        for name in claim.scaling if claim else ():
+            added = selectors.from_labels(self.books.policy.flavors[name].scale_selector)
+            needs = needs._replace(selector=tuple(sorted({*needs.selector, *added})))
+        self._put(pod._replace(claim=claim, shape=pod.shape._replace(needs=needs)))
+
+    def _check_preemption(self, decisions):
+        """Invariant 3, and the queues' policies."""
+        quotas, claimant = audit.Quotas(self.config), decisions[0].claimant
+        assert all(decision.cause == removals.PREEMPTED for decision in decisions)
+        [hold] = [h for h in claimant.workload.holds.values() if claimant in h.request.members]
+        victims = [member.pod for decision in decisions for member in decision.members]
+        queue, priority = claimant.pod.queue, hold.request.priority
+
+        def without(gone):
+            taken, usage = defaultdict(Counter), Counter()
+            for pod in self._live():
+                member = self.books.members[pod.uid]
+                is_leaving = pod.ending and self.now < pod.gone_by + 15
+                if member.room and pod not in gone and not is_leaving:
+                    taken[member.room.name].update(dict(pod.shape.requests))
+                    usage += audit.charges(pod, member.admission)
+            for other in self.books.holds.all:
+                if other.is_firm and other is not hold:
+                    usage += dict(other.plan.charges)
+                    for room, shapes in other.seats.items():
+                        for shape in shapes:
+                            taken[room.name].update(dict(shape.requests))
+            return taken, usage
+
+        taken, usage = without(victims)
+        usage += dict(hold.plan.charges)
+        assert len(hold.plan.seats) == len(hold.request.members)
+        assert all(quotas.allows(usage, account) for account, _ in hold.plan.charges)
+        for seat in hold.plan.seats:
+            taken[seat.room.name].update(dict(seat.member.pod.shape.requests))
+        for seat in hold.plan.seats:
+            has = self.nodes[seat.room.name].allocatable
+            assert all(
+                taken[seat.room.name][r] <= has[r] for r, _ in seat.member.pod.shape.requests
+            )
+
+        borrows = any(usage[account] > quotas.nominal(account) for account, _ in hold.plan.charges)
+        _, before = without([])
+        for victim in victims:
+            assert victim.role is Role.MANAGED and victim.record, "a victim had no admission"
+            name = "borrow_within_cohort" if borrows else "reclaim_within_cohort"
+            if victim.record.queue == queue:
+                name = "within_resource_queue"
+            else:
+                charged = audit.charges(victim, victim.record)
+                assert any(before[a] > quotas.nominal(a) for a in charged), "it did not borrow"
+            policy = quotas.policy(queue, name)
+            assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
+
+        pods = [member.pod for member in hold.request.members]
+        is_plain = len({pod.shape for pod in pods}) == 1 and not claimant.workload.placed()
+        gang = pods[0].gang
+        is_plain &= not (gang and gang.topology.over_nodes.is_strict) and len(self.nodes) < 9
+        if is_plain and len(self.books.holds.all) == 1 and not claimant.workload.retry:
+            for workload in {member.workload for d in decisions for member in d.members}:
+                rest = [pod for pod in victims if pod.uid not in workload.members]
+                may_borrow = borrows or all(pod.record.queue == queue for pod in rest)
+                if not any(pod.suspendable for pod in victims):
+                    spared = audit.fits(
+                        pods, self.nodes, *without(rest), quotas, may_borrow=may_borrow
+                    )
+                    assert not spared, f"{workload.key} was evicted needlessly"
 
     def _check_commit(self, start):
         assert all(slot.held for slot in start.slots.values())
@@ -215,10 +357,15 @@ class World:
             return
         kin = [pod for pod in self.pods.values() if pod.gang and pod.gang.name == gang.name]
         placed = [p for p in kin if p.uid in start.slots or (p.node and not p.ending)]
-        assert len(placed) >= gang.size, "a gang was committed short of its size"
+        if gang.is_submitter:
+            return
+        finished = start.workload.finished
+        least = min(gang.size, gang.size if gang.crew.remaining is None else gang.crew.remaining)
+        assert len(placed) + finished >= least, "a gang was committed short of its size"
         live = [pod for pod in placed if not pod.succeeded]
         uses_gpus = any(GPU in dict(pod.shape.requests) for pod in kin if not pod.succeeded)
         inside = [pod for pod in live if GPU in dict(pod.shape.requests) or not uses_gpus]
+        inside = [pod for pod in inside if not (gang.crew.accelerated and not uses_gpus)]
         nodes = [self.books.members[pod.uid].room.name for pod in inside]
         if gang.topology.over_nodes is Strategy.STRICT_SPREAD:
             assert len(set(nodes)) == len(nodes)
@@ -251,17 +398,5 @@ class World:
         for pod in self._live():
             slot = self.books.members[pod.uid].slot
             record = pod.record if pod.node else slot and slot.admission
-            for meter, flavor in record.flavors if record else ():
-                usage[record.queue, flavor, meter] += dict(pod.shape.requests)[RESOURCES[meter][0]]
+            usage += audit.charges(pod, record)
         return usage
-
-    def _quota(self, account):
-        [quota] = [
-            quota["nominal_quota"]
-            for queue in self.config["resource_queues"]
-            for group in queue["resource_groups"]
-            for flavor in group["flavors"]
-            for quota in flavor["resources"]
-            if (queue["name"], flavor["name"], quota["name"]) == account
-        ]
-        return float("inf") if quota is None else quota * RESOURCES[account[2]][1]
