@@ -6,7 +6,7 @@ metadata:
   labels:
     team: research
   annotations:
-    berth.dev/gang-size: "12"
+    berth.dev/gang-size: all
     berth.dev/topology-strategy: '{"example.com/rack": "STRICT_PACK"}'
 spec:
   completions: 12

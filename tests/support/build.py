@@ -197,3 +197,35 @@ def bind_call(pod, node):
     metadata = pod["metadata"]
     names = {"PodName": metadata["name"], "PodNamespace": metadata["namespace"]}
     return names | {"PodUID": metadata["uid"], "Node": node}
+
+
+def ray_group(name, replicas, *, cpu=1, gpu=None, **more):
+    pods = {"spec": {"containers": [container(cpu=cpu, gpu=gpu)]}}
+    return {"groupName": name, "replicas": replicas, "template": pods, **more}
+
+
+def ray_cluster(name, *groups, enabled=True, notes=None, **spec):
+    labels = {"ray.io/gang-scheduling-enabled": "true"} if enabled else {}
+    head = {"template": ray_group("head", 1)["template"]}
+    return {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": {"name": name, "labels": labels, "annotations": notes or {}},
+        "spec": {"headGroupSpec": head, "workerGroupSpecs": list(groups), **spec},
+    }
+
+
+def ray_job(name, *groups, **spec):
+    cluster = ray_cluster(name, *groups)
+    own = {"rayClusterSpec": cluster["spec"], "shutdownAfterJobFinishes": True, **spec}
+    return cluster | {"kind": "RayJob", "spec": own}
+
+
+def pod_group(name, least, api_version="scheduling.x-k8s.io/v1alpha1", **spec):
+    kind = {"apiVersion": api_version, "kind": "PodGroup", "metadata": {"name": name}}
+    return kind | {"spec": {"minMember": least, **spec}}
+
+
+def budget(name, labels, **spec):
+    kind = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}}
+    return kind | {"spec": {"selector": {"matchLabels": labels}, **spec}}

@@ -252,6 +252,32 @@ class Cluster:
         await until(has_reason, lambda: f"{name} waits because {because!r}: {last}\n{self.tail()}")
         return last["reason"]
 
+    async def events(self, reason=None):
+        """By the name of what each is about, its messages."""
+        found = {}
+        for event in await self.client.items(f"/api/v1/namespaces/{self.namespace}/events"):
+            if event["source"].get("component") == "berth" and reason in (None, event["reason"]):
+                found.setdefault(event["involvedObject"]["name"], []).append(event["message"])
+        return found
+
+    async def becomes(self, name, **wanted):
+        """Until the workload's status has these values."""
+        last = {}
+
+        async def has_them():
+            last.update(await self.workload(name))
+            return wanted.items() <= last.items()
+
+        await until(has_them, lambda: f"{name} has {wanted}: {last}\n{self.tail()}")
+
+    async def lose_node(self, name):
+        """With its pods, as the pod garbage collector would see to a minute later."""
+        await self.client.delete(f"/api/v1/nodes/{name}")
+        for pod in [pod for pod in self.observer.pods.values() if node_of(pod) == name]:
+            path = pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+            await self.client.delete(path)
+            await until(lambda uid=pod["metadata"]["uid"]: uid not in self.observer.pods)
+
     def log(self, event=None):
         text = self.box.processes.log(BERTH).read_bytes()[self._log_start :].decode()
         lines = [json.loads(line) for line in text.split("\n")[:-1]]
