@@ -9,6 +9,7 @@ from extender.planner import quota
 from extender.planner.admission import Admission
 from extender.planner.decisions import Decision
 from extender.planner.facts import Budget
+from extender.planner.feuds import Feuds
 from extender.planner.fleet import Fleet
 from extender.planner.holds import Holds
 from extender.planner.line import Line
@@ -26,6 +27,7 @@ class Books:
         self.ledger = quota.Ledger()
         self.line = Line()
         self.holds = Holds()
+        self.feuds = Feuds()
         self.members: dict[str, Member] = {}
         self.workloads: dict[WorkloadKey, Workload] = {}
         self.budgets: dict[str, dict[str, Budget]] = {}
@@ -76,6 +78,8 @@ class Books:
         """`now` is given where the pod ran there."""
         if not (room := member.room):
             return
+        if member.pod.node and member.admission and not member.evicting:
+            self.feuds.forget()
         self._vacate(member)
         member.admission = None
         self.note_end(member)

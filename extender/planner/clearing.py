@@ -6,12 +6,13 @@ may change meanwhile, so what they return is checked again before anything is do
 
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from extender.planner.fleet import Room
 from extender.planner.holds import seats_by_room
 from extender.planner.search import Search, Terms
-from extender.planner.workload import Member, Plan
+from extender.planner.workload import Hold, Member, Plan
 
 T = TypeVar("T")
 Sliced: TypeAlias = Generator[None, None, T]
@@ -29,6 +30,17 @@ class Unit(NamedTuple):
     """The preemption policy that allows it to be taken. Empty for what leaves by itself."""
     is_whole: bool = False
     """It is all of its workloads, so what is kept for their repair goes too."""
+
+    @property
+    def holds(self) -> set[Hold]:
+        workloads = {member.workload for member in self.members} if self.is_whole else ()
+        return {hold for workload in workloads if workload for hold in workload.holds.values()}
+
+    @property
+    def rooms(self) -> set[Room]:
+        """Those that its going would free."""
+        held = (room for hold in self.holds for room in hold.seats)
+        return {member.room for member in self.members if member.room}.union(held)
 
 
 PASSED_OVER = Unit(())
@@ -87,13 +99,12 @@ class Clearer:
         plan, units = clearing
         seats = seats_by_room(plan)
 
-        def still_fits(members: Sequence[Member]) -> bool:
-            return self.outlook.has_quota(plan, may_borrow=self.terms.borrows) and (
-                self.outlook.has_room(seats, {member.room for member in members})
-            )
+        def still_fits(rooms: Iterable[Room]) -> bool:
+            has_quota = self.outlook.has_quota(plan, may_borrow=self.terms.borrows)
+            return has_quota and self.outlook.has_room(seats, rooms)
 
         # Most are on other nodes, and unless quota is short they can all go back at once.
-        elsewhere = {u for u in units if not any(m.room in seats for m in u.members)}
+        elsewhere = {u for u in units if seats.keys().isdisjoint(u.rooms)}
         for unit in elsewhere:
             yield from self._move(unit, -1)
         if still_fits(()):
@@ -104,7 +115,7 @@ class Clearer:
         needed = []
         for unit in reversed(units):
             yield from self._move(unit, -1)
-            if not still_fits(unit.members):
+            if not still_fits(unit.rooms):
                 needed.append(unit)
                 yield from self._move(unit, 1)
         return Clearing(plan, needed[::-1])
@@ -140,10 +151,10 @@ class Clearer:
 
     def _move(self, unit: Unit, step: int) -> Sliced[None]:
         outlook = self.outlook
+        if outlook.books.holds.all:
+            (outlook.ignored.update if step > 0 else outlook.ignored.difference_update)(unit.holds)
         for member in unit.members:
             self._lifts[member] += step
-            if unit.is_whole and member.workload and (holds := member.workload.holds.values()):
-                (outlook.ignored.update if step > 0 else outlook.ignored.difference_update)(holds)
             if self._lifts[member]:
                 outlook.lift(member)
             else:

@@ -105,10 +105,10 @@ class Outlook:
             may_borrow or not self.borrows(plan.charges)
         )
 
-    def has_room(self, seats: Mapping[Room, list[Shape]], rooms: Iterable[Room | None]) -> bool:
+    def has_room(self, seats: Mapping[Room, list[Shape]], rooms: Iterable[Room]) -> bool:
         """Whether the seats on these rooms fit."""
         for room in rooms:
-            if room is not None and room in seats:
+            if room in seats:
                 space = self.space(room).copy()
                 for shape in seats[room]:
                     if not space.capacity(shape):

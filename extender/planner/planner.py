@@ -37,6 +37,7 @@ class Planner:
             books.release(hold)
             books.review(hold.request.workload)
         books.policy = policy
+        books.feuds.forget()
         for workload in books.workloads.values():
             for start in [start for start in workload.starts if not start.committing]:
                 starts.withdraw(books, start, "the configuration changed")

@@ -55,11 +55,18 @@ class Preemption:
         if len(spared.units) <= _REPLANNED_AT_ONCE:
             spared = _finish(clearer.spare_by_replanning(spared))
         return (
-            None if self._allowed.offenders(spared.units, borrows=spared.plan.borrows) else spared
+            None
+            if self._allowed.offenders(
+                spared.units, spared.plan.charges, borrows=spared.plan.borrows
+            )
+            else spared
         )
 
     def _under(self, policy: str) -> Sliced[Clearing | None]:
-        allowed, terms = self._allowed, self._terms._replace(borrows=policy == BORROW)
+        allowed, terms = (
+            self._allowed,
+            self._terms._replace(borrows=self._terms.borrows and policy == BORROW),
+        )
 
         def candidates(banned: set[Unit]) -> Iterable[Unit]:
             units = (PASSED_OVER if u in banned else u for u in allowed.in_order(policy, self._own))
@@ -76,7 +83,11 @@ class Preemption:
                 )
                 if found is None:
                     break
-                if not (offenders := allowed.offenders(found.units, borrows=found.plan.borrows)):
+                if not (
+                    offenders := allowed.offenders(
+                        found.units, found.plan.charges, borrows=found.plan.borrows
+                    )
+                ):
                     return found
                 banned.update(offenders)
                 if attempt >= _ROUNDS:

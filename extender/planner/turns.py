@@ -146,7 +146,8 @@ class Turn:
         books, request, queue, retry = self._books, self.request, self._queue, self._workload.retry
         if not (queue and request.can_start and (queue.preempts_own or queue.reclaims)):
             return False
-        terms = Terms(avoid=retry.preempted_for if retry else ())
+        borrows = books.feuds.may_preempt_to_borrow((queue.name, request.priority))
+        terms = Terms(borrows, avoid=retry.preempted_for if retry else ())
         pods = [member.pod for member in request.members]
         if not (books.running or request.rank is Rank.CLAIMED):
             return False
@@ -190,6 +191,13 @@ class Turn:
             removals.remove(books, members, removals.PREEMPTED, why, now, claimant)
         if taken:
             self._workload.preempted_for = found.plan.option
+            sides = {
+                m.workload.standing[:2]
+                for u in taken
+                for m in u.members
+                if m.workload and m.workload.standing
+            }
+            books.feuds.note((request.queue, request.priority), sides, borrows=found.plan.borrows)
             count = sum(len(unit.members) for unit in taken)
             books.decisions.append(Notice(claimant, "Preempting", f"{count} pods make way for it"))
         awaits = {member for unit in found.units for member in unit.members}

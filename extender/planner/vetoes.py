@@ -6,6 +6,7 @@ from extender.planner import quota, removals, starts, steering
 from extender.planner.books import Books
 from extender.planner.clearing import Unit
 from extender.planner.facts import Role
+from extender.planner.quota import Charges
 from extender.planner.victims import Victims
 from extender.planner.workload import Member, Slot
 
@@ -45,7 +46,7 @@ def allowed_nodes(
         for node in harmless
         if len(victims[node]) == len(candidates[node])
         and _would_fit(books, slot, node, candidates[node])
-        and (units := _as_units(rules, victims[node], borrows))
+        and (units := _as_units(rules, victims[node], preemptor.charges, borrows))
     }
     if not allowed:
         return []
@@ -68,10 +69,12 @@ def _are_its_like(preemptor: Member, victims: list[Member], uids: Sequence[str])
     return len(victims) == len(uids) and all((v.pod.role, v.pod.queue) == kind for v in victims)
 
 
-def _as_units(rules: Victims, victims: list[Member], borrows: bool) -> list[Unit]:
+def _as_units(rules: Victims, victims: list[Member], wanted: Charges, borrows: bool) -> list[Unit]:
     """Empty unless the queues' policies and the budgets allow all of them to be taken."""
     units = [Unit((victim,), rules.allows(victim, borrows=borrows) or "") for victim in victims]
-    is_allowed = all(unit.policy for unit in units) and not rules.offenders(units, borrows=borrows)
+    is_allowed = all(unit.policy for unit in units) and not rules.offenders(
+        units, wanted, borrows=borrows
+    )
     return units if is_allowed else []
 
 

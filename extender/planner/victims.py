@@ -11,6 +11,7 @@ from extender.planner.books import STUCK_MARGIN, Books
 from extender.planner.clearing import PASSED_OVER, Unit
 from extender.planner.facts import Budget, Pod
 from extender.planner.outlook import Outlook
+from extender.planner.quota import Charges
 from extender.planner.workload import Member, Workload
 from profiles import selectors
 from profiles.policy import Account, Queue
@@ -98,8 +99,8 @@ class Victims:
                 self.has_passed_over = True
                 yield PASSED_OVER
 
-    def offenders(self, units: Sequence[Unit], *, borrows: bool) -> list[Unit]:
-        """Those that may not be taken together with the rest."""
+    def offenders(self, units: Sequence[Unit], wanted: Charges, *, borrows: bool) -> list[Unit]:
+        """Those that may not be taken together with the rest, for a plan with these charges."""
         over = [
             u for u, kept in zip(units, self.within_bounds(units), strict=True) if kept is not u
         ]
@@ -109,12 +110,18 @@ class Victims:
         taken = sum((charges for _, charges in theirs), Counter[Account]())
         # What is left of a queue's nominal quota, once all are gone, must have room for no victim.
         left = {account: amount - self._borrowed(account) for account, amount in taken.items()}
-        owed = [u for u, charges in theirs if all(n <= left[a] for a, n in charges.items())]
+        kinds = {account[1:] for account, _ in wanted}
+        owed = [
+            unit
+            for unit, charges in theirs
+            if all(amount <= left[a] for a, amount in charges.items() if a[1:] in kinds)
+        ]
         if owed or not borrows:
             return owed
-        short = {a.queue for a, gap in left.items() if gap > 0 and self._would_reclaim(a, gap)}
         last = {next(iter(charges)).queue: unit for unit, charges in theirs}
-        return [last[queue] for queue in sorted(short)]
+        going = [member for unit, _ in theirs for member in unit.members]
+        vengeful = {a.queue for a, gap in left.items() if self._would_reclaim(a, gap, going)}
+        return [last[queue] for queue in sorted(vengeful)]
 
     def allows(self, member: Member, *, borrows: bool) -> str | None:
         """The policy under which this one pod could be taken, budgets aside."""
@@ -171,7 +178,9 @@ class Victims:
     def _is_free_game(self, workload: Workload, members: list[Member]) -> bool:
         # One that was found running has no admission, and is never preempted.
         is_admitted = bool(members) and all(member.admission for member in members)
-        return is_admitted and not workload.starts and self._is_old(workload)
+        # Taking one for which others have just made way would waste those.
+        is_busy = workload.starts or any(hold.is_firm for hold in workload.holds.values())
+        return is_admitted and not is_busy and self._is_old(workload)
 
     def _is_old(self, workload: Workload) -> bool:
         if workload.standing is None:
@@ -195,20 +204,39 @@ class Victims:
     def _borrowed(self, account: Account) -> int:
         return quota.borrowed(self._books.policy, account, self._after.used(account))
 
-    def _would_reclaim(self, account: Account, gap: int) -> bool:
-        """Whether a queue left below its nominal quota would evict a borrower to fill the gap.
+    def _would_reclaim(self, account: Account, gap: int, going: list[Member]) -> bool:
+        """Whether the queue, left with this much of its nominal quota, would then evict a borrower.
 
-        The two could then take turns for ever.
+        The two could take turns for ever.
         """
-        books = self._books
-        policy = books.policy.queues[account.queue].preemption.reclaim_within_cohort
-        meter = Meter.named(account.resource)
-        return policy != "never" and any(
-            0 < sum(meter.read(member.pod.shape.requests) for member in request.members) <= gap
-            and (policy == "any" or request.priority > self._priority)
-            for request in books.line.firsts()
-            if request.queue == account.queue
-        )
+        books, meter = self._books, Meter.named(account.resource)
+        queue, gone = books.policy.queues[account.queue], set(going)
+        if not queue.reclaims:
+            return False
+        # What comes back of a victim is its minimum, and of lone pods, one.
+        wants = {
+            (
+                member.pod.priority,
+                meter.read(member.pod.shape.requests) * (gang.size if gang else 1),
+            )
+            for member in going
+            for gang in [member.pod.gang]
+            if member.admission and member.admission.queue == queue.name
+        }
+        wants |= {
+            (request.priority, sum(meter.read(m.pod.shape.requests) for m in request.members))
+            for request in (books.line.firsts() if gap > 0 else ())
+            if request.queue == queue.name
+        }
+        takes_any = queue.preemption.reclaim_within_cohort == "any"
+        for priority, need in wants:
+            below = self._running(queue, priority) if queue.preempts_own else ()
+            others = (m for *_, workload in below for m in workload.placed() if m not in gone)
+            if (takes_any or priority > self._priority) and 0 < need <= gap + sum(
+                dict(member.charges).get(account, 0) for member in others
+            ):
+                return True
+        return False
 
     def _budgets(self, member: Member) -> list[Budget]:
         pod = member.pod

@@ -3,7 +3,7 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import clearing, starts, vetoes
+from extender.planner import clearing, starts, vetoes, victims
 from extender.planner.facts import Role
 from tests.support.build import HOSTNAME, PREEMPTS, cohort, one_queue, sharer
 from tests.support.world import World, owner
@@ -449,3 +449,26 @@ def test_kube_scheduler_may_reclaim_but_a_jobs_pod_is_left_to_berth(facts, allow
     assert (ask("owned"), ask("low")) == ([], allowed)
     world.plan()
     assert world.evicted == removed
+
+
+def keep_replacing_victims(world):
+    for _ in range(20):
+        world.run()
+        for victim in world.reap():
+            world.replace(victim)
+
+
+@pytest.mark.parametrize(("foresees", "rounds"), [(True, 1), (False, 3)])
+def test_a_borrower_and_an_owner_do_not_take_turns_for_ever(monkeypatch, foresees, rounds):
+    if not foresees:
+        monkeypatch.setattr(victims.Victims, "_would_reclaim", lambda *_: False)
+    borrower = sharer("a", 0, reclaim=LOWER, to_borrow=LOWER)
+    world = sharing(borrower, sharer("b", 4, reclaim="any"), sharer("lender", 2))
+    start(world, "steady", gpu=2, queue="b", priority=9)
+    start(world, "guest", gpu=4, queue="a", priority=5)
+
+    # Its minimum is within b's quota, and its third member borrows.
+    world.gang("elastic", 2, count=3, gpu=1, queue="b", **owner("RayJob"))
+    keep_replacing_victims(world)
+
+    assert (world.runs("elastic"), world.runs("guest"), world.victims()["guest"]) == (3, 0, rounds)

@@ -295,20 +295,22 @@ class World:
         victims = [member.pod for decision in decisions for member in decision.members]
         queue, priority = claimant.pod.queue, hold.request.priority
 
+        claims = [other for other in self.books.holds.all if other.is_firm and other is not hold]
+        awaited = {member for other in claims for member in other.awaits}
+
         def without(gone):
             taken, usage = defaultdict(Counter), Counter()
             for pod in self._live():
                 member = self.books.members[pod.uid]
-                is_leaving = pod.ending and self.now < pod.gone_by + 15
+                is_leaving = pod.ending and (self.now < pod.gone_by + 15 or member in awaited)
                 if member.room and pod not in gone and not is_leaving:
                     taken[member.room.name].update(dict(pod.shape.requests))
                     usage += audit.charges(pod, member.admission)
-            for other in self.books.holds.all:
-                if other.is_firm and other is not hold:
-                    usage += dict(other.plan.charges)
-                    for room, shapes in other.seats.items():
-                        for shape in shapes:
-                            taken[room.name].update(dict(shape.requests))
+            for other in claims:
+                usage += dict(other.plan.charges)
+                for room, shapes in other.seats.items():
+                    for shape in shapes:
+                        taken[room.name].update(dict(shape.requests))
             return taken, usage
 
         taken, usage = without(victims)
@@ -331,7 +333,10 @@ class World:
             if victim.record.queue == queue:
                 name = "within_resource_queue"
             else:
-                charged = audit.charges(victim, victim.record)
+                kin = (
+                    p for p in victims if p is victim or p.suspendable == (victim.suspendable or 0)
+                )
+                charged = [a for pod in kin for a in audit.charges(pod, pod.record)]
                 assert any(before[a] > quotas.nominal(a) for a in charged), "it did not borrow"
             policy = quotas.policy(queue, name)
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
