@@ -16,6 +16,7 @@ from extender.cluster.pacing import Clock, Pacer, Tasks
 from extender.cluster.pod_groups import PodGroups
 from extender.cluster.removals import Removals
 from extender.cluster.suspensions import Suspensions
+from extender.cluster.telling import Telling
 from extender.cluster.watch import Watch
 from extender.planner.decisions import (
     Admitted,
@@ -49,7 +50,7 @@ class Listener(Protocol):
 
 class Engine:
     def __init__(self, client: Client, tasks: Tasks, policy: Policy) -> None:
-        self._client, self._tasks = client, tasks
+        self.client, self._tasks = client, tasks
         self.clock = Clock()
         self.planner = Planner(policy)
         self.books = self.planner.books
@@ -65,6 +66,7 @@ class Engine:
         self._pod_groups = PodGroups(
             client, tasks, self.loaded, lambda name: self.intake.namespaces.mode(name) == "true"
         )
+        self._telling = Telling(self.books, self.intake, self._marks, self._events, self.clock)
         self._group_refs: dict[str, GroupRef] = {}
         self.listeners: list[Listener] = []
 
@@ -81,7 +83,7 @@ class Engine:
         self._poked.set()
 
     async def run(self) -> None:
-        client = self._client
+        client = self.client
         watches = [
             self.intake.namespaces.watch,
             Watch(client, "/api/v1/nodes", self._put_node, self._drop_node, key="name"),
@@ -103,6 +105,7 @@ class Engine:
         self.loaded.set()
         for uid in self.books.members:
             self._marks.sync(uid)
+        self._tasks.start(self._telling.run())
         await self._plan()
 
     async def _plan(self) -> None:
@@ -116,6 +119,7 @@ class Engine:
                 await pacer.breathe()
                 continue
             self._poked.clear()
+            self._telling.poke()
             alarm = self.planner.next_alarm()
             with suppress(TimeoutError):
                 async with asyncio.timeout(alarm and max(alarm - self.clock(), 0.001)):
@@ -140,6 +144,7 @@ class Engine:
                         self._marks.sync(member.pod.uid)
                 case Commit(start):
                     self._tasks.start(self.barrier.commit(start))
+                    self._telling.of_start(start)
                 case Rewrite(member):
                     self._marks.sync(member.pod.uid)
                 case Remove(members, cause, message):

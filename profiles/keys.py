@@ -33,10 +33,14 @@ QUEUE = "berth.dev/queue"
 FLAVOR = "berth.dev/flavor"
 ASKED_PROFILE = "berth.dev/asked-profile"
 INHERITS = "berth.dev/inherits"
+REASON = "berth.dev/reason"
 CLAIM = "berth.dev/claim"
 SUSPENDED = "berth.dev/suspended"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
+
+NEVER = "cannot fit even when idle"
+"""Begins the reason of a workload that no amount of waiting will start."""
 
 NODE_ID = "ray.io/node-id"
 DEFAULT_PROFILE = "berth"

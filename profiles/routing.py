@@ -98,8 +98,7 @@ def priority_for(
 
     if rule is None or not policy:
         return asked, ""
-    low = policy.min or 0
-    high = keys.MAX_PRIORITY if policy.max is None else min(policy.max, keys.MAX_PRIORITY)
+    low, high = priority_range(rule)
     if low <= asked <= high:
         return asked, ""
     allowed = f"rule {rule.number} (queue {quote(rule.queue.name)}) allows {low} to {high}"
@@ -110,6 +109,12 @@ def priority_for(
         )
     clamped = max(low, min(asked, high))
     return clamped, f"priority {asked} became {clamped}: {allowed}"
+
+
+def priority_range(rule: Rule | None) -> tuple[int, int]:
+    policy = rule.priority if rule else None
+    most = policy.max if policy and policy.max is not None else keys.MAX_PRIORITY
+    return (policy and policy.min) or 0, min(most, keys.MAX_PRIORITY)
 
 
 def is_foreign(policy: Policy, pod: Submission) -> bool:

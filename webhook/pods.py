@@ -87,6 +87,7 @@ def _route(
     notes = {
         keys.ADMISSION: None,
         keys.CLAIM: None,
+        keys.REASON: None,
         keys.ASKED_PROFILE: asked,
         keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
         keys.QUEUE: rule.queue.name if rule else None,

@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
+import time
+from collections import deque
 from datetime import UTC, datetime
+from enum import Enum, auto
 
 from extender.cluster.client import ApiError, Client
 from extender.planner.facts import Pod
@@ -14,26 +17,39 @@ log = logging.getLogger(__name__)
 _MAX_WAITING = 20_000
 _MAX_MESSAGE = 1024
 _TRIES = 3
+_LULL = 0.5
+_MAX_DEFERRAL = 30
+"""Seconds. Routine Events wait for a lull in admissions, but no longer than this."""
+
+
+class Level(Enum):
+    ROUTINE = auto()
+    """One for every pod. These give way to the rest, and to pods that are starting."""
+    NOTABLE = auto()
+    WARNING = auto()
 
 
 class Events:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MAX_WAITING)
+        self._notable: deque[Json] = deque(maxlen=_MAX_WAITING)
+        self._routine: deque[Json] = deque(maxlen=_MAX_WAITING)
+        self._has_news = asyncio.Event()
+        self._routine_at = self._deferred_at = 0.0
 
-    def about_pod(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
+    def about_pod(self, pod: Pod, reason: str, message: str, level: Level = Level.NOTABLE) -> None:
         ref = OwnerRef("v1", "Pod", pod.name, pod.uid)
-        self.about_owner(pod.namespace, ref, reason, message, warning=warning)
+        self.about_owner(pod.namespace, ref, reason, message, level)
 
     def about_owner(
-        self, namespace: str, ref: OwnerRef, reason: str, message: str, *, warning: bool = False
+        self, namespace: str, ref: OwnerRef, reason: str, message: str, level: Level = Level.NOTABLE
     ) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         about = {"apiVersion": ref.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
         event = {
             "metadata": {"generateName": "berth-", "namespace": namespace},
             "involvedObject": about | {"namespace": namespace},
-            "type": "Warning" if warning else "Normal",
+            "type": "Warning" if level is Level.WARNING else "Normal",
             "reason": reason,
             "message": message[:_MAX_MESSAGE],
             "source": {"component": "berth"},
@@ -42,13 +58,28 @@ class Events:
             "lastTimestamp": now,
             "count": 1,
         }
-        if not self._waiting.full():
-            self._waiting.put_nowait(event)
+        if level is Level.ROUTINE:
+            self._routine.append(event)
+            self._routine_at = time.monotonic()
+        else:
+            self._notable.append(event)
+        self._has_news.set()
 
     async def run(self) -> None:
         """One at a time, so that they never crowd out the writes that start pods."""
         while True:
-            event = await self._waiting.get()
+            await self._has_news.wait()
+            if self._notable:
+                event = self._notable.popleft()
+            elif not self._routine:
+                self._has_news.clear()
+                self._deferred_at = 0
+                continue
+            elif self._is_a_burst():
+                await asyncio.sleep(_LULL)
+                continue
+            else:
+                event = self._routine.popleft()
             path = f"/api/v1/namespaces/{event['metadata']['namespace']}/events"
             for _ in range(_TRIES):
                 try:
@@ -59,3 +90,8 @@ class Events:
                     if not error.is_passing:
                         break
                     await asyncio.sleep(1)
+
+    def _is_a_burst(self) -> bool:
+        now = time.monotonic()
+        self._deferred_at = self._deferred_at or now
+        return now < self._routine_at + _LULL and now < self._deferred_at + _MAX_DEFERRAL

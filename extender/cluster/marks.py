@@ -24,7 +24,7 @@ from profiles.selectors import Toleration
 log = logging.getLogger(__name__)
 
 _WRITERS = 16
-_OURS = (keys.ADMISSION, keys.CLAIM, keys.FLAVOR, keys.QUEUE)
+_OURS = (keys.ADMISSION, keys.CLAIM, keys.FLAVOR, keys.QUEUE, keys.REASON)
 
 
 class _Written(NamedTuple):
@@ -88,6 +88,10 @@ class Marks:
     def is_released(self, slot: Slot) -> bool:
         written = self._written.get(slot.member.pod.uid)
         return written is not None and _is_released(slot, written)
+
+    def reason_on(self, uid: str) -> str | None:
+        written = self._written.get(uid)
+        return written.annotations[keys.REASON] if written else None
 
     async def wait(self, uid: str, timeout: float) -> None:
         """For the pod's writes that are under way, if any."""
@@ -204,6 +208,8 @@ def _withhold(policy: Policy, member: Member, written: _Written) -> _Write | Non
         patch = _with_flavors(flavors, written, scaling=True)
         patch["metadata"]["annotations"] |= wanted
         return _Write("", patch)
+    if member.told or pod.role is not Role.MANAGED:
+        wanted[keys.REASON] = member.told if pod.role is Role.MANAGED else None
     if pod.queue or not pod.obstacle:
         wanted[keys.QUEUE] = pod.queue
     if written.annotations[keys.ADMISSION] and not (workload and workload.keeps_records):

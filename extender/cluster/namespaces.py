@@ -22,6 +22,9 @@ class Namespaces:
         """The value of its `berth.dev/managed` label."""
         return self._modes.get(namespace)
 
+    def observed(self) -> set[str]:
+        return {namespace for namespace, mode in self._modes.items() if mode == "observe"}
+
     async def current_mode(self, namespace: str) -> str | None:
         """For a pod that may have been created before the watch heard of its namespace's label."""
         raw = await self._client.find(f"/api/v1/namespaces/{quote(namespace, safe='')}")

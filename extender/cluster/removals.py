@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 
 from extender.cluster.client import ApiError, Client, pauses, pod_path
-from extender.cluster.events import Events
+from extender.cluster.events import Events, Level
 from extender.cluster.marks import Marks
 from extender.cluster.suspensions import Suspensions
 from extender.planner.books import Books
@@ -36,12 +36,12 @@ class Removals:
         if claimant and not await self._marks.stores_claim(claimant):
             return
         for member in members:
-            self._events.about_pod(member.pod, cause, message, warning=True)
+            self._events.about_pod(member.pod, cause, message, Level.WARNING)
         if owner:
             namespace = members[0].pod.namespace
             since = min(member.pod.created for member in members) if requeues else None
             if await self._suspensions.suspend(namespace, owner, cause, since):
-                self._events.about_owner(namespace, owner, cause, message, warning=True)
+                self._events.about_owner(namespace, owner, cause, message, Level.WARNING)
                 await self._until_going(members)
         await asyncio.gather(*map(self._evict, members))
 

@@ -43,6 +43,8 @@ class Books:
         self.out_of_stock: dict[tuple[str, str], float] = {}
         """By the UID of a pod's controller and a flavor: until when to ask for no nodes of it."""
         self.to_review: dict[Workload, None] = {}
+        self.retold: dict[Workload, None] = {}
+        """Those with waiting members whose reason may be new."""
         self.retrying: dict[Workload, None] = {}
         self.alarms: list[tuple[float, int, WorkloadKey]] = []
         self.decisions: list[Decision] = []

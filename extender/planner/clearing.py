@@ -52,6 +52,15 @@ class Clearing(NamedTuple):
     units: list[Unit]
 
 
+def at_once(work: Sliced[T]) -> T:
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+
 class Effort:
     def __init__(self) -> None:
         self.spent = self._paused_at = 0

@@ -8,8 +8,21 @@ import heapq
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from extender.planner.workload import Request
+
+
+class Reason(NamedTuple):
+    text: str
+    detail: str = ""
+    """What changes as the cluster churns, or names others' work. It is not written on pods."""
+
+    def __str__(self) -> str:
+        return self.text + self.detail
+
+
+UNPLANNED = Reason("waiting for its turn to be planned")
 
 
 @dataclass(slots=True, eq=False)
@@ -18,7 +31,7 @@ class _Lane:
     """May hold requests that have left the line."""
     size: int = 0
     is_due: bool = False
-    reason: str = "waiting for its turn to be planned"
+    reason: Reason = UNPLANNED
 
     def first(self) -> Request:
         while not self.heap[0][2].in_line:
@@ -33,6 +46,7 @@ class Line:
         """Holds the first request of each lane that is due, among stale entries."""
         self._borrowers: dict[_Lane, None] = {}
         """Lanes that have let all work within its nominal quota go first."""
+        self._retold: dict[_Lane, None] = {}
         self._woken = False
         self._tickets = itertools.count()
 
@@ -58,6 +72,7 @@ class Line:
         if not lane.size:
             del self._lanes[request.likeness]
             self._borrowers.pop(lane, None)
+            self._retold.pop(lane, None)
             return
         if len(lane.heap) > 2 * lane.size:
             lane.heap = sorted(entry for entry in lane.heap if entry[2].in_line)
@@ -106,13 +121,24 @@ class Line:
         lane.is_due = False
         self._borrowers[lane] = None
 
-    def block(self, request: Request, reason: str) -> None:
+    def block(self, request: Request, reason: Reason) -> None:
         lane = self._lanes[request.likeness]
+        if reason.text != lane.reason.text:
+            self._retold[lane] = None
         lane.is_due, lane.reason = False, reason
         self._borrowers.pop(lane, None)
 
-    def reason(self, request: Request) -> str:
+    def reason(self, request: Request) -> Reason:
         return self._lanes[request.likeness].reason
+
+    @property
+    def has_new_reasons(self) -> bool:
+        return bool(self._retold)
+
+    def take_retold(self) -> list[Request]:
+        """The requests whose reason has changed since the last call."""
+        lanes, self._retold = self._retold, {}
+        return [request for lane in lanes for _, _, request in lane.heap if request.in_line]
 
     def _make_due(self, lane: _Lane) -> None:
         request = lane.first()

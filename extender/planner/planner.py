@@ -14,6 +14,7 @@ from extender.planner.clearing import Sliced
 from extender.planner.decisions import Decision, Rewrite
 from extender.planner.facts import Budget, Node, Pod
 from extender.planner.fleet import Room
+from extender.planner.line import Reason
 from extender.planner.outlook import Outlook
 from extender.planner.search import Search
 from extender.planner.turns import Turn
@@ -178,7 +179,7 @@ class Planner:
         except Exception:
             log.exception("planning failed", extra={"workload": str(turn.request.workload.key)})
             if turn.request.in_line:
-                books.line.block(turn.request, "Berth failed to plan it. Its log says why.")
+                books.line.block(turn.request, Reason("Berth failed to plan it. Its log says why."))
         return True
 
     def next_alarm(self) -> float | None:
@@ -215,6 +216,10 @@ class Planner:
         books.rank(workload)
         requests, workload.reason = roster.requests_of(workload, now)
         self._line_up(workload, requests)
+        if any(member.waits for member in workload.members.values()):
+            books.retold[workload] = None
+        else:
+            books.retold.pop(workload, None)
         if not workload.keeps_records:
             stale = (m for m in workload.members.values() if m.waits and m.pod.record)
             books.decisions += map(Rewrite, stale)

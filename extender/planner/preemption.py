@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 
 from extender.planner import victims
-from extender.planner.clearing import PASSED_OVER, Clearer, Clearing, Effort, Sliced, Unit
+from extender.planner.clearing import PASSED_OVER, Clearer, Clearing, Effort, Sliced, Unit, at_once
 from extender.planner.search import Search, Terms
 from extender.planner.victims import BORROW, RECLAIM, WITHIN, Victims
 
@@ -51,9 +51,9 @@ class Preemption:
         outlook = clearer.outlook
         if not (outlook.fits(plan) and outlook.has_quota(plan, may_borrow=may_borrow)):
             return None
-        spared = _finish(clearer.spare(Clearing(plan, units)))
+        spared = at_once(clearer.spare(Clearing(plan, units)))
         if len(spared.units) <= _REPLANNED_AT_ONCE:
-            spared = _finish(clearer.spare_by_replanning(spared))
+            spared = at_once(clearer.spare_by_replanning(spared))
         return (
             None
             if self._allowed.offenders(
@@ -132,12 +132,3 @@ class Preemption:
         clearer.lift(singles, -1)
         clearer.lift([whole])
         return found
-
-
-def _finish(work: Sliced[Clearing]) -> Clearing:
-    while True:
-        try:
-            next(work)
-        except StopIteration as done:
-            result: Clearing = done.value
-            return result

@@ -85,6 +85,22 @@ class Search:
             _unplaced(assignment), (frozenset(), ()), charges, self.outlook.borrows(charges)
         )
 
+    def shortages(self) -> list[tuple[Choice, list[obstacles.Obstacle]]]:
+        """For each shape on each flavor, all that is short if it were alone."""
+        self._terms, found = Terms(), []
+        for part in self.parts:
+            for choice in self._all_choices(part):
+                self.obstacles, pool = [], self._pool(part, choice)
+                for account, need in self._charges([(part, choice)]):
+                    self._has_quota(account, need)
+                if not pool.rooms:
+                    self.obstacles.append(obstacles.NoNode(choice, pool))
+                else:
+                    self._place([(part, choice)], frozenset(), Placer(self._layout, self.outlook.space))
+                found.append((choice, self.obstacles))
+        self.obstacles = []
+        return found
+
     def pools(self) -> list[Pool]:
         return [self._pool(part, each) for part in self.parts for each in self._all_choices(part)]
 
@@ -145,13 +161,15 @@ class Search:
         return tuple(needs.items())
 
     def _within_quota(self, assignment: Assignment) -> bool:
-        for account, need in self._charges(assignment):
-            if account not in self._policy.quotas:
-                continue
-            free = self.outlook.available(account)
-            if need > free or (not self._terms.borrows and self.outlook.borrows([(account, need)])):
-                self.obstacles.append(obstacles.NoQuota(self._policy, account, need, free))
-                return False
+        return all(itertools.starmap(self._has_quota, self._charges(assignment)))
+
+    def _has_quota(self, account: Account, need: int) -> bool:
+        if account not in self._policy.quotas:
+            return True
+        free = self.outlook.available(account)
+        if need > free or (not self._terms.borrows and self.outlook.borrows([(account, need)])):
+            self.obstacles.append(obstacles.NoQuota(self._policy, account, need, free))
+            return False
         return True
 
     def _lacks_min_resources(self) -> bool:

@@ -6,6 +6,7 @@ from extender.planner.books import Books
 from extender.planner.decisions import Admitted, Commit, Rewrite, Withdrawn
 from extender.planner.workload import (
     Plan,
+    Rank,
     Request,
     Retry,
     Slot,
@@ -31,7 +32,8 @@ def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
         start_id = workload.unfinished.start
     run = next((m.admission.run for m in workload.placed() if m.admission), start_id)
     deadline = now + books.defaults(workload).hold
-    start = Start(start_id, workload, plan.option, deadline, request.is_core)
+    is_repair = request.is_core and request.rank is Rank.KEPT
+    start = Start(start_id, workload, plan.option, deadline, request.is_core, is_repair)
     workload.starts.append(start)
     seats = [seat for seat in plan.seats if not seat.member.expected]
     # A hint takes room in kube-scheduler's eyes. Where the planner is only guessing, one
@@ -48,7 +50,7 @@ def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
         admission = Admission(
             pod.queue, flavors, domain, start_id, run, round(now, 3), size, pod.max_runtime
         )
-        member.claim = None
+        member.claim = member.told = None
         slot = Slot(member, start, admission, flavors_of(choice), inside, steered=hinted)
         member.slot = start.slots[pod.uid] = slot
         books.seat(member, room.name, admission)

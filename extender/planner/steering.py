@@ -10,6 +10,7 @@ from extender.planner.decisions import Rewrite
 from extender.planner.facts import Role
 from extender.planner.fleet import Room
 from extender.planner.layout import Layout
+from extender.planner.line import UNPLANNED, Reason
 from extender.planner.outlook import Outlook
 from extender.planner.workload import Cause, Hold, Member, Offers, Slot
 from profiles import keys
@@ -35,11 +36,15 @@ class Verdict(NamedTuple):
 
 
 def waiting_reason(books: Books, member: Member) -> str:
+    return str(reason_of(books, member))
+
+
+def reason_of(books: Books, member: Member) -> Reason:
     if member.evicting:
-        return "it is being replaced, so that its successor can try another flavor"
+        return Reason("it is being replaced, so that its successor can try another flavor")
     if member.request and member.request.can_start:
         return books.line.reason(member.request)
-    return (member.workload and member.workload.reason) or "waiting for its turn to be planned"
+    return Reason(member.workload.reason) if member.workload and member.workload.reason else UNPLANNED
 
 
 def screen(
@@ -57,7 +62,7 @@ def screen(
     if not hint_only:
         _note_offer(books, member, offered, now)
     if member.slot is None:
-        return Verdict([], waiting_reason(books, member), _spins(member, offered, now))
+        return Verdict([], reason_of(books, member).text, _spins(member, offered, now))
     return _Scope(books, member.slot).screen(offered, nominated, hint_only, now)
 
 

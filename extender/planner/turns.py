@@ -8,14 +8,15 @@ from extender.planner.books import STUCK_MARGIN, Books
 from extender.planner.clearing import Clearing, Effort, Sliced
 from extender.planner.decisions import Notice, Rewrite
 from extender.planner.holds import heeded_by, seats_by_room
+from extender.planner.line import Reason
 from extender.planner.outlook import Outlook
 from extender.planner.preemption import Preemption
 from extender.planner.reservations import Reservation
 from extender.planner.search import Search, Terms
 from extender.planner.victims import Victims
 from extender.planner.workload import Cause, Hold, Member, Plan, Rank, Request
+from profiles import keys
 
-NEVER = "cannot fit even when idle"
 _FREE_EFFORT = 2000
 _EFFORT_A_SECOND = 20_000
 """A search that costs more than is free is not repeated until it has been paid for at this rate,
@@ -58,9 +59,9 @@ class Turn:
         if when_idle.run(Terms(scales=books.policy.autoscaling)) is None:
             self._drop_claims()
             self._keep_quota(search)
-            self._block(f"{NEVER}: {obstacles.told(when_idle.obstacles)}")
+            self._block(f"{keys.NEVER}: {obstacles.told(when_idle.obstacles)}")
             return
-        reason = self._reason(search)
+        reason, detail = self._reason(search)
         if self.now >= self._workload.rests_until:
             if (yield from self._preempt()):
                 return
@@ -73,7 +74,7 @@ class Turn:
         if request.hold is None:
             self._keep_quota(search)
         if self._may_borrow:
-            self._block(reason + self._hindrance)
+            self._block(reason + self._hindrance, detail)
         elif not self.is_void:
             books.line.defer(request)
 
@@ -243,21 +244,11 @@ class Turn:
             plan = search.quota_alone()
             self._set_hold(Hold(self.request, Cause.OPEN_ENDED, plan, set(), math.inf))
 
-    def _reason(self, search: Search) -> str:
-        books, reason = self._books, obstacles.told(search.obstacles)
-        plan = Search(self.request, Outlook(books)).run() if books.holds.all else None
-        if plan is None:
-            return reason
-        rooms, heeds = seats_by_room(plan), heeded_by(self.request, self._policy, borrowing=True)
-        holds = [h for room in rooms for h in books.holds.on_room.get(room, ())]
-        sharers = [sharer for a, _ in plan.charges for sharer in self._policy.sharers(a)]
-        holds += [h for sharer in sharers for h in books.holds.on_account.get(sharer, ())]
-        first = min(filter(heeds, holds), key=lambda hold: hold.request.order, default=None)
+    def _reason(self, search: Search) -> Reason:
+        first = min(holds_in_the_way(self._books, self.request), key=lambda h: h.request.order, default=None)
         if first is None:
-            return reason
-        backfill = ". Work with a short enough berth.dev/max-runtime may go first."
-        hint = backfill if first.cause is Cause.KNOWN_START else ""
-        return f"the capacity that it needs is held for {first.request.workload.key}{hint}"
+            return Reason(obstacles.told(search.obstacles))
+        return Reason("the capacity that it needs is held", f" for {first.request.workload.key}")
 
     def _report_stuck(self, hold: Hold) -> None:
         for member in sorted(hold.awaits, key=lambda member: member.arrival):
@@ -296,11 +287,11 @@ class Turn:
             hold.is_stale = True
             self._books.line.retry(hold.request)
 
-    def _block(self, reason: str) -> None:
+    def _block(self, reason: str, detail: str = "") -> None:
         books, request, workload = self._books, self.request, self._workload
         if self.is_void:
             return
-        books.line.block(request, reason)
+        books.line.block(request, Reason(reason, detail))
         if hold := request.hold:
             due = hold.at + STUCK_MARGIN * (hold.cause is Cause.KNOWN_START)
             due = min(due, reservations.stalls_at(books, hold))
@@ -309,3 +300,15 @@ class Turn:
         if is_repair and workload.broken_since is None:
             workload.broken_since = self.now
             books.review(workload)
+
+
+def holds_in_the_way(books: Books, request: Request) -> set[Hold]:
+    """Empty unless it would fit but for them."""
+    plan = Search(request, Outlook(books)).run() if books.holds.all else None
+    if plan is None:
+        return set()
+    sharers = (sharer for account, _ in plan.charges for sharer in books.policy.sharers(account))
+    holds = [hold for room in seats_by_room(plan) for hold in books.holds.on_room.get(room, ())]
+    holds += [hold for sharer in sharers for hold in books.holds.on_account.get(sharer, ())]
+    by_phase = (heeded_by(request, books.policy, borrowing=each) for each in (False, True))
+    return {hold for heeds in by_phase for hold in holds if heeds(hold)}

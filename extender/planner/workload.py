@@ -53,6 +53,8 @@ class Member:
     """When its room is sure to be free."""
     claim: Claim | None = None
     offers: Offers | None = None
+    told: str | None = None
+    """The reason that is to be written on it."""
     expected: bool = False
     """It stands for a pod that does not exist yet, so that room can be kept for that pod."""
 
@@ -128,6 +130,7 @@ class Start:
     deadline: float
     is_core: bool
     """It brings the gang up to its minimum, as opposed to adding to one that has it."""
+    is_repair: bool
     slots: dict[str, Slot] = field(default_factory=dict)
     """By UID, of the members not yet bound."""
     held: int = 0
@@ -313,6 +316,8 @@ class Workload:
     preempted_for: Option | None = None
     spared_until: float = 0
     """Its eviction was refused, so until then other victims are chosen."""
+    tellings: tuple[int, float] = (0, 0)
+    """How often its pods have been told why they wait, and when last."""
     standing: tuple[str, int, float, int] | None = None
     """While it runs: its queue, and its place among that queue's victims."""
 

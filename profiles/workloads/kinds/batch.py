@@ -6,8 +6,8 @@ from profiles import keys
 from profiles.keys import Json
 from profiles.workloads.kinds.outline import Crew, Kind, Outline, Place, count, only_crew
 
-_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
-_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
 
@@ -21,11 +21,11 @@ def _read_job(raw: Json) -> Outline:
     else:
         given_up = _index_count(status.get("failedIndexes") or "")
         remaining = max(count(spec, "completions", 0) - succeeded - given_up, 0)
-    crew = Crew(_width(spec), most=count(spec, "parallelism", 1), remaining=remaining)
+    crew = Crew(width(spec), most=count(spec, "parallelism", 1), remaining=remaining)
     return Outline({"": crew}, can_suspend=True)
 
 
-def _width(job_spec: Json) -> int:
+def width(job_spec: Json) -> int:
     parallelism = count(job_spec, "parallelism", 1)
     return min(parallelism, count(job_spec, "completions", parallelism))
 
@@ -36,25 +36,29 @@ def _index_count(ranges: str) -> int:
     return sum(int(last or first) - int(first) + 1 for first, _, last in ends)
 
 
-def _read_job_set(raw: Json) -> Outline:
+def stages(job_set_spec: Json) -> list[list[Json]]:
     """Jobs that wait for the same others are created together, and are one gang."""
-    spec = raw["spec"]
-    in_order = (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
-    stages: dict[object, list[Json]] = {}
-    for job in spec["replicatedJobs"]:
+    in_order = (job_set_spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
+    found: dict[object, list[Json]] = {}
+    for job in job_set_spec["replicatedJobs"]:
         after = frozenset((each["name"], each["status"]) for each in job.get("dependsOn") or ())
-        stages.setdefault(job["name"] if in_order else after, []).append(job)
+        found.setdefault(job["name"] if in_order else after, []).append(job)
+    return list(found.values())
+
+
+def _read_job_set(raw: Json) -> Outline:
+    in_stages = stages(raw["spec"])
     statuses = (raw.get("status") or {}).get("replicatedJobsStatus") or ()
     finished = {status["name"]: count(status, "succeeded", 0) for status in statuses}
 
     crews: dict[str, Crew] = {}
-    for jobs in stages.values():
-        widths = {job["name"]: _width(job["template"]["spec"]) for job in jobs}
+    for jobs in in_stages:
+        widths = {job["name"]: width(job["template"]["spec"]) for job in jobs}
         size = sum(count(job, "replicas", 1) * widths[job["name"]] for job in jobs)
-        done = sum(finished.get(name, 0) * width for name, width in widths.items())
+        done = sum(finished.get(name, 0) * pods for name, pods in widths.items())
         objection = next(filter(None, (_objection(raw, job) for job in jobs)), None)
         crew = Crew(size, most=size, remaining=max(size - done, 0), objection=objection)
-        part = jobs[0]["name"] if len(stages) > 1 else ""
+        part = jobs[0]["name"] if len(in_stages) > 1 else ""
         crews |= {f"{name} {part}": crew for name in widths}
     return Outline(crews, can_suspend=True)
 
@@ -68,7 +72,7 @@ def _objection(job_set: Json, job: Json) -> str | None:
                 f"with {_EXCLUSIVE}, it creates no follower until its leader has a node. "
                 f"Use {keys.GROUP_TOPOLOGY_STRATEGY} in its place."
             )
-    if count(template["spec"], "completions", 0) > _width(template["spec"]):
+    if count(template["spec"], "completions", 0) > width(template["spec"]):
         return (
             f"Job {job['name']} has more completions than parallelism, so its pods come in waves. "
             f"Put {keys.GANG_SIZE} on that Job's template."
@@ -77,8 +81,8 @@ def _objection(job_set: Json, job: Json) -> str | None:
 
 
 def _place_in_job_set(outline: Outline, labels: Mapping[str, str]) -> Place | None:
-    job = labels.get(_REPLICATED_JOB, "")
-    group = f"{job}-{labels[_JOB_INDEX]}" if _JOB_INDEX in labels else ""
+    job = labels.get(REPLICATED_JOB, "")
+    group = f"{job}-{labels[JOB_INDEX]}" if JOB_INDEX in labels else ""
     for key, crew in outline.crews.items():
         name, _, part = key.partition(" ")
         if name == job or not part:

@@ -27,15 +27,19 @@ def _outline(spec: Json) -> Outline:
     hosts = {group["groupName"]: count(group, "numOfHosts", 1) for group in groups}
     roles = {_HEAD: 1}
     for group in groups:
-        least, most = count(group, "minReplicas", 0), count(group, "maxReplicas", 2**31 - 1)
-        replicas = least if autoscales else min(max(count(group, "replicas", 0), least), most)
-        roles[group["groupName"]] = replicas * hosts[group["groupName"]]
+        least = count(group, "minReplicas", 0) if autoscales else replicas(group)
+        roles[group["groupName"]] = least * hosts[group["groupName"]]
     crew = Crew(
         sum(roles.values()),
         roles=tuple(roles.items()) if autoscales else (),
         accelerated=any(map(_uses_accelerators, groups)),
     )
     return Outline({"": crew}, group_sizes=hosts)
+
+
+def replicas(group: Json) -> int:
+    least, most = count(group, "minReplicas", 0), count(group, "maxReplicas", 2**31 - 1)
+    return min(max(count(group, "replicas", 0), least), most)
 
 
 def _uses_accelerators(group: Json) -> bool:

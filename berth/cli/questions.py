@@ -1,0 +1,201 @@
+"""`berth explain` and `berth check`."""
+
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from berth.cli import common
+from berth.cli.common import Context, Kubeconfig, Output
+from berth.errors import BerthError
+from profiles.config import scheduler_config, yaml_tree
+from profiles.config.problems import ConfigError, Problem
+from profiles.keys import Json
+from profiles.refusal import quote
+from profiles.workloads import offspring
+
+if TYPE_CHECKING:
+    from extender.cluster.client import Client
+
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="By default, that of the kubectl context.")
+]
+_VERDICTS = {
+    "never": "can never fit, as the cluster and the quotas stand",
+    "not_now": "is waiting",
+    "starting": "is admitted, and kube-scheduler is placing it",
+    "running": "is running",
+}
+
+
+def explain(
+    name: Annotated[str, typer.Argument(help="A pod, a gang, or an owner such as job/train.")],
+    namespace: Namespace = None,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say why a workload waits, and what would let it start."""
+    from berth import lease, recorded
+    from extender.cluster.client import ApiError
+
+    async def ask(client: "Client") -> Json:
+        where = namespace or _own_namespace(kubeconfig, context)
+        try:
+            leader = await lease.require_holder(client)
+            return await leader.get("/api/explain", {"namespace": where, "name": name})
+        except (ApiError, BerthError) as error:
+            if getattr(error, "status", None) != 403 and "pods/proxy" not in str(error):
+                raise
+        answer = await recorded.explain(client, where, name)
+        common.warn(["you may not ask Berth itself, so this is only the reason on the pods"])
+        return answer
+
+    answer = common.cluster(kubeconfig, context).run(ask)
+    if output:
+        common.show(answer, output)
+        return
+    for index, workload in enumerate(answer["workloads"]):
+        _print(*[""] * bool(index), f"{_name(workload)} {_VERDICTS[workload['verdict']]}.")
+        _print(*_details(workload))
+    if answer["more"]:
+        _print("", f"It has {answer['more']} more workloads. `berth status` lists them.")
+
+
+def check(
+    files: Annotated[
+        list[str],
+        typer.Option("--file", "--filename", "-f", metavar="FILE", help="A manifest; - is stdin."),
+    ],
+    namespace: Namespace = None,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Say whether a workload would start now, where, and at whose cost. It creates nothing."""
+    from berth import lease
+
+    manifests = _workloads_in(files)
+    named = {each["metadata"].get("namespace") for each in manifests} | {namespace}
+    if len(named := named - {None}) > 1:
+        raise BerthError(f"the namespaces {', '.join(sorted(map(quote, named)))} differ. Give one.")
+
+    async def ask(client: "Client") -> Json:
+        where = next(iter(named), None) or _own_namespace(kubeconfig, context)
+        leader = await lease.require_holder(client)
+        return await leader.post("/api/check", {"namespace": where, "manifests": manifests}, timeout=120)
+
+    answer = common.cluster(kubeconfig, context).run(ask)
+    if output:
+        common.show(answer, output)
+    elif answer["verdict"] == "refuse":
+        _print(f"It would be refused: {answer['reason']}")
+    elif answer["verdict"] == "unmanaged":
+        _print(f"Berth would leave it to kube-scheduler: {answer['reason']}.")
+    else:
+        _print(*_outcomes(answer))
+
+
+def _outcomes(answer: Json) -> Iterator[str]:
+    for workload in answer["workloads"]:
+        outcome, never = workload["outcome"], workload["verdict"] == "never"
+        words = {"start": "start now", "preempt": "start after preempting", "wait": "wait"}[outcome]
+        yield f"{_name(workload)} would {words}{': it can never fit' * never}."
+        yield from _details(workload if outcome == "wait" else _without_waiting(workload))
+    if answer["more"]:
+        yield f"{answer['more']} more of its workloads would fare no worse."
+    yield from victim_lines(answer["victims"], "It would preempt")
+
+
+def victim_lines(victims: list[Json], heading: str) -> Iterator[str]:
+    for victim in victims:
+        how = "by suspending its owner" if victim["suspended"] else "by eviction"
+        yield f"{heading} {_name(victim)}: {victim['pods']} pod{'s' * (victim['pods'] > 1)}, {how}."
+
+
+def _without_waiting(workload: Json) -> Json:
+    kept = ("queue", "rule", "profile", "priority", "priority_origin", "flavors", "domain")
+    return {key: workload[key] for key in kept}
+
+
+def _details(workload: Json) -> Iterator[str]:
+    get, rule = workload.get, workload.get("rule")
+    matched = rule and f"rule {rule['number']} ({' and '.join(rule['selector']) or 'takes every pod'})"
+    ahead, more = get("ahead") or [], (get("position") or 1) - 1 - len(get("ahead") or ())
+    remedies = get("remedies") or []
+    rows = [
+        ("Reason", get("reason")),
+        *(
+            ("Short", f"flavor {each['flavor']}: {text}" if each["flavor"] else text)
+            for each in get("shortages", ())
+            for text in each["short"]
+        ),
+        ("Scheduler", get("scheduler_message")),
+        ("Queue", get("queue") and (f"{get('queue')}, by {matched}" if rule else get("queue"))),
+        ("Priority", get("priority_origin") and f"{get('priority')}: {get('priority_origin')}"),
+        ("Pods", get("pods") and f"{get('bound')} of {get('pods')} bound"),
+        ("Flavor", ", ".join(get("flavors", ()))),
+        ("Domain", ", ".join(f"{key}={value}" for key, value in get("domain", {}).items())),
+        ("Ahead", get("position") and (", ".join(ahead) + f" and {more} more" * bool(more) or "nobody in its queue")),
+        ("Held for", ", ".join(get("held_for", ()))),
+        ("Start", _start(workload)),
+        *(("To start" if index == 0 else "Or", remedy) for index, remedy in enumerate(remedies)),
+    ]
+    return (f"  {label + ':':<11}{value}" for label, value in rows if value)
+
+
+def _start(workload: Json) -> str | None:
+    if not (at := workload.get("estimated_start")):
+        return workload.get("no_estimate") and f"no estimate: {workload['no_estimate']}"
+    minutes = max(round((datetime.fromisoformat(at) - datetime.now(UTC)).total_seconds() / 60), 0)
+    return f"by {at}, in {f'{minutes // 60} h ' * (minutes >= 60)}{minutes % 60} min"
+
+
+def _workloads_in(files: list[str]) -> list[Json]:
+    """Other objects, such as the Service beside a Deployment, are passed over."""
+    problems: list[Problem] = []
+    found = []
+    for name in files:
+        is_piped = name == "-"
+        content = sys.stdin.buffer.read(yaml_tree.MAX_BYTES + 1) if is_piped else scheduler_config.read_file(name)
+        found += [d.data for d in yaml_tree.read("<stdin>" if is_piped else name, content, problems)]
+    if problems:
+        raise ConfigError(problems)
+    objects = [
+        item
+        for each in found
+        if isinstance(each, dict)
+        for item in (each.get("items") or () if each.get("kind") == "List" else [each])
+    ]
+    kinds = (*offspring.KINDS, "PodGroup")
+    manifests = [each for each in objects if isinstance(each, dict) and each.get("kind") in kinds]
+    if not manifests:
+        raise BerthError(f"{', '.join(files)} holds no workload. Give one of: {', '.join(offspring.KINDS)}.")
+    if not all(isinstance(each.get("metadata"), dict) for each in manifests):
+        raise BerthError("each workload needs metadata with a name")
+    return manifests
+
+
+def _own_namespace(kubeconfig: str | None, context: str | None) -> str:
+    import os
+
+    from kubernetes_asyncio import config
+
+    try:
+        paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        contexts, current = config.list_kube_config_contexts(paths)
+    except config.ConfigException:
+        return "default"
+    chosen = next((each for each in contexts if each["name"] == context), current)
+    return str(chosen["context"].get("namespace") or "default")
+
+
+def _name(workload: Json) -> str:
+    return f"{workload['namespace']}/{workload['name']}"
+
+
+def _print(*lines: str) -> None:
+    for line in lines:
+        print(common.printable(line))

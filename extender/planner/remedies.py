@@ -1,0 +1,152 @@
+"""Changes that would let a waiting request start. Each is tried on the planner's own search."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+
+from extender.planner import shortages, turns
+from extender.planner.books import Books
+from extender.planner.clearing import Effort, at_once
+from extender.planner.facts import Pod
+from extender.planner.holds import heeded_by
+from extender.planner.obstacles import NoNode, NoQuota, NoRoom, Obstacle, of_flavor
+from extender.planner.outlook import Outlook
+from extender.planner.preemption import Preemption
+from extender.planner.search import Search, Terms
+from extender.planner.victims import Victims
+from extender.planner.workload import Cause, Choice, Member, Request, Workload
+from profiles import keys, resources
+from profiles.refusal import quote
+from profiles.topology import Strategy, Topology
+
+_START_MARGIN = 60
+"""Seconds left for the person to read this and submit again."""
+
+
+class Remedies:
+    def __init__(self, books: Books, request: Request, now: float, max_priority: int) -> None:
+        self._books, self._request, self._now = books, request, now
+        self._max_priority = max_priority
+        self._is_whole = not request.workload.placed()
+
+    def all(self) -> list[str]:
+        """Those that change the least, and that are in the submitter's own hands, come first."""
+        ways = (self._limit, self._priority, self._topology, self._size)
+        own = [way() for way in ways] if self._is_whole else []
+        return [*filter(None, own), *self._capacity()]
+
+    def _limit(self) -> str | None:
+        holds = turns.holds_in_the_way(self._books, self._request)
+        if not holds or any(hold.cause is not Cause.KNOWN_START for hold in holds):
+            return None
+        grace = max(member.pod.grace for member in self._request.members)
+        minutes = int(min(hold.at for hold in holds) - self._now - grace - _START_MARGIN) // 60
+        if minutes > 0 and self._fits(self._as_if(lambda pod: pod._replace(max_runtime=minutes * 60))):
+            return f"set {keys.MAX_RUNTIME} to {minutes}m or less, to run before the held start"
+        return None
+
+    def _priority(self) -> str | None:
+        books, request = self._books, self._request
+        others = {hold.request.priority for hold in books.holds.yielding}
+        others |= {priority for running in books.running.values() for priority, *_ in running}
+        levels = sorted(p + 1 for p in others if request.priority <= p < self._max_priority)
+        found = None
+        while levels:
+            middle = len(levels) // 2
+            if (outcome := self._at_priority(levels[middle])) is None:
+                levels = levels[middle + 1 :]
+            else:
+                found, levels = f"set {keys.PRIORITY} to {levels[middle]}{outcome}", levels[:middle]
+        return found
+
+    def _at_priority(self, priority: int) -> str | None:
+        request = self._as_if(lambda pod: pod._replace(priority=priority))
+        if self._fits(request):
+            return ", to go ahead of what is held"
+        if (queue := self._books.policy.queues.get(request.queue)) is None:
+            return None
+        allowed = Victims(self._books, queue, [m.pod for m in request.members], self._now)
+        preemption = Preemption(lambda: self._search(request), allowed, Terms(), Effort())
+        found = at_once(preemption.find()) if preemption.has_candidates() else None
+        count = sum(len(unit.members) for unit in found.units if unit.policy) if found else 0
+        return f", which preempts {count} pod{'s' * (count > 1)}" if count else None
+
+    def _topology(self) -> str | None:
+        if (gang := self._request.workload.gang) is None:
+            return None
+        levels = dict((*gang.topology.over_labels, (keys.NODE_ID, gang.topology.over_nodes)))
+        for key, strategy in levels.items():
+            looser = Strategy(strategy.removeprefix("STRICT_"))
+            topology = Topology.read({k: str(s) for k, s in (levels | {key: looser}).items()})
+
+            def change(pod: Pod, topology: Topology = topology) -> Pod:
+                return pod._replace(gang=pod.gang and pod.gang._replace(topology=topology))
+
+            if strategy.is_strict and self._fits(self._as_if(change)):
+                return f"use {looser} on {key}, in place of {strategy}"
+        return None
+
+    def _size(self) -> str | None:
+        request = self._as_if(lambda pod: pod)
+        members = sorted(request.members, key=lambda member: member.pod.shape.accelerators > 0)
+        low, high = 0, len(members)
+        while high - low > 1:
+            middle = (low + high) // 2
+            fits = self._fits(dataclasses.replace(request, members=members[:middle]))
+            low, high = (middle, high) if fits else (low, middle)
+        shapes = {member.pod.shape for member in members if not member.expected}
+        size = sum(not member.expected for member in members[:low])
+        if size and {member.pod.shape for member in members[:low]} >= shapes:
+            return f"run {size} pod{'s' * (size > 1)}, in place of {self._request.workload.size}"
+        return None
+
+    def _capacity(self) -> Iterator[str]:
+        """For each shape that has no flavor with all that it needs, the flavor that lacks least."""
+        search = self._search(self._request)
+        for part in search.parts:
+            options = Search(dataclasses.replace(self._request, members=part.members), search.outlook)
+            lacks = options.shortages()
+            choice, short = min(lacks, key=lambda pair: _gravity(pair[1]), default=((), []))
+            if steps := [self._more(choice, each, search.outlook) for each in short]:
+                yield ", and ".join(steps)
+
+    def _more(self, choice: Choice, obstacle: Obstacle, outlook: Outlook) -> str:
+        if isinstance(obstacle, NoQuota):
+            account = obstacle.account
+            meter = resources.Meter.named(account.resource)
+            return (
+                f"raise the quota of queue {quote(account.queue)} on flavor "
+                f"{quote(account.flavor)} by {meter.display(obstacle.need - int(obstacle.free))} {meter.name}"
+            )
+        if isinstance(obstacle, NoRoom) and (best := shortages.best_domain(obstacle, outlook)):
+            (domain, rooms, fitting), wanted = best, obstacle.wanted[0]
+            each = max((room.idle.capacity(wanted.shape) for room in rooms), default=0)
+            if each and fitting < wanted.size and keys.NODE_ID not in dict(domain):
+                count = math.ceil((wanted.size - fitting) / each)
+                where = "".join(f" in {key}={value}" for key, value in domain)
+                return f"add or empty {count} node{'s' * (count > 1)}{of_flavor(choice)}{where}"
+        return f"add nodes{of_flavor(choice)} that suit it"
+
+    def _as_if(self, change: Callable[[Pod], Pod]) -> Request:
+        request, workload = self._request, Workload(self._request.workload.key)
+        workload.holds = request.workload.holds
+        members = [Member(change(m.pod), m.arrival, workload, expected=m.expected) for m in request.members]
+        workload.members = {member.pod.uid: member for member in members}
+        order = (request.rank, -max(m.pod.priority for m in members), *request.order[2:])
+        return dataclasses.replace(request, workload=workload, members=members, order=order)
+
+    def _search(self, request: Request, ends: float = math.inf) -> Search:
+        heeds = heeded_by(request, self._books.policy, borrowing=False, ends=ends)
+        return Search(request, Outlook(self._books, heeds))
+
+    def _fits(self, request: Request) -> bool:
+        ends = self._now + max(member.pod.time_needed for member in request.members)
+        plan = self._search(request, ends).run()
+        if plan and plan.borrows:
+            heeds = heeded_by(request, self._books.policy, borrowing=True, ends=ends)
+            plan = Search(request, Outlook(self._books, heeds)).run()
+        return plan is not None
+
+
+def _gravity(short: list[Obstacle]) -> tuple[bool, int]:
+    return any(isinstance(each, NoNode) for each in short), len(short)

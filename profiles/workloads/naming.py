@@ -1,0 +1,25 @@
+"""The name of a pod, a gang or an owner, as people write it for kubectl."""
+
+from typing import NamedTuple
+
+_SHORT = {"po": "pod", "sts": "statefulset", "deploy": "deployment", "rs": "replicaset"}
+_SHORT |= {"cj": "cronjob", "lws": "leaderworkerset", "pg": "podgroup"}
+
+
+class Name(NamedTuple):
+    kind: str
+    """In lower case. Empty for any."""
+    name: str
+
+    @classmethod
+    def read(cls, text: str) -> "Name":
+        """From such as `train`, `job/train` or `jobs.batch/train`."""
+        kind, _, name = text.strip().rpartition("/")
+        kind = kind.partition(".")[0].lower()
+        return cls(_SHORT.get(kind, kind), name)
+
+    def fits(self, kind: str, name: str) -> bool:
+        return name == self.name and self.kind in ("", kind.lower(), f"{kind.lower()}s")
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}" if self.kind else self.name
