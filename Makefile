@@ -3,7 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test lint pins
+.PHONY: demo test lint chart pins
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -16,6 +16,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes what `berth serve --standalone` creates into the chart. A test fails if the two differ.
+chart: .venv/installed
+	$(BIN)/python -m berth.manifests helm/files
 
 # Writes the versions in .venv to constraints.txt. Upgrade there first, then run this.
 pins:

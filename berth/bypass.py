@@ -13,6 +13,7 @@ from berth.manifests import webhooks
 from extender.cluster.client import ApiError, Client, pauses, pod_path
 from profiles import keys
 from profiles.keys import Json
+from webhook import marks
 
 _CONDITION = {"name": "bypass", "expression": "false"}
 _MANAGER = "berth-bypass"
@@ -48,7 +49,10 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
     restarts = False
     if config_map := await client.find(_SCHEDULER_FILE):
         file = publishing.without_berth(publishing.file_in(config_map))
-        restarts = await publishing.publish(client, file)
+        try:
+            restarts = await asyncio.wait_for(publishing.publish(client, file), timeout)
+        except TimeoutError:
+            raise BerthError("the API server keeps failing Berth's writes. Try again.") from None
     released = await _release_all(client)
     await asyncio.sleep(_STRAGGLERS)
     return Outcome(released + await _release_all(client), restarts)
@@ -123,7 +127,7 @@ async def _release(client: Client, pod: Json) -> None:
 
 
 def _release_patch(pod: Json) -> Json | None:
-    """The record of an admission goes too, as nothing will keep the pod to its flavor."""
+    """Berth's records go too, as nothing will keep the pod to its queue or its flavor."""
     is_admitted = keys.ADMISSION in (pod["metadata"].get("annotations") or {})
     if pod["spec"].get("nodeName") or not (is_admitted or _is_gated(pod)):
         return None
@@ -131,7 +135,7 @@ def _release_patch(pod: Json) -> Json | None:
     return {
         "metadata": {
             "resourceVersion": pod["metadata"]["resourceVersion"],
-            "annotations": {keys.ADMISSION: None, keys.FLAVOR: None},
+            "annotations": dict.fromkeys((*marks.RECORDS, keys.QUEUE, keys.FLAVOR)),
         },
         "spec": {"schedulingGates": gates},
     }

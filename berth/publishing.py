@@ -1,14 +1,17 @@
 """kube-scheduler's file in its ConfigMap, and the restart of Berth's kube-scheduler for it."""
 
 import hashlib
+from functools import partial
 
 import yaml
 
 from berth import paths
-from extender.cluster.client import ApiError, Client
+from extender.cluster.client import ApiError, Client, insist
 from profiles.keys import Json
 
 _DIGEST = "berth.dev/config-digest"
+# Each by itself: where many writes fail, two in a row seldom succeed.
+_write = partial(insist, what="publish kube-scheduler's file", if_refused=False)
 
 
 def file_in(config_map: Json) -> Json:
@@ -29,7 +32,7 @@ async def publish(client: Client, file: Json, lineage: str = "", *, rolls: bool 
         "metadata": {"name": paths.SCHEDULER},
         "data": {paths.SCHEDULER_FILE: text},
     }
-    await client.apply(paths.CONFIG_MAPS, config_map)
+    await _write(partial(client.apply, paths.CONFIG_MAPS, config_map))
     if not rolls:
         return False
     # kube-scheduler reads its file and its authorities once. Only a new digest rolls it.
@@ -37,7 +40,7 @@ async def publish(client: Client, file: Json, lineage: str = "", *, rolls: bool 
     digest = {_DIGEST: hashlib.sha256(read_once.encode()).hexdigest()}
     restart = {"spec": {"template": {"metadata": {"annotations": digest}}}}
     try:
-        await client.patch(f"{paths.DEPLOYMENTS}/{paths.SCHEDULER}", restart)
+        await _write(partial(client.patch, f"{paths.DEPLOYMENTS}/{paths.SCHEDULER}", restart))
     except ApiError as error:
         if error.status != 404:
             raise

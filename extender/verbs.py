@@ -1,6 +1,7 @@
 """The four verbs that kube-scheduler calls."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from aiohttp import web
@@ -38,8 +39,9 @@ class Verbs:
         # An error, as kube-scheduler tries again by itself after one and not after a refusal.
         if not self._engine.loaded.is_set():
             return {"Error": _LOADING}
-        member, now = self._member(offer.pod), self._engine.clock()
-        verdict = steering.screen(self._books, member, offer.names, offer.nominated, now)
+        with self._member(offer.pod) as member:
+            now = self._engine.clock()
+            verdict = steering.screen(self._books, member, offer.names, offer.nominated, now)
         self._engine.poke()
         if verdict.back_off:
             return {"Error": REFUSAL_MARK + verdict.reason}
@@ -47,21 +49,21 @@ class Verbs:
 
     async def prioritize(self, body: bytes) -> list[Json]:
         offer = wire.Offer.read(body)
-        return offer.priorities(steering.scores(self._books, self._member(offer.pod), offer.names))
+        with self._member(offer.pod) as member:
+            return offer.priorities(steering.scores(self._books, member, offer.names))
 
     async def preempt(self, body: bytes) -> Json:
         request = wire.Preemption.read(body)
-        member = self._member(request.pod)
         with wire.reading_pod():
             is_exempt = self._engine.intake.is_exempt(request.pod)
-        is_system = is_exempt or (
-            member.workload is None and member.pod.priority > _SYSTEM_PRIORITY
-        )
-        if not (is_system or self._engine.loaded.is_set()):
-            return request.result([])
-        allowed = vetoes.allowed_nodes(
-            self._books, member, request.victims, self._engine.clock(), is_system=is_system
-        )
+        with self._member(request.pod) as member:
+            is_system = is_exempt or (
+                member.workload is None and member.pod.priority > _SYSTEM_PRIORITY
+            )
+            if not (is_system or self._engine.loaded.is_set()):
+                return request.result([])
+            victims, now = request.victims, self._engine.clock()
+            allowed = vetoes.allowed_nodes(self._books, member, victims, now, is_system=is_system)
         self._engine.poke()
         return request.result(allowed)
 
@@ -72,12 +74,15 @@ class Verbs:
         error = await self._engine.barrier.bind(*binding)
         return {"Error": REFUSAL_MARK + error if error else ""}
 
-    def _member(self, pod: Json) -> Member:
-        """Of a pod that the watch has not brought yet, a passing record that no one keeps."""
+    @contextmanager
+    def _member(self, pod: Json) -> Iterator[Member]:
+        """Of a pod that the watch has not brought yet, a passing record that no one keeps. Its
+        fields are the caller's word, and a wrong one may show only when it is used."""
         if member := self._books.members.get(pod["metadata"]["uid"]):
-            return member
-        with wire.reading_pod():
-            return Member(self._engine.intake.preview(pod), 0)
+            yield member
+        else:
+            with wire.reading_pod():
+                yield Member(self._engine.intake.preview(pod), 0)
 
 
 class Bypassed:

@@ -123,7 +123,7 @@ def reading_pod() -> Iterator[None]:
     """Around code that reads a request's pod as if the API server had checked it."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise Malformed(f"Pod is not a valid pod: {type(error).__name__}: {error}") from None
 
 

@@ -75,8 +75,12 @@ def field(holder: Json, key: str, kind: type[Any], where: str) -> Any:
 def _read(body: bytes) -> Request:
     try:
         review = orjson.loads(body)
+        # orjson reads deeper than it writes, and any part may have to be written.
+        orjson.dumps(review)
     except orjson.JSONDecodeError as error:
         raise Malformed(f"the body is not JSON: {error}") from None
+    except orjson.JSONEncodeError:
+        raise Malformed("the body nests deeper than 254 levels") from None
     if not isinstance(review, dict) or review.get("apiVersion") != _VERSION:
         raise Malformed(f"the body must be an AdmissionReview of {_VERSION}")
     request = field(review, "request", dict, "AdmissionReview")

@@ -8,19 +8,28 @@ import shutil
 import sys
 from contextlib import suppress
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
-
-import platformdirs
-import rattler
 
 from berth.errors import BerthError
 
+try:
+    import platformdirs
+    import rattler
+except ImportError as missing:
+    raise BerthError(
+        f"the sandbox needs the package {missing.name}, which Berth's image leaves out. "
+        "Install Berth with pip and run it from there."
+    ) from None
 
-async def install() -> Path:
-    """Returns the folder that has the programs."""
-    pins = resources.files(__package__).joinpath("control-plane.txt").read_text().split()
-    cache = _cache_folder()
-    prefix = cache / f"control-plane-{hashlib.sha256(str(pins).encode()).hexdigest()[:8]}"
+_CONTROL_PLANE = resources.files(__package__).joinpath("control-plane.txt")
+
+
+async def install(listed_in: Traversable = _CONTROL_PLANE) -> Path:
+    """Returns the folder that has the programs. The list has a `name==version` on each line."""
+    pins, cache = listed_in.read_text().split(), _cache_folder()
+    name = listed_in.name.removesuffix(".txt")
+    prefix = cache / f"{name}-{hashlib.sha256(str(pins).encode()).hexdigest()[:8]}"
     done = prefix / "installed"
     try:
         with (cache / "lock").open("w") as lock:

@@ -2,6 +2,7 @@
 
 import secrets
 import ssl
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,16 +21,18 @@ _USERS = {
     "scheduler": ("system:kube-scheduler", "system:masters"),
 }
 _CONTROLLERS = (
-    "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,namespace,"
-    "persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,resourcequota,"
-    "serviceaccount,statefulset,ttl-after-finished"
+    "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,endpointslice,garbagecollector,"
+    "job,namespace,persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,"
+    "resourcequota,serviceaccount,statefulset,ttl-after-finished"
 )
 """Not the node lifecycle controller: no node here sends heartbeats."""
 _CLIENT_RATE = 5000
 
 
 class ControlPlane:
-    def __init__(self, processes: Processes, programs: Path) -> None:
+    def __init__(self, processes: Processes, programs: Path, flags: Sequence[str] = ()) -> None:
+        """`flags` are for kube-apiserver."""
+        self._flags = flags
         self._processes, self.programs = processes, programs
         self._folder = folder = processes.folder
         self._etcd, self._peers, self.port = free_ports(3)
@@ -67,6 +70,11 @@ class ControlPlane:
         if not path.exists():
             path.write_text(yaml.safe_dump(kubeconfig))
         return path
+
+    def kubeconfig_with(self, name: str, token: str) -> Path:
+        """For whoever has this token, such as a service account."""
+        self._tokens[name] = token
+        return self.kubeconfig(name)
 
     async def start(self) -> None:
         clients, peers = (f"http://{LOOPBACK}:{port}" for port in (self._etcd, self._peers))
@@ -113,11 +121,14 @@ class ControlPlane:
             "--service-account-signing-key-file=tls.key",
             # Nothing would take the not-ready taint off a new node.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *self._flags,
         )
         url = f"https://{LOOPBACK}:{self.port}/readyz"
         await self._processes.wait_until("kube-apiserver", lambda: self.answers(url))
 
-    async def start_scheduler(self, name: str, configuration: Json) -> None:
+    async def start_scheduler(
+        self, name: str, configuration: Json, variables: Mapping[str, str] | None = None
+    ) -> None:
         """Starts a kube-scheduler, in place of any by this name."""
         await self._processes.stop(name)
         connection = {
@@ -136,6 +147,7 @@ class ControlPlane:
             # A pod that only its affinity to a held member would wake sleeps this long at most.
             "--pod-max-in-unschedulable-pods-duration=20s",
             name=name,
+            variables=variables,
         )
         url = f"https://{LOOPBACK}:{port}/readyz"
         await self._processes.wait_until(name, lambda: self.answers(url))
@@ -151,5 +163,11 @@ class ControlPlane:
         except (aiohttp.ClientError, TimeoutError):
             return False
 
-    def _run(self, program: str, *flags: str, name: str | None = None) -> None:
-        self._processes.start(name or program, [self.programs / program, *flags])
+    def _run(
+        self,
+        program: str,
+        *flags: str,
+        name: str | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self._processes.start(name or program, [self.programs / program, *flags], variables)

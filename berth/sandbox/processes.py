@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from shutil import rmtree
@@ -49,7 +49,9 @@ class Processes:
             process_group=0,
         )
 
-    def start(self, name: str, command: Sequence[str | Path]) -> None:
+    def start(
+        self, name: str, command: Sequence[str | Path], variables: Mapping[str, str] | None = None
+    ) -> None:
         # etcd would read its own variables as flags, and no proxy can reach this loopback.
         env = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
         try:
@@ -60,7 +62,7 @@ class Processes:
                     stdout=log,
                     stderr=log,
                     cwd=self.folder,
-                    env=env | {"NO_PROXY": LOOPBACK, "no_proxy": LOOPBACK},
+                    env=env | {"NO_PROXY": LOOPBACK, "no_proxy": LOOPBACK, **(variables or {})},
                     process_group=self._reaper.pid,
                 )
         except OSError as error:

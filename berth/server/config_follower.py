@@ -54,7 +54,7 @@ class ConfigFollower:
     async def _run(self) -> None:
         while True:
             resource = await self._changes.get()
-            for delay in pauses():
+            for delay in pauses(longest=1):
                 try:
                     await self._take_up(resource)
                     break

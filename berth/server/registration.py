@@ -16,7 +16,7 @@ from extender.cluster.pacing import News
 from profiles.keys import Json
 from profiles.policy import Policy
 from webhook.patch import Patch
-from webhook.review import Answer, Request
+from webhook.review import Answer, Malformed, Request
 
 OVERLAP = 600
 """Seconds for which the API server still trusts an authority that another replica may be using."""
@@ -65,7 +65,7 @@ class Registrar:
         """The API server takes up a registration a moment after it is stored. A dry run that only
         this one selects tells when, and that the API server can reach Berth."""
         self._policy = policy
-        await self._write()
+        await insist(self._write, "register the webhook", if_refused=False)
         why = "the API server does not call Berth's webhook"
         try:
             async with asyncio.timeout(timeout):
@@ -122,6 +122,8 @@ class Registrar:
 
 
 async def answer_probe(request: Request) -> Answer:
+    if not request.object:
+        raise Malformed("request.object is required")
     patch = Patch(request.object)
     patch.set("data", value={"answered": "true"})
     return Answer(patch.operations)

@@ -8,6 +8,7 @@ import asyncio
 import copy
 import logging
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Any, Self, TypeAlias, TypeVar
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 MERGE_PATCH = "application/merge-patch+json"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _PAGE = 500
+_MAX_DEPTH = 200
+_NESTING = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]', re.DOTALL)
 
 # It logs a missing kubeconfig, which `connect` reports with the fix.
 logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.ERROR)
@@ -153,8 +156,7 @@ class Client:
         content_type: str = "application/json",
     ) -> Json:
         async with self.open(method, path, body, params, content_type) as response:
-            answer: Json = orjson.loads(await response.read())
-            return answer
+            return decode(await response.read())
 
     @asynccontextmanager
     async def open(
@@ -193,6 +195,22 @@ class Client:
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             why = str(error) or type(error).__name__
             raise ApiError(0, f"no answer from the cluster at {self.server}: {why}") from None
+
+
+def decode(text: bytes) -> Json:
+    """The API server stores objects that nest deeper than orjson reads. One of those must not hide
+    the rest of a list or a stream, so what lies far too deep to mean anything becomes null."""
+    try:
+        answer: Json = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        kept, depth, start = [], 0, 0
+        for token in _NESTING.finditer(text):
+            if token[0] in b"[{" and (depth := depth + 1) == _MAX_DEPTH:
+                kept += [text[start : token.start()], b"null"]
+            elif token[0] in b"]}" and (depth := depth - 1) == _MAX_DEPTH - 1:
+                start = token.end()
+        answer = orjson.loads(b"".join([*kept, text[start:]]))
+    return answer
 
 
 def pod_path(namespace: str, name: str) -> str:

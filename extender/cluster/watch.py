@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 
 import aiohttp
-import orjson
 
-from extender.cluster.client import ApiError, Client, Params, pauses
+from extender.cluster.client import ApiError, Client, Params, decode, pauses
 from extender.cluster.pacing import Pacer
 from profiles.keys import Json
 
@@ -86,7 +85,7 @@ class Watch:
             async for chunk in stream.content.iter_any():
                 *lines, partial = (partial + chunk).split(b"\n")
                 for line in lines:
-                    event = orjson.loads(line)
+                    event = decode(line)
                     item = event["object"]
                     if event["type"] == "ERROR":
                         raise ApiError(item.get("code", 500), item.get("message", ""))

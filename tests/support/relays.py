@@ -98,6 +98,10 @@ class ApiRelay:
         """How many watches the API server has told that their version is too old."""
         self.aged = set()
         """Paths whose next watch asks for a version that is long gone."""
+        self.fails_writes = False
+        """Of each three tries at a write, one then gets a 429, and one a 500 after it lands."""
+        self.failed = Counter()
+        self._tries = Counter()
         self._stalls, self._streams = {}, set()
 
     def stall(self, path):
@@ -124,11 +128,16 @@ class ApiRelay:
         if is_watch and path in self.aged:
             self.aged.discard(path)
             query["resourceVersion"] = "1"
+        fault = self._next_fault(request)
+        if fault == 429:
+            return web.json_response({"message": "too many requests"}, status=429)
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         url = self._target + path
         async with self._session.request(
             request.method, url, params=query, headers=headers, data=body
         ) as upstream:
+            if fault == 500:
+                return web.json_response({"message": "etcdserver: timed out"}, status=500)
             response = web.StreamResponse(status=upstream.status)
             transport = request.transport
             if is_watch:
@@ -142,6 +151,14 @@ class ApiRelay:
             finally:
                 self._streams.discard(transport)
             return response
+
+    def _next_fault(self, request):
+        if request.method == "GET" or not self.fails_writes:
+            return None
+        self._tries[request.path] += 1
+        fault = (None, 429, 500)[self._tries[request.path] % 3]
+        self.failed[request.path.rpartition("/")[2], fault] += 1
+        return fault
 
 
 @asynccontextmanager

@@ -1,0 +1,367 @@
+# Written by `make chart` from berth/manifests. Make changes there.
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-new-pods
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+  variables:
+  - name: nodeAgent
+    expression: request.userInfo.username == 'system:serviceaccount:kube-system:daemon-set-controller'
+      || request.userInfo.username.startsWith('system:node:') || (request.userInfo.username == 'system:kube-controller-manager'
+      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
+      == 'DaemonSet'))
+  - name: trusted
+    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  validations:
+  - expression: (!object.metadata.?annotations[?'berth.dev/admission'].hasValue()) || variables.trusted
+    message: only Berth writes the annotation berth.dev/admission. Remove it.
+    reason: Forbidden
+  - expression: (!object.metadata.?annotations[?'berth.dev/claim'].hasValue()) || variables.trusted
+    message: only Berth writes the annotation berth.dev/claim. Remove it.
+    reason: Forbidden
+  - expression: (!variables.nodeAgent || !(object.metadata.?annotations.orValue({}).exists(key, key
+      in ['berth.dev/admission', 'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/asked-profile',
+      'berth.dev/inherits']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name ==
+      'berth.dev/admission'))) || variables.trusted
+    message: Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.
+    reason: Forbidden
+  - expression: (!object.spec.?priorityClassName.orValue('').startsWith('berth-priority-') || object.metadata.?annotations[?'berth.dev/asked-profile'].hasValue())
+      || variables.trusted
+    message: the PriorityClasses berth-priority-N are for pods that Berth manages. Name another.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-new-pods
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-new-pods
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-pod-changes
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      - pods/status
+      operations:
+      - UPDATE
+      scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+  variables:
+  - name: observed
+    expression: namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('') == 'observe' &&
+      !oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
+  - name: trusted
+    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  validations:
+  - expression: (!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
+      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission'))
+      || variables.trusted
+    message: only Berth removes the gate berth.dev/admission. `berth explain` says why the pod waits.
+    reason: Forbidden
+  - expression: '(variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in
+      [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
+      ''berth.dev/inherits'']) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !(key in [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'',
+      ''berth.dev/asked-profile'', ''berth.dev/inherits'']) || key in object.metadata.?annotations.orValue({}))
+      : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
+      in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
+      == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))) || variables.trusted'
+    message: a pod's berth.dev/ labels and annotations cannot be changed. Create it again.
+    reason: Forbidden
+  - expression: (!object.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == 'DaemonSet')
+      || oldObject.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == 'DaemonSet') || namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('')
+      != 'true' || request.userInfo.username == 'system:serviceaccount:kube-system:daemon-set-controller'
+      || request.userInfo.username.startsWith('system:node:') || (request.userInfo.username == 'system:kube-controller-manager'
+      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
+      == 'DaemonSet'))) || variables.trusted
+    message: a pod in a managed namespace cannot be given to a DaemonSet. Remove that owner.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-pod-changes
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-pod-changes
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-resizes
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods/resize
+      operations:
+      - UPDATE
+      scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+  variables:
+  - name: managed
+    expression: namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('') == 'true' || oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
+  - name: trusted
+    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  validations:
+  - expression: (!variables.managed || (object.spec.?containers.orValue([]).all(c, oldObject.spec.?containers.orValue([]).exists(was,
+      was.name == c.name && c.?resources.?requests.orValue({}).all(name, name in was.?resources.?requests.orValue({})
+      && !quantity(string(c.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(was.?resources.?requests.orValue({})[name]))))))
+      && object.spec.?initContainers.orValue([]).all(c, oldObject.spec.?initContainers.orValue([]).exists(was,
+      was.name == c.name && c.?resources.?requests.orValue({}).all(name, name in was.?resources.?requests.orValue({})
+      && !quantity(string(c.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(was.?resources.?requests.orValue({})[name]))))))
+      && object.spec.?resources.?requests.orValue({}).all(name, name in oldObject.spec.?resources.?requests.orValue({})
+      && !quantity(string(object.spec.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(oldObject.spec.?resources.?requests.orValue({})[name]))))))
+      || variables.trusted
+    message: a managed pod's requests cannot grow in place, past its quota. Create it again.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-resizes
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-resizes
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-bindings
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods/binding
+      - bindings
+      operations:
+      - CREATE
+      scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+      - key: berth.dev/managed
+        operator: In
+        values:
+        - 'true'
+    objectSelector: {}
+    matchPolicy: Equivalent
+  variables:
+  - name: trusted
+    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  validations:
+  - expression: (authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+      || authorizer.group('').resource('bindings').check('create').allowed()) || variables.trusted
+    message: only a scheduler binds pods in a managed namespace. Use a nodeSelector.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-bindings
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-bindings
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-daemon-sets
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - daemonsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+      - key: berth.dev/managed
+        operator: In
+        values:
+        - 'true'
+    objectSelector: {}
+    matchPolicy: Equivalent
+  variables:
+  - name: pod
+    expression: object.spec.template.spec
+  - name: trusted
+    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  validations:
+  - expression: ((oldObject != null && object.spec == oldObject.spec) || (size(variables.pod.?resources.?requests.orValue({}))
+      == 0 && size(variables.pod.?resources.?limits.orValue({})) == 0 && variables.pod.containers.all(c,
+      size(c.?resources.?requests.orValue({})) == 0 && size(c.?resources.?limits.orValue({})) == 0)
+      && variables.pod.?initContainers.orValue([]).all(c, size(c.?resources.?requests.orValue({}))
+      == 0 && size(c.?resources.?limits.orValue({})) == 0))) || variables.trusted
+    message: no quota covers a DaemonSet's pods, so in a managed namespace they may request nothing.
+      Use a Deployment, or ask a cluster administrator.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-daemon-sets
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-daemon-sets
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-owners
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      - jobs/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      resources:
+      - rayjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - jobsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - pytorchjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+  variables:
+  - name: trusted
+    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  validations:
+  - expression: (!object.metadata.?annotations[?'berth.dev/suspended'].hasValue() || (oldObject !=
+      null && oldObject.metadata.?annotations[?'berth.dev/suspended'] == object.metadata.?annotations[?'berth.dev/suspended']))
+      || variables.trusted
+    message: only Berth writes the annotation berth.dev/suspended. Leave it as it is, or remove it.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-owners
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-owners
+  validationActions:
+  - Deny

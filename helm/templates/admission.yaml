@@ -1,0 +1,14 @@
+{{- /* All from files/, which is what `berth serve --standalone` creates. */}}
+{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- /* Deleting it would delete the configuration. */}}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- toYaml $crd }}
+---
+{{- /* Berth adds caBundle, and the rules and conditions that follow from its configuration. */}}
+{{- $registration := .Files.Get "files/webhooks.yaml" | fromYaml }}
+{{- range $registration.webhooks }}
+{{- $_ := merge .clientConfig.service (dict "namespace" "berth-system" "name" "berth" "port" 443) }}
+{{- end }}
+{{ toYaml $registration }}
+---
+{{ .Files.Get "files/policies.yaml" }}

@@ -1,0 +1,80 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "berth.metadata" "berth" | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "berth.clusterMetadata" "berth" | nindent 2 }}
+rules:
+# Planning, releasing, binding and evicting.
+- {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch, create]}
+
+# Workloads that Berth follows. It patches those that it can suspend.
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch, patch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+
+# Other owners of pods, for their labels.
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get]}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayservices], verbs: [get]}
+- {apiGroups: [kubeflow.org], resources: [tfjobs, mpijobs, xgboostjobs, jaxjobs, notebooks], verbs: [get]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+- {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get]}
+{{- range .Values.rbac.extraOwners }}
+- {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
+{{- end }}
+
+# Its own objects. `override` exempts it from its admission policies.
+- apiGroups: [berth.dev]
+  resources: [schedulerconfigurations]
+  verbs: [get, list, watch, override{{ if .Values.config }}, create{{ end }}]
+- {apiGroups: [berth.dev], resources: [schedulerconfigurations/status], verbs: [patch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [berth]
+  verbs: [list, watch, patch]
+{{- if .Values.podGroupCRD }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [podgroups.scheduling.x-k8s.io]
+  verbs: [create, patch]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "berth.metadata" "berth" | nindent 2 }}
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, update, patch]}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [berth-scheduler], verbs: [patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-tls, berth-scheduler-tls], verbs: [list, watch, update]}
+{{- with include "berth.webhookSecret" . }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote . }}], verbs: [list, watch]}
+{{- end }}
+{{- if eq .Values.mode "second-scheduler" }}
+- {apiGroups: [apps], resources: [deployments], resourceNames: [berth-scheduler], verbs: [patch]}
+{{- else }}
+- {apiGroups: [""], resources: [services], resourceNames: [berth], verbs: [get]}
+{{- end }}
+{{- $account := list (dict "kind" "ServiceAccount" "namespace" "berth-system" "name" "berth") }}
+{{- include "berth.binding" (list "ClusterRole" "berth" $account) }}
+{{- include "berth.binding" (list "Role" "berth" $account) }}

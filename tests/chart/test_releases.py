@@ -1,0 +1,183 @@
+"""One release from install to uninstall, by the commands in docs/operations.md."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from kubernetes_asyncio.config import incluster_config
+
+from berth import configuring, paths
+from berth.manifests import crds
+from extender.cluster.client import Client
+from profiles import keys
+from tests.support import containers, installation, traffic, users
+from tests.support.build import controller, gang, job, one_queue, pod
+from tests.support.cluster import berth, run, until
+from tests.support.installation import CHECKOUT
+
+OWN = "--namespace", keys.OWN_NAMESPACE
+POD_GROUPS = f"{paths.CRDS}/{crds.POD_GROUP['metadata']['name']}"
+
+
+def values(quota, **server):
+    editors = [users.subject("default", "editor")]
+    viewers = [users.subject("default", "viewer")]
+    return {
+        "config": one_queue(gpu=quota),
+        "server": {"drainSeconds": 3, **server},
+        "rbac": {"editors": editors, "viewers": viewers},
+    }
+
+
+async def run_section(site, heading):
+    """Each block of commands under this heading of the docs."""
+    text = (CHECKOUT / "docs/operations.md").read_text()
+    section = text.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    programs = Path(sys.executable).parent, site.kubectl.parent
+    folders = (*programs, (await installation.helm_program()).parent, os.environ["PATH"])
+    env = {"KUBECONFIG": str(site.kubeconfig), "PATH": os.pathsep.join(map(str, folders))}
+    for block in re.findall(r"```sh\n(.*?)```", section, re.DOTALL):
+        ran = await run("bash", "-ec", block, env=env | {"HOME": str(site.processes.folder)})
+        assert ran.status == 0, block + ran.err
+        yield
+
+
+@pytest.fixture(scope="module")
+async def cluster():
+    async with installation.site() as site, installation.observed(site, "team") as cluster:
+        await site.release("install", values(4))
+        await cluster.add_namespace("team")
+        await cluster.add_nodes(nodes=2, gpus=8)
+        yield cluster
+
+
+async def test_one_install_gives_a_working_system_with_its_first_configuration(cluster):
+    labels = {keys.PRIORITY: "7"}
+    await cluster.create(
+        job("train", pod("x", gpu=2), 2, notes={keys.GANG_SIZE: "2"}),
+        controller("Deployment", "web", pod("x"), labels=labels),
+    )
+
+    await cluster.running("train", 2)
+    [web] = await cluster.running("web")
+    assert web["spec"]["priority"] == 7
+    assert await cluster.usage() == {"any": {"gpu": 4}}
+    assert (await configuring.get(cluster.client)).version == 1
+    assert (len(cluster.box.servers), cluster.refusals()) == (2, [])
+    assert await cluster.client.find(POD_GROUPS)
+    opted_in = pod("p", schedulerName="gpu-binpack")
+    assert (await cluster.dry_run(opted_in, "default"))["spec"]["schedulingGates"]
+
+
+async def test_the_charts_roles_are_enough_for_the_commands(cluster):
+    async def as_user(name):
+        kubeconfig = await users.kubeconfig_of(cluster.box, "default", name)
+        return lambda *words, **more: berth(*words, "--kubeconfig", kubeconfig, **more)
+
+    viewer, editor, nobody = [await as_user(name) for name in ("viewer", "editor", "nobody")]
+    apply, text = ("config", "apply", "-f", "-"), json.dumps(one_queue(gpu=6)).encode()
+
+    assert json.loads((await viewer("status", "-o", "json")).out)["queues"][0]["name"] == "main"
+    assert "forbidden" in (await nobody("status")).err
+    assert "forbidden" in (await viewer(*apply, stdin=text)).err
+    assert "(version 2)" in (await editor(*apply, stdin=text)).out
+    cluster.observer.quotas["main", "any", "gpu"] = 6
+
+
+async def test_upgrade_rotation_restart_and_rollback_fail_no_call_and_lose_nothing(cluster):
+    site, active = cluster.box, await configuring.get(cluster.client)
+    await cluster.configure(active.config.to_dict())
+    await cluster.create(*gang("older", 2, gpu=2))
+    # Age is kept to the second, so that is how far apart these must be to have an order.
+    [older, _] = cluster.pods("older")
+
+    async def is_later():
+        stamps = [
+            each["metadata"]["creationTimestamp"]
+            for each in (await cluster.dry_run(pod("p")), older)
+        ]
+        return stamps[0] > stamps[1]
+
+    await until(is_later)
+    await cluster.create(*gang("newer", 2, gpu=2))
+    running = {each["metadata"]["uid"] for each in cluster.bound("train")}
+    first_servers, schedulers = site.servers, site.containers.of("scheduler")
+
+    async with traffic.steady(cluster) as calls:
+        await site.release("upgrade", values(1, podAnnotations={"release": "2"}))
+        assert set(site.servers).isdisjoint(first_servers)
+
+        mounted = schedulers[0].files["tls"]
+        assert (await cluster.berth("certs", "rotate")).status == 0
+        await until(lambda: all(each.files["tls"] != mounted for each in schedulers))
+        await calls.shake_hands()
+
+        leader = await site.leader()
+        await cluster.client.delete(f"{containers.PODS}/{leader.name}")
+        await until(lambda: leader not in site.servers)
+        await site.helm("rollback", "berth", "1", *OWN)
+        await site.settled()
+
+    assert [each.exits for each in (*first_servers, leader)] == [[0]] * 3
+    assert [(each.exits, each.is_ready) for each in schedulers] == [([], True)] * 2
+    assert (await configuring.get(cluster.client)).config == active.config
+    assert {each["metadata"]["uid"] for each in cluster.bound("train")} == running
+    await cluster.finish("train")
+    await cluster.running("older", 2)
+    await cluster.waits("newer", "quota")
+
+
+async def test_a_server_outside_the_cluster_does_not_take_over_from_the_chart(cluster):
+    ports = (f"--{name}-port=0" for name in ("webhook", "extender", "http"))
+
+    ran = await cluster.berth("serve", "--standalone", *ports)
+
+    assert ran == (
+        1,
+        "",
+        "error: Berth's chart is installed in this cluster. Uninstall it first.\n",
+    )
+
+
+async def test_a_pods_client_reads_its_service_accounts_files(cluster, monkeypatch, tmp_path):
+    control_plane = cluster.box.control_plane
+    (tmp_path / "token").write_text(await users.token_of(cluster.client, "default", "mounted"))
+    (tmp_path / "ca.crt").write_bytes(control_plane.identity.authority)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(control_plane.port))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+
+    async with await Client.connect() as client:
+        review = await client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+
+    assert review["status"]["userInfo"]["username"] == "system:serviceaccount:default:mounted"
+
+
+async def test_uninstalling_by_the_docs_leaves_no_pod_gated_and_then_nothing_at_all(cluster):
+    await cluster.create(*gang("short", 3, count=2), pod("over-quota", gpu=7))
+    await cluster.waits("over-quota", "quota")
+    assert cluster.refusals() == []
+    steps = run_section(cluster.box, "Uninstall")
+
+    await anext(steps)
+    await until(lambda: len(cluster.bound("short", "over-quota")) == 3)
+    await anext(steps)
+
+    await until(lambda: not cluster.box.servers)
+    [later] = await cluster.create(pod("later"))
+    assert later["spec"]["schedulerName"] == keys.DEFAULT_SCHEDULER
+    assert not any(each["spec"].get("schedulingGates") for each in cluster.observer.pods.values())
+    assert (await configuring.get(cluster.client)).version > 1
+    # Its rights went before its pods did.
+    cluster.forget_refusals()
+
+    await anext(steps)
+
+    kinds = "crd,ns,priorityclass,clusterrole,clusterrolebinding,mutatingwebhookconfiguration"
+    kinds += ",validatingadmissionpolicy,validatingadmissionpolicybinding"
+    assert "berth" not in (await cluster.kubectl("get", kinds, "-o", "name")).out
