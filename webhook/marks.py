@@ -8,9 +8,16 @@ from profiles import keys
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
-RECORDS = (keys.ADMISSION, "berth.dev/claim")
+RECORDS = (keys.ADMISSION, keys.CLAIM)
 """The planner's own, which no new pod may carry."""
-ANNOTATIONS = (*RECORDS, keys.QUEUE, keys.FLAVOR, keys.ASKED_PROFILE, keys.INHERITS)
+ANNOTATIONS = (
+    *RECORDS,
+    keys.QUEUE,
+    keys.FLAVOR,
+    keys.ASKED_PROFILE,
+    keys.INHERITS,
+    "berth.dev/reason",
+)
 
 
 async def strip(request: Request) -> Answer:

@@ -4,17 +4,11 @@ from berth.manifests import webhooks
 from berth.manifests.webhooks import namespaces, rule
 from profiles import keys
 from profiles.keys import Json
+from profiles.workloads import kinds
 from webhook import marks
 
 OVERRIDE = "override"
 """The verb on SchedulerConfigurations that exempts a user. Berth and cluster admins have it."""
-_SUSPENDED = "berth.dev/suspended"
-_SUSPENDABLE = {
-    "batch": ["jobs", "jobs/status"],
-    "ray.io": ["rayjobs"],
-    "jobset.x-k8s.io": ["jobsets"],
-    "kubeflow.org": ["pytorchjobs"],
-}
 
 # Asked of the whole cluster, so that no Role in the tenant's own namespace can grant it.
 _IS_TRUSTED = (
@@ -178,13 +172,17 @@ _DAEMON_SETS = _policy(
 
 _OWNERS = _policy(
     "owners",
-    [rule(group, resources, "CREATE", "UPDATE") for group, resources in _SUSPENDABLE.items()],
+    [
+        rule(kind.group, [kind.plural, f"{kind.plural}/status"], "CREATE", "UPDATE")
+        for kind in kinds.ALL
+        if kind.suspend_field
+    ],
     namespaces(),
     {
-        f"only Berth writes the annotation {_SUSPENDED}. Leave it as it is, or remove it.": (
-            f"!{_has_note('object', _SUSPENDED)} || (oldObject != null"
-            f" && oldObject.metadata.?annotations[?'{_SUSPENDED}']"
-            f" == object.metadata.?annotations[?'{_SUSPENDED}'])"
+        f"only Berth writes the annotation {keys.SUSPENDED}. Leave it as it is, or remove it.": (
+            f"!{_has_note('object', keys.SUSPENDED)} || (oldObject != null"
+            f" && oldObject.metadata.?annotations[?'{keys.SUSPENDED}']"
+            f" == object.metadata.?annotations[?'{keys.SUSPENDED}'])"
         )
     },
 )

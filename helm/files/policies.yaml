@@ -42,8 +42,8 @@ spec:
     reason: Forbidden
   - expression: (!variables.nodeAgent || !(object.metadata.?annotations.orValue({}).exists(key, key
       in ['berth.dev/admission', 'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/asked-profile',
-      'berth.dev/inherits']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name ==
-      'berth.dev/admission'))) || variables.trusted
+      'berth.dev/inherits', 'berth.dev/reason']) || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'berth.dev/admission'))) || variables.trusted
     message: Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.
     reason: Forbidden
   - expression: (!object.spec.?priorityClassName.orValue('').startsWith('berth-priority-') || object.metadata.?annotations[?'berth.dev/asked-profile'].hasValue())
@@ -101,14 +101,15 @@ spec:
     reason: Forbidden
   - expression: '(variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in
       [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'']) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
-      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !(key in [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'',
-      ''berth.dev/asked-profile'', ''berth.dev/inherits'']) || key in object.metadata.?annotations.orValue({}))
-      : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
-      in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
-      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
+      ''berth.dev/inherits'', ''berth.dev/reason'']) || (key in oldObject.metadata.?annotations.orValue({})
+      && oldObject.metadata.?annotations.orValue({})[key] == object.metadata.?annotations.orValue({})[key]))
+      && oldObject.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'', ''berth.dev/claim'',
+      ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'', ''berth.dev/inherits'',
+      ''berth.dev/reason'']) || key in object.metadata.?annotations.orValue({})) : object.metadata.?annotations.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?annotations.orValue({}) &&
+      oldObject.metadata.?annotations.orValue({})[key] == object.metadata.?annotations.orValue({})[key]))
+      && oldObject.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) ||
+      key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
       !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
       == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
       !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))) || variables.trusted'
@@ -309,21 +310,12 @@ spec:
       - UPDATE
       scope: '*'
     - apiGroups:
-      - ray.io
-      apiVersions:
-      - '*'
-      resources:
-      - rayjobs
-      operations:
-      - CREATE
-      - UPDATE
-      scope: '*'
-    - apiGroups:
       - jobset.x-k8s.io
       apiVersions:
       - '*'
       resources:
       - jobsets
+      - jobsets/status
       operations:
       - CREATE
       - UPDATE
@@ -334,6 +326,18 @@ spec:
       - '*'
       resources:
       - pytorchjobs
+      - pytorchjobs/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      resources:
+      - rayjobs
+      - rayjobs/status
       operations:
       - CREATE
       - UPDATE

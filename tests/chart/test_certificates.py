@@ -43,7 +43,7 @@ async def stored(cluster):
 
 
 def unverified(identity=None):
-    context = identity.client_context() if identity else ssl.create_default_context()
+    context = identity.client_context() if identity else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 
@@ -143,14 +143,12 @@ async def test_a_supplied_certificate_is_served_only_once_it_is_trusted(cluster)
     async with traffic.steady(cluster) as calls:
         for _ in range(2):
             identity = await supply(paths.SERVER_HOST)
-            while not calls.failures:
-                # Each call is on a new connection, so a moment of distrust would show.
+            shown = asyncio.create_task(all_show(cluster, "webhook", identity.certificate))
+            # The calls keep coming on new connections, so a moment of distrust would show.
+            while not (await asyncio.wait([shown], timeout=0.05))[0]:
                 async with calls.pause:
                     await cluster.box.network.hang_up()
-                shown = asyncio.create_task(all_show(cluster, "webhook", identity.certificate))
-                if (await asyncio.wait([shown], timeout=0.1))[0]:
-                    break
-                shown.cancel()
+            await shown
         await supply("elsewhere.example")
         await until(lambda: len(cluster.log("certificates not loaded")) >= 2)
         await all_show(cluster, "webhook", identity.certificate)

@@ -13,6 +13,7 @@ from berth.server import options
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
+from profiles.workloads import kinds
 from tests.support.build import one_queue
 from tests.support.cluster import run
 from tests.support.installation import CHART, CHECKOUT, helm
@@ -57,8 +58,8 @@ async def test_it_renders_the_same_each_time_with_no_hook_and_nothing_that_berth
     assert first.status == 0
     for absent in ("helm.sh/hook", "caBundle", "config-digest", "kind: Secret", "name: asks"):
         assert absent not in first.out
-    kinds = {each["kind"] for each in yaml.safe_load_all(first.out) if each}
-    assert kinds.isdisjoint({keys.CONFIG_KIND, "Job", "Lease", "PriorityClass"})
+    rendered = {each["kind"] for each in yaml.safe_load_all(first.out) if each}
+    assert rendered.isdisjoint({keys.CONFIG_KIND, "Job", "Lease", "PriorityClass"})
     sources = "".join(path.read_text() for path in (CHART / "templates").iterdir())
     assert not re.search(
         r"\b(lookup|rand\w+|gen[A-Z]\w+|now|uuidv4) ", sources.replace("-lookup", "")
@@ -151,6 +152,15 @@ async def test_the_optional_parts_fit_the_rest(render):
     assert all("from" in rule for rule in objects["NetworkPolicy", "berth"]["spec"]["ingress"])
     owners = {"apiGroups": ["example.com"], "resources": ["trainings"], "verbs": ["get"]}
     assert owners in objects["ClusterRole", "berth"]["rules"]
+
+
+async def test_the_server_may_follow_every_kind_that_it_knows_and_patch_only_to_suspend(render):
+    rules = (await render({}))["ClusterRole", "berth"]["rules"]
+
+    for kind in kinds.ALL:
+        own = (r for r in rules if kind.group in r["apiGroups"] and kind.plural in r["resources"])
+        needed = {"get", "list", "watch", *["patch"] * bool(kind.suspend_field)}
+        assert {verb for rule in own for verb in rule["verbs"]} == needed, kind.name
 
 
 async def test_no_role_has_a_wildcard_or_reads_a_secret_that_is_not_berths(render):

@@ -75,13 +75,11 @@ def nested(depth, key="a"):
 @pytest.fixture
 async def post(cluster):
     await cluster.add_nodes(gpus=8)
-    tls = ssl.create_default_context()
-    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     async with aiohttp.ClientSession() as session:
 
         async def send(port, path, body):
             data = body if isinstance(body, str) else json.dumps(body)
-            async with session.post(f"{cluster.box.url(port)}/{path}", data=data, ssl=tls) as got:
+            async with session.post(f"{cluster.box.url(port)}/{path}", data=data, ssl=False) as got:
                 return got.status, await got.text()
 
         yield send
@@ -139,7 +137,7 @@ async def test_a_body_that_nests_too_deep_gets_no_500(post, depth):
     ],
 )
 async def test_a_body_over_the_limit_is_refused_before_any_of_it_is_sent(box, port, path, limit):
-    tls = ssl.create_default_context()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     reader, writer = await asyncio.open_connection(
         LOOPBACK, box.ports[port], ssl=tls if port == "webhook" else None

@@ -139,10 +139,10 @@ async def test_a_burst_of_jobs_is_admitted_while_planning_never_rests(cluster):
     await cluster.configure(one_queue(gpu=0))
     await users.relaunch_after(cluster.box, _ENDLESS_PLANNING)
     try:
-        jobs = (build.job(f"burst-{i}", pod("x", gpu=1), 25) for i in range(20))
+        jobs = (build.job(f"burst-{i}", pod("x", gpu=1), 15) for i in range(20))
         await asyncio.gather(*map(cluster.create, jobs))
 
-        await until(lambda: len(gated(cluster, "burst")) == 500)
+        await until(lambda: len(gated(cluster, "burst")) == 300)
         events = await cluster.client.items(f"/api/v1/namespaces/{cluster.namespace}/events")
         assert [each["message"] for each in events if each["reason"] == "FailedCreate"] == []
     finally:

@@ -6,6 +6,7 @@ import pytest
 
 from extender.cluster.client import ApiError, Client, pod_path
 from profiles import keys
+from profiles.keys import MAX_RUNTIME, SUSPENDED
 from tests.support import build, users
 from tests.support.build import config, flavor, gang, member, one_queue, pod, queue, rule
 from tests.support.cluster import until
@@ -14,7 +15,6 @@ from webhook import marks
 
 GATES = [{"name": keys.GATE}]
 DRY = {"dryRun": "All"}
-SUSPENDED, MAX_RUNTIME = "berth.dev/suspended", "berth.dev/max-runtime"
 TWO_TEAMS = config(
     [flavor("any")],
     [queue("rich", {"any": {"gpu": 8}}), queue("main", {"any": {"gpu": 1, "cpu": 4}})],
@@ -145,6 +145,16 @@ async def test_relabelling_after_admission_frees_no_quota_even_after_a_restart(c
 
     await cluster.waits("second", "quota")
     assert await cluster.usage("rich") == {"any": {"gpu": 0}}
+
+
+async def test_a_waiting_pod_takes_no_priority_along_into_a_stricter_queue(cluster, tenant):
+    await tenant.create(pod("climber", gpu=8, cpu=999, priority=900, labels={"team": "rich"}))
+    await cluster.becomes("climber", queue="rich", priority=900)
+
+    await tenant.patch("climber", {"metadata": {"labels": {"team": None}}})
+    await cluster.restart_berth()
+
+    await cluster.becomes("climber", queue="main", priority=10)
 
 
 async def test_joining_another_queues_gang_brings_none_of_its_quota(cluster, tenant):
