@@ -10,6 +10,7 @@ from extender.planner.fleet import in_flavor
 from profiles import resources
 from profiles.config import advice
 from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.refusal import quote
 
@@ -43,3 +44,9 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
         if not own:
             warnings.append(f"flavor {quote(flavor.name)} matches no node")
     return Preview(active, sizes, warnings)
+
+
+async def effects(client: Client, config: SchedulerConfig) -> Json:
+    """Which workloads would start, become victims or be refused. Only the leader can tell."""
+    leader = await lease.require_holder(client)
+    return await leader.post("/api/effects", config.to_dict(), timeout=120)

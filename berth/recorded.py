@@ -21,8 +21,11 @@ async def explain(client: Client, namespace: str, text: str) -> Json:
     for pod in await client.items(f"/api/v1/namespaces/{in_url(namespace, safe='')}/pods"):
         metadata = pod["metadata"]
         labels = metadata.get("labels") or {}
-        names = [("Pod", metadata["name"]), ("PodGroup", labels.get(pod_groups.LABEL))]
-        names += [("gang", labels.get(key)) for key in _GANG_LABELS]
+        names: list[tuple[str, str]] = [
+            ("Pod", metadata["name"]),
+            ("PodGroup", labels.get(pod_groups.LABEL, "")),
+        ]
+        names += [("gang", labels.get(key, "")) for key in _GANG_LABELS]
         for owner in await owners.chain(namespace, OwnerRef.of(metadata)):
             names += [(owner.ref.kind, owner.ref.name), ("gang", owner.ref.name)]
         if pod["status"]["phase"] in ("Pending", "Running") and any(name.fits(*n) for n in names):
@@ -37,7 +40,11 @@ async def explain(client: Client, namespace: str, text: str) -> Json:
         "namespace": namespace,
         "name": name.name,
         "queue": notes[0].get(keys.QUEUE),
-        "verdict": "running" if not waiting else "never" if reason.startswith(keys.NEVER) else "not_now",
+        "verdict": "running"
+        if not waiting
+        else "never"
+        if reason.startswith(keys.NEVER)
+        else "not_now",
         "reason": reason if waiting else "",
         "pods": len(pods),
         "bound": len(pods) - len(waiting),

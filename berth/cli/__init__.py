@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from berth.cli import config, operating, running, status
+from berth.cli import config, operating, questions, running, status
 from berth.errors import BerthError
 from profiles.config.problems import ConfigError
 
@@ -23,6 +23,8 @@ app.command()(running.demo)
 app.command()(running.sandbox)
 app.command()(running.serve)
 app.command()(status.status)
+app.command()(questions.explain)
+app.command()(questions.check)
 app.command()(operating.bypass)
 app.add_typer(config.app, name="config")
 app.add_typer(operating.certs, name="certs")

@@ -8,7 +8,7 @@ import typer
 from yarl import URL
 
 from berth import paths
-from berth.cli import common
+from berth.cli import common, questions
 from berth.cli.common import Context, Kubeconfig, Output, SingleScheduler
 from berth.errors import BerthError
 from profiles import render as rendering
@@ -184,14 +184,16 @@ def _apply(
     warnings = [*loaded.warnings, *seen.warnings]
     common.warn(warnings)
     lines = _differences(_side(seen.active), ("new", loaded.config))
+    effects = cluster.run(lambda client: preview.effects(client, loaded.config)) if dry_run else {}
     if not output:
         _print_preview(seen, lines)
     version = None if dry_run else cluster.apply_config(loaded.config, timeout=timeout)
     if output:
         flavors = [flavor._asdict() for flavor in seen.flavors]
         result = {"version": version, "diff": lines, "flavors": flavors, "warnings": warnings}
-        common.show(result, output)
+        common.show(result | effects, output)
     elif dry_run:
+        print("\n".join(map(common.printable, questions.effect_lines(effects))))
         print("Dry run: nothing was applied.")
     else:
         print(f"Applied scheduler config (version {version}).")

@@ -85,7 +85,9 @@ def check(
     async def ask(client: "Client") -> Json:
         where = next(iter(named), None) or _own_namespace(kubeconfig, context)
         leader = await lease.require_holder(client)
-        return await leader.post("/api/check", {"namespace": where, "manifests": manifests}, timeout=120)
+        return await leader.post(
+            "/api/check", {"namespace": where, "manifests": manifests}, timeout=120
+        )
 
     answer = common.cluster(kubeconfig, context).run(ask)
     if output:
@@ -106,13 +108,25 @@ def _outcomes(answer: Json) -> Iterator[str]:
         yield from _details(workload if outcome == "wait" else _without_waiting(workload))
     if answer["more"]:
         yield f"{answer['more']} more of its workloads would fare no worse."
-    yield from victim_lines(answer["victims"], "It would preempt")
+    yield from _victim_lines(answer["victims"])
 
 
-def victim_lines(victims: list[Json], heading: str) -> Iterator[str]:
+def effect_lines(effects: Json) -> list[str]:
+    """What a configuration would do, for `berth config apply --dry-run`."""
+    refused = (
+        f"Would refuse {_name(each)} ({each['state']}) if it came again: {each['reason']}"
+        for each in effects["refused"]
+    )
+    starts = (f"Would start {_name(each)}." for each in effects["starts"])
+    lines = [*starts, *_victim_lines(effects["victims"]), *refused]
+    return lines or ["No workload would start, be preempted or be refused."]
+
+
+def _victim_lines(victims: list[Json]) -> Iterator[str]:
     for victim in victims:
         how = "by suspending its owner" if victim["suspended"] else "by eviction"
-        yield f"{heading} {_name(victim)}: {victim['pods']} pod{'s' * (victim['pods'] > 1)}, {how}."
+        pods = f"{victim['pods']} pod{'s' * (victim['pods'] > 1)}"
+        yield f"Would preempt {_name(victim)}: {pods}, {how}."
 
 
 def _without_waiting(workload: Json) -> Json:
@@ -122,7 +136,9 @@ def _without_waiting(workload: Json) -> Json:
 
 def _details(workload: Json) -> Iterator[str]:
     get, rule = workload.get, workload.get("rule")
-    matched = rule and f"rule {rule['number']} ({' and '.join(rule['selector']) or 'takes every pod'})"
+    matched = (
+        rule and f"rule {rule['number']} ({' and '.join(rule['selector']) or 'takes every pod'})"
+    )
     ahead, more = get("ahead") or [], (get("position") or 1) - 1 - len(get("ahead") or ())
     remedies = get("remedies") or []
     rows = [
@@ -138,7 +154,11 @@ def _details(workload: Json) -> Iterator[str]:
         ("Pods", get("pods") and f"{get('bound')} of {get('pods')} bound"),
         ("Flavor", ", ".join(get("flavors", ()))),
         ("Domain", ", ".join(f"{key}={value}" for key, value in get("domain", {}).items())),
-        ("Ahead", get("position") and (", ".join(ahead) + f" and {more} more" * bool(more) or "nobody in its queue")),
+        (
+            "Ahead",
+            get("position")
+            and (", ".join(ahead) + f" and {more} more" * bool(more) or "nobody in its queue"),
+        ),
         ("Held for", ", ".join(get("held_for", ()))),
         ("Start", _start(workload)),
         *(("To start" if index == 0 else "Or", remedy) for index, remedy in enumerate(remedies)),
@@ -159,8 +179,14 @@ def _workloads_in(files: list[str]) -> list[Json]:
     found = []
     for name in files:
         is_piped = name == "-"
-        content = sys.stdin.buffer.read(yaml_tree.MAX_BYTES + 1) if is_piped else scheduler_config.read_file(name)
-        found += [d.data for d in yaml_tree.read("<stdin>" if is_piped else name, content, problems)]
+        content = (
+            sys.stdin.buffer.read(yaml_tree.MAX_BYTES + 1)
+            if is_piped
+            else scheduler_config.read_file(name)
+        )
+        found += [
+            d.data for d in yaml_tree.read("<stdin>" if is_piped else name, content, problems)
+        ]
     if problems:
         raise ConfigError(problems)
     objects = [
@@ -172,7 +198,9 @@ def _workloads_in(files: list[str]) -> list[Json]:
     kinds = (*offspring.KINDS, "PodGroup")
     manifests = [each for each in objects if isinstance(each, dict) and each.get("kind") in kinds]
     if not manifests:
-        raise BerthError(f"{', '.join(files)} holds no workload. Give one of: {', '.join(offspring.KINDS)}.")
+        raise BerthError(
+            f"{', '.join(files)} holds no workload. Give one of: {', '.join(offspring.KINDS)}."
+        )
     if not all(isinstance(each.get("metadata"), dict) for each in manifests):
         raise BerthError("each workload needs metadata with a name")
     return manifests
@@ -189,7 +217,7 @@ def _own_namespace(kubeconfig: str | None, context: str | None) -> str:
     except config.ConfigException:
         return "default"
     chosen = next((each for each in contexts if each["name"] == context), current)
-    return str(chosen["context"].get("namespace") or "default")
+    return str((chosen and chosen["context"].get("namespace")) or "default")
 
 
 def _name(workload: Json) -> str:

@@ -50,9 +50,16 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
     try:
         submitted = await _route(client, classifier, namespace, made, now)
     except Refusal as refusal:
-        return {"verdict": "refuse", "reason": str(refusal), "workloads": [], "more": 0, "victims": []}
+        return {
+            "verdict": "refuse",
+            "reason": str(refusal),
+            "workloads": [],
+            "more": 0,
+            "victims": [],
+        }
 
     planner = await paced(shadow.of(engine.books, engine.books.policy, now))
+    await paced(shadow.come_to_rest(planner, now))
     classified = [classifier.classify(seen) for seen in submitted]
     for pod in classified:
         planner.put_pod(pod, now)
@@ -61,7 +68,11 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
     workloads = {w: seen for seen in submitted[::-1] if (w := members[seen.pod.uid].workload)}
     if not workloads:
         is_routed = classified[0].role is Role.PASSTHROUGH
-        why = "no rule applies, or Kueue or KAI queues it" if is_routed else "it is outside Berth's scope"
+        why = (
+            "no rule applies, or Kueue or KAI queues it"
+            if is_routed
+            else "it is outside Berth's scope"
+        )
         return {"verdict": "unmanaged", "reason": why, "workloads": [], "more": 0, "victims": []}
     return _outcome(planner, classifier, workloads, removals, now)
 
@@ -102,8 +113,15 @@ def _with_pod_groups(engine: Engine, namespace: str, manifests: list[Json]) -> C
     groups = dict(engine.intake.classifier.pod_groups)
     for manifest in manifests:
         kind = kinds.of(str(manifest.get("apiVersion")), str(manifest.get("kind")))
-        if kind and kind.name == "PodGroup" and isinstance(metadata := manifest.get("metadata"), dict):
-            groups[GroupRef(kind, namespace, str(metadata.get("name")))] = "", kind.outline(manifest)
+        if (
+            kind
+            and kind.name == "PodGroup"
+            and isinstance(metadata := manifest.get("metadata"), dict)
+        ):
+            groups[GroupRef(kind, namespace, str(metadata.get("name")))] = (
+                "",
+                kind.outline(manifest),
+            )
     return engine.intake.classifier._replace(pod_groups=groups)
 
 
@@ -131,7 +149,9 @@ async def _route(
             spec["priority"] = values.get(spec.get("priorityClassName"), 0)
             seen = Seen.read(pod)
         except (Malformed, KeyError, TypeError, ValueError, AttributeError) as error:
-            raise BadQuestion(f"pod {quote(pod['metadata']['name'])} is not valid: {error}") from None
+            raise BadQuestion(
+                f"pod {quote(pod['metadata']['name'])} is not valid: {error}"
+            ) from None
         seen.pod = seen.pod._replace(created=now, node=None)
         seen.submission = replace(seen.submission, owners=owners)
         submitted.append(seen)

@@ -27,7 +27,11 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
         new = after.classify(replace(seen, matched=None))
         key = pod.namespace, pod.gang.name if pod.gang else pod.name
         entry = {"namespace": key[0], "name": key[1]}
-        if pod.role is not Role.UNMANAGED and (why := _refusal(after, seen)) and not _refusal(before, seen):
+        if (
+            pod.role is not Role.UNMANAGED
+            and (why := _refusal(after, seen))
+            and not _refusal(before, seen)
+        ):
             refused[key] = entry | {"state": "running" if pod.node else "waiting", "reason": why}
         if pod.role is Role.MANAGED and new.role is not Role.MANAGED and not pod.node:
             freed[key] = entry | {"queue": None}

@@ -28,7 +28,9 @@ def answer(engine: Engine, namespace: str, text: str) -> Json:
         raise BadQuestion(_why_none(engine, namespace, name, found))
     first = sorted(workloads, key=lambda w: (not w.missing(), workloads[w].age))[:_MAX_WORKLOADS]
     now, classifier = engine.clock(), intake.classifier
-    explained = [of(books, classifier, each, intake.seen[workloads[each].pod.uid], now) for each in first]
+    explained = [
+        of(books, classifier, each, intake.seen[workloads[each].pod.uid], now) for each in first
+    ]
     return {"workloads": explained, "more": len(workloads) - len(first)}
 
 
@@ -51,7 +53,9 @@ def _named(books: Books, name: Name, pods: list[Seen]) -> list[Seen]:
     def is_owned(seen: Seen) -> bool:
         group = markers.pod_group(seen.submission)
         owners = [(owner.ref.kind, owner.ref.name) for owner in seen.submission.owners]
-        return any(name.fits(*each) for each in (*owners, *([("PodGroup", group.name)] if group else ())))
+        return any(
+            name.fits(*each) for each in (*owners, *([("PodGroup", group.name)] if group else ()))
+        )
 
     def is_in_gang(seen: Seen) -> bool:
         member = books.members.get(seen.pod.uid)
@@ -84,7 +88,11 @@ def _priority_origin(classifier: Classifier, seen: Seen, rule: Rule | None, prio
     limits = f"the range of rule {rule.number}, {low} to {high}" if rule else ""
     if (label := classifier.submission(seen).label(keys.PRIORITY)) is not None:
         source = f"the label {keys.PRIORITY}"
-        return source if label.lstrip("0") == str(priority).lstrip("0") else f"{source} is {label}, brought into {limits}"
+        return (
+            source
+            if label.lstrip("0") == str(priority).lstrip("0")
+            else f"{source} is {label}, brought into {limits}"
+        )
     if seen.own_class:
         return f"PriorityClass {quote(seen.priority_class)}"
     policy = rule and rule.priority
@@ -92,4 +100,6 @@ def _priority_origin(classifier: Classifier, seen: Seen, rule: Rule | None, prio
         return f"the default of rule {rule.number}"
     if rule and policy and policy.default is None and priority == policy.min:
         return f"the minimum of rule {rule.number}"
-    return f"its own PriorityClass, brought into {limits}" if policy and priority else "none was given"
+    return (
+        f"its own PriorityClass, brought into {limits}" if policy and priority else "none was given"
+    )

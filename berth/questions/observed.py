@@ -23,7 +23,9 @@ async def answer(engine: Engine) -> list[Json]:
     if not (namespaces := engine.intake.namespaces.observed()):
         return []
     classifier = engine.intake.classifier
-    as_managed = classifier._replace(mode=lambda n: "true" if n in namespaces else classifier.mode(n))
+    as_managed = classifier._replace(
+        mode=lambda n: "true" if n in namespaces else classifier.mode(n)
+    )
     submitted: dict[str, Pod] = {}
     entries: list[Json] = []
     for seen in list(engine.intake.seen.values()):
@@ -46,7 +48,9 @@ async def answer(engine: Engine) -> list[Json]:
         verdict = check.verdict_on(workload) if workload else "start"
         reason = steering.waiting_reason(planner.books, member) if verdict == "wait" else ""
         if verdict == "preempt":
-            taken = victims_in([r for r in removals if r.claimant and r.claimant.workload is workload])
+            taken = victims_in(
+                [r for r in removals if r.claimant and r.claimant.workload is workload]
+            )
             verdict = "start"
             reason = "preempting " + ", ".join(f"{v['namespace']}/{v['name']}" for v in taken[:10])
         entries.append(_entry(pod, workload.key.name if workload else pod.name, verdict, reason))
@@ -65,13 +69,26 @@ def _as_routed(classifier: Classifier, seen: Seen) -> Pod:
     rule = routing.rule_for(policy, submission)
     profile = routing.profile_for(policy, submission, rule)
     if routing.is_foreign(policy, submission) and not (rule and rule.queue.hands_off):
-        raise Refusal(f"schedulerName {quote(submission.scheduler_name)} is not one of Berth's profiles")
+        raise Refusal(
+            f"schedulerName {quote(submission.scheduler_name)} is not one of Berth's profiles"
+        )
     priority, _ = routing.priority_for(submission, rule, seen.own_class) or (seen.pod.priority, "")
-    unbound = seen.pod._replace(node=None, record=None, claim=None, priority=priority, profile=profile)
-    notes = {**seen.submission.annotations, keys.ASKED_PROFILE: routing.asked_profile(policy, submission)}
+    unbound = seen.pod._replace(
+        node=None, record=None, claim=None, priority=priority, profile=profile
+    )
+    notes = {
+        **seen.submission.annotations,
+        keys.ASKED_PROFILE: routing.asked_profile(policy, submission),
+    }
     routed = replace(seen, pod=unbound, submission=replace(seen.submission, annotations=notes))
     return classifier.classify(routed)
 
 
 def _entry(pod: Pod, name: str, verdict: str, reason: str) -> Json:
-    return {"namespace": pod.namespace, "name": name, "queue": pod.queue, "verdict": verdict, "reason": reason}
+    return {
+        "namespace": pod.namespace,
+        "name": name,
+        "queue": pod.queue,
+        "verdict": verdict,
+        "reason": reason,
+    }

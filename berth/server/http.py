@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from berth import lease
+from berth.questions import routes
 from berth.server.forwarding import Forwarder, Handler
 from berth.server.options import Exposure
 from berth.server.replica import Replica
@@ -56,6 +57,8 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
     app.router.add_get("/readyz", readiness)
     app.router.add_get("/api/identity", identity)
     app.router.add_get("/api/status", on_leader(_status))
+    for method, path, view in routes.views():
+        app.router.add_route(method, path, on_leader(view))
     return app
 
 

@@ -3,9 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from extender.cluster import reading, suspensions
 from extender.cluster.classifier import Classifier, Seen
 from extender.cluster.client import ApiError, Client, pauses
 from extender.cluster.namespaces import Namespaces
@@ -13,15 +12,10 @@ from extender.cluster.owners import Owners
 from extender.cluster.pacing import Clock, Tasks
 from extender.planner.facts import Pod, Role
 from extender.planner.planner import Planner
-from profiles import keys, routing
 from profiles.keys import Json
-from profiles.policy import Policy, Rule
-from profiles.refusal import Refusal, quote
-from profiles.workloads import gangs, markers, settings
-from profiles.workloads.gangs import Gang
-from profiles.workloads.kinds.outline import Crew, Outline
+from profiles.workloads.kinds.outline import Outline
 from profiles.workloads.markers import GroupRef
-from profiles.workloads.submission import Owner, Submission
+from profiles.workloads.submission import Owner
 
 
 class Intake:
@@ -170,5 +164,3 @@ class Intake:
 
 def _without_counts(owner: Owner) -> Owner:
     return replace(owner, outline=owner.outline and owner.outline._replace(crews={}))
-
-

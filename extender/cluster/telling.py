@@ -66,7 +66,9 @@ class Telling:
             for workload in list(books.retold):
                 count, at = workload.tellings
                 quiet = min(2 ** (count - _FREE_TELLINGS), _LONGEST_QUIET)
-                if workload in books.retold and (count < _FREE_TELLINGS or self._clock() > at + quiet):
+                if workload in books.retold and (
+                    count < _FREE_TELLINGS or self._clock() > at + quiet
+                ):
                     del books.retold[workload]
                     await self._tell(workload)
                 await pacer.breathe()

@@ -51,7 +51,9 @@ def _of_request(books: Books, request: Request, now: float, max_priority: int) -
     in_line = [each for each in books.line if each.can_start]
     ahead = list(
         dict.fromkeys(
-            each.workload for each in in_line[: in_line.index(request)] if each.queue == request.queue
+            each.workload
+            for each in in_line[: in_line.index(request)]
+            if each.queue == request.queue
         )
     )
     start = None if never else forecast.starts(books, in_line, now).get(request)
@@ -63,7 +65,9 @@ def _of_request(books: Books, request: Request, now: float, max_priority: int) -
         "shortages": _shortages(search),
         "position": len(ahead) + 1,
         "ahead": [str(workload.key) for workload in ahead[:_MAX_NAMED]],
-        "held_for": sorted({str(h.request.workload.key) for h in turns.holds_in_the_way(books, request)}),
+        "held_for": sorted(
+            {str(h.request.workload.key) for h in turns.holds_in_the_way(books, request)}
+        ),
         "estimated_start": start,
         "no_estimate": None if start else _why_no_estimate(request, in_line, never),
         "remedies": [] if is_provided_for else Remedies(books, request, now, max_priority).all(),
@@ -79,7 +83,9 @@ def _shortages(search: Search) -> list[Json]:
     by_flavor: dict[str | None, list[str]] = {}
     for choice, short in search.shortages():
         name = ", ".join(flavor.name for flavor in flavors_of(choice)) or None
-        by_flavor.setdefault(name, []).extend(shortages.in_numbers(o, search.outlook) for o in short)
+        by_flavor.setdefault(name, []).extend(
+            shortages.in_numbers(o, search.outlook) for o in short
+        )
     # Each shape may fit by itself, or a flavor may not be for it at all.
     if not any(by_flavor.values()) and search.run() is None:
         by_flavor[None] = [shortages.in_numbers(each, search.outlook) for each in search.obstacles]

@@ -27,6 +27,9 @@ class Preemption:
 
     def find(self) -> Sliced[Clearing | None]:
         if self._allowed.lenders(RECLAIM):
+            # Borrowing room that is coming free is better than taking any back.
+            if found := (yield from self._fewest(self._allowed.leaving, self._terms)):
+                return found
             found = yield from self._under(RECLAIM)
             if found and any(unit.policy == RECLAIM for unit in found.units):
                 # A queue that preempts its own work may go on borrowing, if that spares the rest.

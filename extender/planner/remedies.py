@@ -41,7 +41,9 @@ class Remedies:
             return None
         grace = max(member.pod.grace for member in self._request.members)
         minutes = int(min(hold.at for hold in holds) - self._now - grace - _START_MARGIN) // 60
-        if minutes > 0 and self._fits(self._as_if(lambda pod: pod._replace(max_runtime=minutes * 60))):
+        if minutes > 0 and self._fits(
+            self._as_if(lambda pod: pod._replace(max_runtime=minutes * 60))
+        ):
             return f"set {keys.MAX_RUNTIME} to {minutes}m or less, to run before the held start"
         return None
 
@@ -104,7 +106,9 @@ class Remedies:
         """For each shape that has no flavor with all that it needs, the flavor that lacks least."""
         search = self._search(self._request)
         for part in search.parts:
-            options = Search(dataclasses.replace(self._request, members=part.members), search.outlook)
+            options = Search(
+                dataclasses.replace(self._request, members=part.members), search.outlook
+            )
             lacks = options.shortages()
             choice, short = min(lacks, key=lambda pair: _gravity(pair[1]), default=((), []))
             if steps := [self._more(choice, each, search.outlook) for each in short]:
@@ -114,9 +118,10 @@ class Remedies:
         if isinstance(obstacle, NoQuota):
             account = obstacle.account
             meter = resources.Meter.named(account.resource)
+            lacking = meter.display(obstacle.need - int(obstacle.free))
             return (
                 f"raise the quota of queue {quote(account.queue)} on flavor "
-                f"{quote(account.flavor)} by {meter.display(obstacle.need - int(obstacle.free))} {meter.name}"
+                f"{quote(account.flavor)} by {lacking} {meter.name}"
             )
         if isinstance(obstacle, NoRoom) and (best := shortages.best_domain(obstacle, outlook)):
             (domain, rooms, fitting), wanted = best, obstacle.wanted[0]
@@ -130,7 +135,9 @@ class Remedies:
     def _as_if(self, change: Callable[[Pod], Pod]) -> Request:
         request, workload = self._request, Workload(self._request.workload.key)
         workload.holds = request.workload.holds
-        members = [Member(change(m.pod), m.arrival, workload, expected=m.expected) for m in request.members]
+        members = [
+            Member(change(m.pod), m.arrival, workload, expected=m.expected) for m in request.members
+        ]
         workload.members = {member.pod.uid: member for member in members}
         order = (request.rank, -max(m.pod.priority for m in members), *request.order[2:])
         return dataclasses.replace(request, workload=workload, members=members, order=order)

@@ -96,7 +96,9 @@ class Search:
                 if not pool.rooms:
                     self.obstacles.append(obstacles.NoNode(choice, pool))
                 else:
-                    self._place([(part, choice)], frozenset(), Placer(self._layout, self.outlook.space))
+                    self._place(
+                        [(part, choice)], frozenset(), Placer(self._layout, self.outlook.space)
+                    )
                 found.append((choice, self.obstacles))
         self.obstacles = []
         return found

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 
+from extender.planner.books import Books
 from extender.planner.clearing import Sliced
 from extender.planner.decisions import Remove
 from extender.planner.facts import Pod
-from extender.planner.books import Books
 from extender.planner.planner import Planner
-from extender.planner.workload import Member, Patience
+from extender.planner.workload import Hold, Member, Workload
 from profiles.policy import Policy
 
 
@@ -30,16 +31,16 @@ def of(
         yield
     for key, twin in planner.books.workloads.items():
         if workload := books.workloads.get(key):
-            twin.retry = copy.deepcopy(workload.retry)
-            twin.finished, twin.had_submitter = workload.finished, workload.had_submitter
-            twin.spared_until = workload.spared_until
-            if past := workload.patience:
-                twin.patience = Patience(
-                    set(), past.held_since, past.progress_at, past.stalls, set(past.immovable), past.resumes_at
-                )
+            _copy_past(workload, twin, planner.books)
         for member in twin.members.values():
             member.claim = member.pod.claim
         yield
+    while planner.books.to_review:
+        planner.step(now)
+        yield
+    # A change of configuration gives up every hold.
+    for hold in books.holds.all if policy is books.policy else ():
+        _copy_hold(hold, planner.books)
     return planner
 
 
@@ -56,3 +57,35 @@ def _as_it_stands(member: Member, pod: Pod) -> Pod:
     if member.evicting:
         return pod._replace(ending=True, gone_by=member.ends)
     return pod if pod.node else pod._replace(record=None, claim=member.claim)
+
+
+def _copy_past(workload: Workload, twin: Workload, books: Books) -> None:
+    twin.retry = copy.deepcopy(workload.retry)
+    twin.finished, twin.had_submitter = workload.finished, workload.had_submitter
+    twin.spared_until, twin.broken_since = workload.spared_until, workload.broken_since
+    twin.lost = [replace(lost, workload=twin, request=None) for lost in workload.lost]
+    twin.submitter = workload.submitter and replace(workload.submitter, workload=twin, request=None)
+    if past := workload.patience:
+        blockers = _twins(past.blockers, books)
+        twin.patience = replace(past, blockers=blockers, immovable=past.immovable.copy())
+
+
+def _copy_hold(hold: Hold, books: Books) -> None:
+    workload = books.workloads.get(hold.request.workload.key)
+    requests = workload.requests if workload else ()
+    if request := next((each for each in requests if each.key == hold.request.key), None):
+        members = dict(zip(request.key, request.members, strict=True))
+        seats = [
+            seat._replace(
+                member=members[seat.member.pod.uid],
+                room=seat.room and books.fleet.rooms.get(seat.room.name),
+            )
+            for seat in hold.plan.seats
+        ]
+        plan, awaits = hold.plan._replace(seats=seats), _twins(hold.awaits, books)
+        books.holds.add(replace(hold, request=request, plan=plan, awaits=awaits))
+        books.review(workload)
+
+
+def _twins(members: set[Member], books: Books) -> set[Member]:
+    return {twin for member in members if (twin := books.members.get(member.pod.uid))}

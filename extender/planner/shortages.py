@@ -63,7 +63,11 @@ def _of_room(obstacle: NoRoom, outlook: Outlook) -> str | None:
     )
     values = "/".join(value for _, value in domain)
     which = "its own" if obstacle.domain and wanted.size > 1 else "the best"
-    place = f"{which}, {values}, has" if domain else f"the nodes{obstacles.of_flavor(wanted.choice)} have"
+    place = (
+        f"{which}, {values}, has"
+        if domain
+        else f"the nodes{obstacles.of_flavor(wanted.choice)} have"
+    )
     text = f"{needs}; {place} {_number(name, free)} {'in all' if outlook.is_idle else 'free'}"
     if free < need:
         return text
@@ -87,8 +91,9 @@ def _free(rooms: list[Room], name: str, outlook: Outlook) -> int:
 
 
 def _number(name: str, amount: int) -> str:
-    is_memory = name == "memory"
-    return f"{resources.Meter.named('memory_gb' if is_memory else name).display(amount)}{' GiB' * is_memory}"
+    if name == "memory":
+        return f"{resources.Meter.named('memory_gb').display(amount)} GiB"
+    return str(resources.Meter.named(name).display(amount))
 
 
 def _amount(name: str, amount: int) -> str:

@@ -44,7 +44,9 @@ def reason_of(books: Books, member: Member) -> Reason:
         return Reason("it is being replaced, so that its successor can try another flavor")
     if member.request and member.request.can_start:
         return books.line.reason(member.request)
-    return Reason(member.workload.reason) if member.workload and member.workload.reason else UNPLANNED
+    return (
+        Reason(member.workload.reason) if member.workload and member.workload.reason else UNPLANNED
+    )
 
 
 def screen(

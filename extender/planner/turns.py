@@ -43,7 +43,15 @@ class Turn:
         books, request = self._books, self.request
         ends = self.now + max(member.pod.time_needed for member in request.members)
         search = self._search(ends if request.can_start else math.inf)
-        if plan := self._find(search):
+        plan = self._find(search)
+        if plan and plan.borrows and not self._may_borrow and books.holds.yielding:
+            # As a borrower it will heed more holds. If those stop it, it tries its own quota now.
+            heeds = heeded_by(request, self._policy, borrowing=True, ends=ends)
+            if not Search(request, Outlook(books, heeds)).run(
+                Terms(scales=self._policy.autoscaling)
+            ):
+                plan = search.run(Terms(borrows=False))
+        if plan:
             yield from self._follow(plan, search.outlook)
             return
         self._drop_claims(scaling=True)
@@ -67,7 +75,7 @@ class Turn:
                 return
             self._drop_claims()
             yield from self._reserve()
-            if self._effort.spent > _FREE_EFFORT:
+            if self._effort.spent > _FREE_EFFORT and self._may_borrow:
                 self._workload.rests_until = self.now + self._effort.spent / _EFFORT_A_SECOND
         else:
             books.set_alarm(self._workload, self._workload.rests_until)
@@ -245,7 +253,9 @@ class Turn:
             self._set_hold(Hold(self.request, Cause.OPEN_ENDED, plan, set(), math.inf))
 
     def _reason(self, search: Search) -> Reason:
-        first = min(holds_in_the_way(self._books, self.request), key=lambda h: h.request.order, default=None)
+        first = min(
+            holds_in_the_way(self._books, self.request), key=lambda h: h.request.order, default=None
+        )
         if first is None:
             return Reason(obstacles.told(search.obstacles))
         return Reason("the capacity that it needs is held", f" for {first.request.workload.key}")
@@ -280,6 +290,8 @@ class Turn:
         self._books.release(self.request.hold)
         if hold:
             self._books.holds.add(hold)
+            # It bears on which plan others find, and so on whether that plan borrows.
+            self._books.line.wake()
 
     def _unsettle(self, hold: Hold) -> None:
         """If it went ahead of the hold, the hold's plan may no longer stand."""

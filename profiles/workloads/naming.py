@@ -19,7 +19,7 @@ class Name(NamedTuple):
         return cls(_SHORT.get(kind, kind), name)
 
     def fits(self, kind: str, name: str) -> bool:
-        return name == self.name and self.kind in ("", kind.lower(), f"{kind.lower()}s")
+        return name == self.name != "" and self.kind in ("", kind.lower(), f"{kind.lower()}s")
 
     def __str__(self) -> str:
         return f"{self.kind}/{self.name}" if self.kind else self.name

@@ -19,14 +19,18 @@ def pods_of(manifest: Json, uids: Iterator[str]) -> list[tuple[Json, tuple[Owner
     """Each with its owners, nearest first."""
     kind = manifest.get("kind")
     if kind != "Pod" and kind not in _CHILDREN:
-        raise Refusal(f"{quote(kind)} is not a kind that Berth reads. Use Pod, {', '.join(_CHILDREN)}.")
+        raise Refusal(
+            f"{quote(kind)} is not a kind that Berth reads. Use Pod, {', '.join(_CHILDREN)}."
+        )
     try:
         pods = list(itertools.islice(_descend(manifest, (), uids), MAX_GANG_SIZE + 1))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise Refusal(f"this is not a valid {kind}: {why}") from None
     if len(pods) > MAX_GANG_SIZE:
-        raise Refusal(f"this {kind} has more than {MAX_GANG_SIZE} pods, the most that can be checked")
+        raise Refusal(
+            f"this {kind} has more than {MAX_GANG_SIZE} pods, the most that can be checked"
+        )
     return pods
 
 

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from berth.sandbox.nodes import GPU, RACK
 from extender.cluster import reading
 from extender.planner import removals, report, starts, steering
-from extender.planner.decisions import Commit, Notice, Remove, Rewrite
+from extender.planner.decisions import Admitted, Commit, Notice, Remove, Rewrite
 from extender.planner.facts import Budget, Role
 from extender.planner.planner import Planner
 from profiles import keys, selectors
@@ -139,18 +139,15 @@ class World:
         for budget in self.budgets.values():
             self.planner.put_budget(budget)
         self.planner.resume(self.now)
+        self._act()
 
     def plan(self):
         """Lets the planner do all that it can, and checks each admission as it is made."""
         self._act()
         for _ in range(100_000):
-            before, quotas = self._usage(), audit.Quotas(self.config)
             if not self.planner.step(self.now):
                 break
             self._act()
-            usage = self._usage()
-            for account in usage - before:
-                assert quotas.allows(usage, account), f"an admission exceeded {account}"
         else:
             raise AssertionError("the planner never came to rest")
         self.check()
@@ -186,7 +183,8 @@ class World:
                 node=member.room.name, record=slot.admission, bound_at=self.now, claim=None
             )
             self.planner.note_bound(pod.uid, member.room.name, self.now)
-            assert not self._overfull(member.room.name, pod), f"{pod.name} overfilled its node"
+            taken = self._taken(with_slots=False)
+            assert not self._overfull(member.room.name, pod, taken), f"{pod.name} overfilled it"
 
     def wait(self, seconds):
         self.now += seconds
@@ -242,20 +240,17 @@ class World:
         return Counter(name.partition("-")[0] for name in self.evicted)
 
     def check(self):
-        members = self.books.members
+        members, taken = self.books.members, self._taken(with_slots=True)
         assert self.books.ledger.usage == self._usage()
         for pod in self._live():
             member = members[pod.uid]
             if pod.role is Role.MANAGED and not pod.node and not member.slot:
                 assert "its turn" not in steering.waiting_reason(self.books, member)
             if member.slot and not member.slot.start.committing:
-                assert not self._overfull(member.room.name, pod, with_slots=True)
+                assert not self._overfull(member.room.name, pod, taken)
         for name, room in self.books.fleet.rooms.items():
-            taken = self._taken(name, with_slots=True)
-            has = self.nodes[name].allocatable if name in self.nodes else {}
-            assert all(
-                room.space.free.get(r, 0) == has.get(r, 0) - taken[r] for r in {*has, *taken}
-            )
+            has, used = self.nodes[name].allocatable if name in self.nodes else {}, taken[name]
+            assert all(room.space.free.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used})
 
     def _act(self):
         decisions = self.planner.take_decisions()
@@ -263,7 +258,9 @@ class World:
         if preempted:
             self._check_preemption(preempted)
         for decision in decisions:
-            if isinstance(decision, Commit):
+            if isinstance(decision, Admitted):
+                self._check_admission(decision.start)
+            elif isinstance(decision, Commit):
                 self._check_commit(decision.start)
                 self.commits = [*(start for start in self.commits if start.slots), decision.start]
             elif isinstance(decision, Rewrite):
@@ -276,6 +273,12 @@ class World:
                     self.evicted.append(member.pod.name)
                     if member.pod.uid in self.pods:
                         self.terminate(member.pod.name)
+
+    def _check_admission(self, start):
+        quotas, usage = audit.Quotas(self.config), self._usage()
+        for slot in start.slots.values():
+            for account in audit.charges(slot.member.pod, slot.admission):
+                assert quotas.allows(usage, account), f"an admission exceeded {account}"
 
     def _write_claim(self, member):
         pod, claim = self.pods.get(member.pod.uid), member.claim
@@ -386,22 +389,23 @@ class World:
     def _live(self):
         return [p for p in self.pods.values() if not p.succeeded and (p.node or not p.ending)]
 
-    def _taken(self, node, *, with_slots):
-        taken = Counter()
+    def _taken(self, *, with_slots):
+        taken = defaultdict(Counter)
         for pod in self._live():
             member = self.books.members[pod.uid]
-            if pod.node == node or (with_slots and member.slot and member.room.name == node):
-                taken.update(dict(pod.shape.requests))
+            if node := pod.node or (with_slots and member.slot and member.room.name):
+                for resource, amount in pod.shape.requests:
+                    taken[node][resource] += amount
         return taken
 
-    def _overfull(self, node, pod, *, with_slots=False):
-        taken = self._taken(node, with_slots=with_slots)
-        return any(taken[r] > self.nodes[node].allocatable.get(r, 0) for r, _ in pod.shape.requests)
+    def _overfull(self, node, pod, taken):
+        has = self.nodes[node].allocatable
+        return any(taken[node][name] > has.get(name, 0) for name, _ in pod.shape.requests)
 
     def _usage(self):
         usage = Counter()
         for pod in self._live():
             slot = self.books.members[pod.uid].slot
             record = pod.record if pod.node else slot and slot.admission
-            usage += audit.charges(pod, record)
+            usage.update(audit.charges(pod, record) if record else ())
         return usage

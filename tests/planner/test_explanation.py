@@ -1,0 +1,193 @@
+import random
+from collections import Counter
+
+import pytest
+
+from berth.sandbox.nodes import RACK
+from extender.planner import explanation, shadow, starts
+from extender.planner.clearing import at_once
+from tests.support.build import PREEMPTS, cohort, config, flavor, one_queue, queue, sharer
+from tests.support.world import World
+
+
+def explain(world, name, **more):
+    return explanation.of(world.books, world.members(name)[0].workload, world.now, **more)
+
+
+def short(world, name):
+    return {each["flavor"]: each["short"] for each in explain(world, name)["shortages"]}
+
+
+def three_racks(**more):
+    """With 4, 8 and 12 GPUs free."""
+    world = World(one_queue(**more))
+    for rack, busy in (("r1", 12), ("r2", 8), ("r3", 4)):
+        world.rack(rack, 2)
+        world.several(f"busy{rack}", busy, gpu=1, priority=10, nodeSelector={RACK: rack})
+    world.run()
+    return world
+
+
+def test_it_names_the_best_rack_and_what_would_do():
+    world = three_racks(preemption=PREEMPTS)
+    world.gang("g", 16, gpu=1, within=[RACK])
+    world.run()
+
+    told = explain(world, "g")
+
+    assert short(world, "g") == {"any": [f"needs 16 GPUs in one {RACK}; the best, r3, has 12 free"]}
+    assert (told["verdict"], told["no_estimate"]) == (
+        "not_now",
+        "work that must end first has no berth.dev/max-runtime",
+    )
+    assert told["remedies"] == [
+        "set berth.dev/priority to 11, which preempts 4 pods",
+        f"use PACK on {RACK}, in place of STRICT_PACK",
+        "run 12 pods, in place of 16",
+        f"add or empty 1 node of flavor 'any' in {RACK}=r3",
+    ]
+    assert "priority" not in explain(world, "g", max_priority=10)["remedies"][0]
+    assert world.evicted == []
+
+
+def test_never_is_told_by_what_the_cluster_has_and_not_by_what_is_free():
+    world = three_racks()
+
+    world.gang("g", 17, gpu=1, within=[RACK])
+    world.run()
+
+    assert (explain(world, "g")["verdict"], explain(world, "g")["estimated_start"]) == (
+        "never",
+        None,
+    )
+    assert short(world, "g") == {
+        "any": [f"needs 17 GPUs in one {RACK}; the best, r1, has 16 in all"]
+    }
+
+
+def test_each_flavor_has_all_of_its_shortages():
+    flavors = [flavor(name, {"pool": name}) for name in ("h100", "t4", "gone")]
+    quotas = {
+        "h100": {"gpu": 10, "cpu": None},
+        "t4": {"gpu": None, "cpu": None},
+        "gone": {"gpu": None},
+    }
+    world = World(config(flavors, [queue("main", quotas)]))
+    world.node("h", labels={"pool": "h100"})
+    world.node("t", cpu=2, labels={"pool": "t4"})
+    world.pod("busy", gpu=7)
+    world.pod("job", gpu=4, cpu=3)
+    world.run()
+
+    assert short(world, "job") == {
+        "h100": [
+            "needs 4 gpu of quota; queue 'main', with a quota of 10, uses 7 and has 3 free",
+            "needs 4 GPUs on one node; the best, h, has 1 free",
+        ],
+        "t4": ["needs 3 cpu on one node; the best, t, has 2 free"],
+        "gone": ["the cluster has no node of flavor 'gone'"],
+    }
+
+
+def test_room_that_is_free_only_in_pieces_is_told_so():
+    world = World()
+    world.rack("r", 3, gpus=6)
+
+    world.gang("g", 4, gpu=4)
+    world.run()
+
+    assert short(world, "g")["any"][0].endswith(
+        "18 in all, but in pieces that fit only 3 of its 4 pods"
+    )
+
+
+def test_the_quota_that_it_asks_for_is_just_enough():
+    for more, runs in ((2, 0), (3, 1)):
+        world = World(cohort(sharer("a", 2), sharer("b", 3)))
+        world.node("n")
+        world.pod("job", gpu=8, queue="a")
+        world.run()
+        assert explain(world, "job")["remedies"] == [
+            "raise the quota of queue 'a' on flavor 'any' by 3 gpu"
+        ]
+
+        world.configure(cohort(sharer("a", 2 + more), sharer("b", 3)))
+        world.run()
+
+        assert world.runs("job") == runs
+
+
+def test_behind_a_hold_it_says_for_whom_and_how_to_backfill():
+    world = World()
+    world.rack("r", 2)
+    world.pod("running", gpu=8, limit=3600)
+    world.gang("large", 2, gpu=8, limit=600)
+    world.pod("small", gpu=1)
+    world.run()
+
+    told = explain(world, "small")
+
+    assert (told["position"], told["ahead"], told["held_for"]) == (2, ["ns/large"], ["ns/large"])
+    assert told["estimated_start"] == world.now + 4200
+    assert told["remedies"][0].startswith("set berth.dev/max-runtime to 59m or less")
+    world.change("small", max_runtime=59 * 60)
+    world.run()
+    assert world.runs("small") == 1
+
+
+def test_it_passes_on_kube_schedulers_refusal():
+    world = World()
+    world.node("n")
+    world.pod("job", gpu=1)
+    world.plan()
+
+    starts.fail(world.books, world.members("job")[0].slot.start, "volume node conflict", world.now)
+    world.plan()
+
+    assert explain(world, "job")["scheduler_message"] == "volume node conflict"
+
+
+def victims_of(name, removals):
+    ours = (each for each in removals if each.claimant.pod.gang.name == name)
+    return {member.pod.name for each in ours for member in each.members}
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
+    chance = random.Random(seed)
+    policies = {
+        "own": "lower_priority",
+        "reclaim": "any",
+        "hold_after_seconds": chance.choice([0, 600]),
+    }
+    world = World(cohort(*(sharer(name, chance.choice([8, 16]), **policies) for name in "abc")))
+    for rack in ("r1", "r2", "r3"):
+        world.rack(rack, chance.randint(1, 2))
+    outcomes = Counter()
+    for number in range(30):
+        name = f"w{number}"
+        facts = {
+            "queue": chance.choice("abc"),
+            "priority": chance.randrange(3),
+            "gpu": chance.choice([1, 2, 4]),
+        }
+        facts |= {
+            "limit": chance.choice([None, 500, 5000]),
+            "within": [RACK] * chance.randint(0, 1),
+        }
+        copy = at_once(shadow.of(world.books, world.books.policy, world.now))
+        at_once(shadow.come_to_rest(copy, world.now))
+        world.gang(name, chance.randint(1, 4), **facts)
+        for pod in world.named(name):
+            copy.put_pod(pod, world.now)
+        removals = at_once(shadow.come_to_rest(copy, world.now))
+        world.plan()
+
+        foreseen = [copy.books.members[pod.uid].admission for pod in world.named(name)]
+        actual = [member.admission for member in world.members(name)]
+        assert [a and a[:3] for a in foreseen] == [a and a[:3] for a in actual]
+        assert victims_of(name, removals) == victims_of(name, world.removals)
+        outcomes[bool(actual[0]), bool(removals)] += 1
+        world.settle()
+        world.wait(1)
+    assert len(outcomes) >= 2
