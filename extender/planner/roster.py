@@ -94,7 +94,7 @@ class _Roster:
         kinds = Counter(
             (m.pod.shape, m.pod.time_needed, m.group, gang and self._binds(m.pod)) for m in members
         )
-        has_past = workload.retry or workload.patience or (hold and hold.is_ripe)
+        has_past = workload.retry or (hold and hold.is_ripe)
         likeness = (
             (rank, priority, first.queue, first.namespace, first.workload_type, can_start),
             frozenset(kinds.items()),
