@@ -87,7 +87,7 @@ prometheusRule:
 
 grafanaDashboard:
   enabled: false
-  labels: {}
+  labels: {grafana_dashboard: "1"}
 
 networkPolicy:
   enabled: false

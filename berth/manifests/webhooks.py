@@ -79,6 +79,8 @@ def installed(client_config: Callable[[str], Json]) -> Json:
         "matchConditions": [{"name": "not-a-node-agent", "expression": f"!({IS_NODE_AGENT})"}],
         # A later webhook may set a nodeName or another scheduler, or drop the gate.
         "reinvocationPolicy": "IfNeeded",
+        # The Job controller may create thousands of pods at once, and they queue here.
+        "timeoutSeconds": 20,
     }
     result = configuration(
         [

@@ -37,9 +37,13 @@ class Tasks:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
         self._failures: asyncio.Queue[BaseException] = asyncio.Queue()
+        self._is_over = False
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
+        # A call that outlives a leader's term must not start a write that nothing would stop.
+        if self._is_over:
+            task.cancel()
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
@@ -51,6 +55,7 @@ class Tasks:
             await self.cancel()
 
     async def cancel(self) -> None:
+        self._is_over = True
         while self._tasks:
             for task in self._tasks:
                 task.cancel()

@@ -76,6 +76,7 @@ webhooks:
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet'')))'
   reinvocationPolicy: IfNeeded
+  timeoutSeconds: 20
 - name: opted-in-pods.berth.dev
   admissionReviewVersions:
   - v1
@@ -103,6 +104,7 @@ webhooks:
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet'')))'
   reinvocationPolicy: IfNeeded
+  timeoutSeconds: 20
 - name: configuration.berth.dev
   admissionReviewVersions:
   - v1

@@ -1,4 +1,4 @@
-{{- /* All from files/, which is what `berth serve --standalone` creates. */}}
+{{- /* These three files are what `berth serve --standalone` creates. */}}
 {{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
 {{- /* Deleting it would delete the configuration. */}}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}

@@ -69,10 +69,8 @@ async def test_it_renders_the_same_each_time_with_no_hook_and_nothing_that_berth
 async def test_the_charts_files_are_up_to_date(tmp_path):
     await run(sys.executable, "-m", "berth.manifests", tmp_path)
 
-    def contents(folder):
-        return {path.name: path.read_text() for path in folder.iterdir()}
-
-    assert contents(CHART / "files") == contents(tmp_path), "run `make chart`"
+    for name in ("crd.yaml", "policies.yaml", "webhooks.yaml"):
+        assert (CHART / "files" / name).read_text() == (tmp_path / name).read_text(), "make chart"
 
 
 async def test_the_chart_creates_what_a_standalone_server_does(render):

@@ -3,14 +3,17 @@
 import asyncio
 import signal
 
-from berth import configuring, paths
+import pytest
+
+from berth import bypass, configuring, paths
+from berth.errors import BerthError
 from berth.sandbox.sandbox import BERTH
 from extender.cluster.client import pod_path
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build, users
 from tests.support.build import gang, gang_profile, one_queue, pod
-from tests.support.cluster import until
+from tests.support.cluster import PATIENCE, until
 from tests.support.observer import notes_of
 
 NO_LAST_BINDING = "no-binding", "pods/binding", "CREATE", "request.name == 'g-3'"
@@ -121,6 +124,23 @@ async def test_what_changed_while_every_watch_was_compacted_is_found(cluster, ap
     await until(lambda: cluster.client.find(lost_class))
     assert cluster.nodes_of("g") == {"new-1": 2}
     assert api_relay.expired >= 3
+
+
+async def test_a_bypass_frees_the_pods_of_a_server_that_was_killed(cluster):
+    await cluster.add_nodes(gpus=8)
+    await cluster.configure(one_queue(gpu=0))
+    await cluster.create(pod("held", gpu=1, schedulingGates=[{"name": "own"}]), pod("over", gpu=1))
+    await cluster.box.stop_berth(signal.SIGKILL)
+
+    assert await bypass.turn_on(cluster.client, PATIENCE) == (2, False)
+
+    await cluster.create(pod("new", gpu=1))
+    await until(lambda: len(cluster.bound("over", "new")) == 2)
+    assert cluster.pod("held")["spec"]["schedulingGates"] == [{"name": "own"}]
+    with pytest.raises(BerthError, match="the bypass is off, but Berth has not taken over"):
+        await bypass.turn_off(cluster.client, 0.2)
+    await cluster.restart_berth()
+    await cluster.uses({"any": {"gpu": 2}})
 
 
 _ENDLESS_PLANNING = """

@@ -1,0 +1,82 @@
+"""The webhook under 20 Jobs of 500 pods, with the planner idle and with it never done.
+
+    .venv/bin/python -m benchmarks.burst [PODS_PER_JOB]
+
+The latencies are the API server's own, from its histogram of calls to the webhook.
+"""
+
+import asyncio
+import itertools
+import re
+import sys
+import time
+
+from berth import configuring
+from berth.sandbox import sandbox
+from berth.sandbox.nodes import NodeGroup
+from extender.cluster.pacing import Tasks
+from profiles import keys
+from profiles.config.scheduler_config import SchedulerConfig
+from tests.support import build
+
+JOBS, BACKLOG = 20, 200
+NODES = NodeGroup(racks=100, nodes=10, gpus=8)
+CALLS = r'apiserver_admission_webhook_admission_duration_seconds_{}{{name="managed-namespaces[^}}]*'
+CONFIG = build.config(
+    [build.flavor("any")],
+    [build.queue("backlog", {"any": {"gpu": None}}), build.queue("full", {"any": {"gpu": 0}})],
+    [build.rule("full", {"workload-kind": "Job"}), build.rule("backlog")],
+)
+
+
+async def keep_planning(client):
+    """Pods that all differ and fit nowhere, and a node whose changes have them all tried again."""
+    for number in range(BACKLOG):
+        never = [build.expression(build.HOSTNAME, "In", f"nowhere-{number}")]
+        example = build.pod(
+            f"stuck-{number}", gpu=1, affinity=build.node_affinity({"matchExpressions": never})
+        )
+        await client.post("/api/v1/namespaces/default/pods", example)
+    for tick in itertools.count():
+        await client.patch("/api/v1/nodes/r1-1", {"metadata": {"labels": {"tick": str(tick)}}})
+        await asyncio.sleep(0.1)
+
+
+async def calls(client):
+    """How many took at most each bound, and how many failed."""
+    async with client.open("GET", "/metrics") as response:
+        text = await response.text()
+    buckets = re.findall(CALLS.format("bucket") + r'rejected="(\w+)".*le="(.*)"} (\d+)', text)
+    failed = sum(int(n) for rejected, bound, n in buckets if (rejected, bound) == ("true", "+Inf"))
+    return {float(bound): int(n) for rejected, bound, n in buckets if rejected == "false"}, failed
+
+
+async def measure(size, *, is_busy):
+    async with sandbox.start([NODES]) as box:
+        client, tasks = box.client, Tasks()
+        managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
+        await client.patch("/api/v1/namespaces/default", managed)
+        await configuring.apply(client, SchedulerConfig.from_dict(CONFIG))
+        if is_busy:
+            tasks.start(keep_planning(client))
+            await asyncio.sleep(5)
+        (before, _), began = await calls(client), time.monotonic()
+        jobs = "/apis/batch/v1/namespaces/default/jobs"
+        for number in range(JOBS):
+            await client.post(jobs, build.job(f"job-{number}", build.pod("x", gpu=1), size))
+        while sum(j["status"].get("active", 0) for j in await client.items(jobs)) < JOBS * size:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        seconds, (after, failed) = time.monotonic() - began, await calls(client)
+        await tasks.cancel()
+    counts = {bound: count - before.get(bound, 0) for bound, count in sorted(after.items())}
+    total = counts[float("inf")]
+    p50, p99 = (next(b for b, n in counts.items() if n >= share * total) for share in (0.5, 0.99))
+    print(
+        f"planner {'busy' if is_busy else 'idle'}: {JOBS * size} pods in {seconds:.0f} s, "
+        f"{total} calls, {failed} failed, half within {p50} s, 99% within {p99} s"
+    )
+
+
+if __name__ == "__main__":
+    for busy in (False, True):
+        asyncio.run(measure(int(sys.argv[1]) if sys.argv[1:] else 500, is_busy=busy))

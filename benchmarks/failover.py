@@ -1,0 +1,99 @@
+"""How long scheduling stops when the leader is killed, and when it is stopped cleanly.
+
+    .venv/bin/python -m benchmarks.failover [ROUNDS]
+
+The chart runs with its default values on a real control plane, as in its tests. Pods are created
+five a second throughout, and the leader is signalled at a random moment between two renewals.
+"""
+
+import asyncio
+import itertools
+import random
+import signal
+import statistics
+import sys
+import time
+from contextlib import suppress
+
+from extender.cluster.client import ApiError
+from extender.cluster.pacing import Tasks
+from extender.cluster.watch import Watch
+from tests.support import installation
+from tests.support.build import one_queue, pod
+from tests.support.cluster import until
+
+NODES, RUNNING = 500, 1000
+PODS = "/api/v1/namespaces/team/pods"
+
+
+class Stream:
+    def __init__(self, client):
+        self._client, self._numbers = client, itertools.count()
+        self.created, self.bound = {}, {}
+        self.watch = Watch(client, PODS, self._put, lambda _: None)
+
+    async def create(self):
+        name, now = f"pod-{next(self._numbers)}", time.monotonic()
+        # A call that was on its way to the killed replica fails, as it would for a controller.
+        with suppress(ApiError):
+            await self._client.post(PODS, pod(name, cpu="100m"))
+            self.created[name] = now
+
+    async def run(self):
+        while True:
+            await asyncio.gather(self.create(), asyncio.sleep(0.2))
+
+    def _put(self, raw):
+        if raw["spec"].get("nodeName"):
+            self.bound.setdefault(raw["metadata"]["name"], time.monotonic())
+
+
+async def one_round(site, stream, how):
+    """Seconds until a pod created after the signal is bound, and until all before it are too."""
+    leader = await site.leader()
+    await asyncio.sleep(2 + 2 * random.random())
+    # Its container is not restarted, or that would take the Lease back sooner.
+    leader.stays_down = True
+    leader.process.send_signal(how)
+    began = time.monotonic()
+
+    def later():
+        return [
+            stream.bound[n] for n, at in stream.created.items() if at > began and n in stream.bound
+        ]
+
+    resumed = min(await until(later))
+    backlog = [name for name, at in stream.created.items() if at < resumed]
+    await until(lambda: stream.bound.keys() >= set(backlog))
+    await until(lambda: leader.process.poll() is not None and not leader.is_ready)
+    leader.stays_down = False
+    await site.settled()
+    return resumed - began, max(stream.bound[name] for name in backlog) - began
+
+
+async def main(rounds):
+    async with installation.site() as site:
+        await site.release("install", {"config": one_queue(cpu=None)})
+        async with installation.observed(site, "team") as cluster:
+            await cluster.add_namespace("team")
+            await cluster.add_nodes(nodes=NODES)
+        stream, tasks = Stream(site.client), Tasks()
+        tasks.start(stream.watch.run())
+        for _ in range(RUNNING // 10):
+            await asyncio.gather(*(stream.create() for _ in range(10)))
+        await until(lambda: len(stream.bound) == RUNNING)
+        tasks.start(stream.run())
+        for how in (signal.SIGTERM, signal.SIGKILL):
+            results = [await one_round(site, stream, how) for _ in range(rounds)]
+            for what, times in zip(
+                ("resumed", "caught up"), zip(*results, strict=True), strict=True
+            ):
+                median = statistics.median(times)
+                print(
+                    f"{how.name}: {what} after {median:.1f} s (median), {max(times):.1f} s (worst)"
+                )
+        await tasks.cancel()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 5))
