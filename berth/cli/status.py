@@ -1,47 +1,157 @@
 """`berth status`."""
 
-from typing import TYPE_CHECKING
+import asyncio
+import math
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
-from berth.cli import common
-from berth.cli.common import Context, Kubeconfig, Output
+import typer
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from berth.cli import common, status_tables
+from berth.cli.common import Context, Format, Kubeconfig, Output
+from berth.errors import BerthError
 from profiles.keys import Json
+from profiles.refusal import quote, suggest
 
 if TYPE_CHECKING:
     from extender.cluster.client import Client
 
+_TABLE_ROWS = 200
+_POLL_SECONDS = 1
+_OBSERVE_SECONDS = 10
+"""Between two looks at the observed namespaces, each of which plans them afresh."""
 
-def status(output: Output = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+
+def status(
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Only its workloads.", metavar="NAME")
+    ] = "",
+    queue: Annotated[
+        str, typer.Option("--queue", "-q", help="Only this queue.", metavar="NAME")
+    ] = "",
+    pending: Annotated[
+        bool, typer.Option("--pending", help="Only workloads that do not run in full.")
+    ] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help=f"At most N workloads, those that wait first. Tables stop at {_TABLE_ROWS}.",
+        ),
+    ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Follow the changes, until Ctrl-C.")
+    ] = False,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
     """Show each queue's use of its quota, and each workload with why it waits."""
-    report = common.cluster(kubeconfig, context).run(_fetch)
+    if limit is None and not output:
+        limit = _TABLE_ROWS
+    given = {
+        "namespace": namespace,
+        "queue": queue,
+        "pending": "true" * pending,
+        "limit": "" if limit is None else str(limit),
+    }
+    source = _Source({name: value for name, value in given.items() if value})
+    cluster = common.cluster(kubeconfig, context)
+    if not watch:
+        _print(cluster.run(source.fetch), output)
+        return
+    with suppress(KeyboardInterrupt):
+        is_screen = common.console().is_interactive and not output
+        cluster.run(partial(_redraw, source) if is_screen else partial(_stream, source, output))
+
+
+class _Source:
+    def __init__(self, query: dict[str, str]) -> None:
+        self._query = query
+        self._observed: list[Json] = []
+        self._observed_at = -math.inf
+
+    async def fetch(self, client: "Client", *, recent: bool = False) -> Json:
+        """The leader is looked for each time, as it may have changed."""
+        from berth import lease
+
+        leader = await lease.require_holder(client)
+        query = self._query | {"recent": str(recent).lower()}
+        report = await leader.get("/api/status", query)
+        if time.monotonic() > self._observed_at + _OBSERVE_SECONDS:
+            self._observed = (await leader.get("/api/observed"))["observed"]
+            self._observed_at = time.monotonic()
+        return self._narrowed(report, self._observed)
+
+    async def follow(self, client: "Client") -> AsyncIterator[Json | str]:
+        """Reports, or why there is none. Only a failure of the first ends it."""
+        from extender.cluster.client import ApiError
+
+        yield await self.fetch(client)
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                yield await self.fetch(client, recent=True)
+            except (BerthError, ApiError) as error:
+                yield common.printable(error)
+
+    def _narrowed(self, report: Json, observed: list[Json]) -> Json:
+        query = self._query
+        if name := query.get("queue"):
+            known = {each["name"]: each for each in report["queues"]}
+            if name not in known and not report["workloads"]:
+                raise BerthError(f"there is no queue {quote(name)}. {suggest(name, known)}")
+            report["queues"] = [known[name]] if name in known else []
+        observed = [
+            each
+            for each in observed
+            if all(query.get(key, each[key]) == each[key] for key in ("namespace", "queue"))
+            and not ("pending" in query and each["verdict"] == "start")
+        ]
+        report["observed"] = observed[: int(query.get("limit", len(observed)))]
+        report["omitted"]["observed"] = len(observed) - len(report["observed"])
+        return report
+
+
+def _print(report: Json, output: Format | None) -> None:
     if output:
         common.show(report, output)
-        return
-    console = common.console()
-    queues = common.table("QUEUE", "FLAVOR", "RESOURCE", "USED", "QUOTA")
-    for queue in report["queues"]:
-        rows = [
-            (flavor, resource, used, queue["quota"][flavor][resource])
-            for flavor, usage in queue["usage"].items()
-            for resource, used in usage.items()
-        ]
-        for *row, quota in rows or [("", "", "", None)]:
-            cells = queue["name"], *row, "unlimited" if quota is None else quota
-            queues.add_row(*map(common.printable, cells))
-    console.print(queues if report["queues"] else "No queues: nothing is metered.")
-    console.print()
-
-    workloads = common.table("NAMESPACE", "WORKLOAD", "QUEUE", "STATE", "BOUND", "DETAIL")
-    for each in report["workloads"]:
-        domains = [
-            f"{k}={v}" for d in each["topology_assignments"] for k, v in d["assignments"].items()
-        ]
-        bound, detail = f"{each['bound']}/{each['pods']}", each["reason"] or ", ".join(domains)
-        cells = each["namespace"], each["name"], each["queue"] or "", each["state"], bound, detail
-        workloads.add_row(*map(common.printable, cells))
-    console.print(workloads if report["workloads"] else "No workloads.")
+    else:
+        console = common.console()
+        console.print(status_tables.draw(report, time.time(), console.options))
 
 
-async def _fetch(client: "Client") -> Json:
-    from berth import lease
+async def _redraw(source: _Source, client: "Client") -> None:
+    console, report = common.console(), {}
+    with Live(console=console, screen=True, auto_refresh=False) as screen:
+        async for news in source.follow(client):
+            if isinstance(news, str):
+                heading = Text(f"Out of date: {news}", "bold red")
+            else:
+                report, heading = news, Text(f"{time.strftime('%X')}  Ctrl-C to stop", "dim")
+            tables = status_tables.draw(report, time.time(), console.options)
+            screen.update(Group(heading, "", tables), refresh=True)
 
-    return await (await lease.require_holder(client)).get("/api/status")
+
+async def _stream(source: _Source, output: Format | None, client: "Client") -> None:
+    """For a pipe or a file: one report for each change."""
+    last: Json | str | None = None
+    async for news in source.follow(client):
+        if news == last:
+            continue
+        if isinstance(news, str):
+            common.warn([news])
+        else:
+            if output is not Format.json:
+                print("---" if output else f"--- {time.strftime('%X')}")
+            _print(news, output)
+            sys.stdout.flush()
+        last = news

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from berth import paths, versions
 from berth.server.mirror import Mirror
@@ -74,6 +75,16 @@ class ActivePolicy:
             _, policy = in_effect(history, resource, single_scheduler=self._single_scheduler)
             self._known = uid, policy
         return self._known[1]
+
+    @property
+    def status(self) -> Json:
+        """The resource's, as the leader last reported it."""
+        return (self._resource.value or {}).get("status") or {}
+
+    def newest_first(self) -> list[ConfigVersion]:
+        active = self.status.get("activeVersion")
+        history = sorted(self._versions.values(), key=lambda each: -each.version)
+        return [replace(v, is_active=True) if v.version == active else v for v in history]
 
     def _put(self, config_map: Json) -> None:
         if version := versions.read_if_sound(config_map):

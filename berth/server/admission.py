@@ -18,6 +18,7 @@ def application(replica: Replica) -> web.Application:
     single_scheduler = replica.options.single_scheduler
     configuration = partial(config_admission.review, single_scheduler=single_scheduler)
     app = web.Application(client_max_size=review.MAX_BODY)
+    app.middlewares.append(replica.metrics.time_webhook)
     app.router.add_post("/marks", review.handler(marks.strip))
     app.router.add_post("/pods", review.handler(partial(pods.route, _Cluster(replica))))
     app.router.add_post("/configuration", review.handler(configuration))

@@ -1,23 +1,25 @@
-"""The HTTP port: health for the kubelet, and the leader's view for people and the commands."""
+"""The HTTP port: health, metrics, and the leader's view for the status page and the commands."""
 
 import hmac
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
-from berth import lease
+from berth import lease, page
 from berth.questions import routes
+from berth.server import scrape
 from berth.server.forwarding import Forwarder, Handler
 from berth.server.options import Exposure
 from berth.server.replica import Replica
 from berth.server.term import Term
+from berth.server.views import Views, json_response
 from extender.engine import Engine
-from extender.planner import report
 
 MAX_BODY = 4 << 20
 """Bytes: room for any one object that the API server would take."""
+_MAX_VERSIONS = 100
 _HEALTH = ("/healthz", "/readyz")
 _OPEN = {Exposure.health: _HEALTH, Exposure.metrics: (*_HEALTH, "/metrics")}
 _THIS_POD = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
@@ -52,22 +54,29 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
         election = replica.election
         return json_response({"identity": election.us.identity, "leads": election.is_ours})
 
+    async def versions(_: web.Request) -> web.Response:
+        history, status = replica.active.newest_first(), replica.active.status
+        return json_response(
+            {
+                "versions": [version.summary() for version in history[:_MAX_VERSIONS]],
+                "omitted": len(history[_MAX_VERSIONS:]),
+                "refused": status.get("message"),
+            }
+        )
+
+    views = Views()
     app = web.Application(client_max_size=MAX_BODY, middlewares=[_doorman(replica)])
     app.router.add_get("/healthz", health)
     app.router.add_get("/readyz", readiness)
     app.router.add_get("/api/identity", identity)
-    app.router.add_get("/api/status", on_leader(_status))
     for method, path, view in routes.views():
         app.router.add_route(method, path, on_leader(view))
+    app.router.add_get("/api/status", on_leader(views.status))
+    app.router.add_get("/api/map", on_leader(views.map))
+    app.router.add_get("/api/versions", versions)
+    app.router.add_get("/metrics", partial(scrape.respond, replica))
+    page.add_to(app)
     return app
-
-
-def json_response(data: object) -> web.Response:
-    return web.Response(body=orjson.dumps(data), content_type="application/json")
-
-
-async def _status(engine: Engine, _: web.Request) -> web.Response:
-    return json_response(report.status(engine.books, engine.clock()))
 
 
 def _doorman(replica: Replica) -> Middleware:

@@ -7,6 +7,7 @@ from berth.lease import Holder
 from berth.server.active_policy import ActivePolicy
 from berth.server.certificates import Certificates, ClusterCertificates
 from berth.server.election import Election
+from berth.server.metrics import Metrics
 from berth.server.options import Options
 from berth.server.priority_classes import PriorityClasses
 from berth.server.registration import Registration
@@ -27,14 +28,15 @@ class Replica:
         self.namespaces = Namespaces(client, lambda _: None)
         self.priority_classes = PriorityClasses(client, news)
         self._registration = registration = Registration(client, news)
-        self._active = ActivePolicy(client, news, single_scheduler=options.single_scheduler)
+        self.active = ActivePolicy(client, news, single_scheduler=options.single_scheduler)
         self.certificates = (
             ClusterCertificates(client, news, registration, options.in_cluster.webhook_secret)
             if options.in_cluster
             else Certificates()
         )
         self._fenced = client.fenced(self.election.fence)
-        shared = self.certificates, registration, self.priority_classes
+        self.metrics = Metrics()
+        shared = self.certificates, registration, self.priority_classes, self.metrics
         self._setting = Setting(options, news, *shared, webhook_url, us.extender)
         self.term = Term(self._fenced, self._setting)
         """The one that is running, or else the next."""
@@ -45,7 +47,7 @@ class Replica:
 
     @property
     def policy(self) -> Policy | None:
-        return self.term.policy or self._active.policy
+        return self.term.policy or self.active.policy
 
     async def follow(self) -> None:
         """What every replica does. Until cancelled, or until a part of it fails."""
@@ -68,7 +70,7 @@ class Replica:
 
     async def _start(self) -> None:
         parts = self.election, self.namespaces, self.priority_classes, self._registration
-        watches = [*(part.watch for part in parts), *self._active.watches]
+        watches = [*(part.watch for part in parts), *self.active.watches]
         for watch in watches:
             self._tasks.start(watch.run())
         await self._registration.watch.listed.wait()

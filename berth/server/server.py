@@ -50,7 +50,7 @@ async def serve(client: Client, options: Options) -> None:
         stack.push_async_callback(forwarder.close)
         for app, sock, door in (
             (admission.application(replica), webhook, replica.certificates.webhook),
-            (_extender_application(forwarder), extender, replica.certificates.extender),
+            (_extender_application(replica, forwarder), extender, replica.certificates.extender),
             (http.application(replica, forwarder), status, None),
         ):
             await listeners.listen(stack, app, sock, door, lambda: replica.is_stopping)
@@ -79,11 +79,12 @@ async def _run(replica: Replica, forwarder: Forwarder, drain_seconds: float) -> 
         await asyncio.gather(following, return_exceptions=True)
 
 
-def _extender_application(forwarder: Forwarder) -> web.Application:
+def _extender_application(replica: Replica, forwarder: Forwarder) -> web.Application:
     async def work(term: Term, request: web.Request) -> web.Response:
         verb = getattr(term.verbs, request.match_info["verb"])
         return await verbs.respond(verb, await request.read())
 
     app = web.Application(client_max_size=verbs.MAX_BODY)
+    app.middlewares.append(replica.metrics.time_verb)
     app.router.add_post(f"/{{verb:{'|'.join(verbs.NAMES)}}}", forwarder.on_leader(work))
     return app

@@ -10,6 +10,7 @@ from berth.manifests import crds
 from berth.server import first_config
 from berth.server.certificates import Certificates
 from berth.server.config_follower import ConfigFollower
+from berth.server.metrics import Metrics
 from berth.server.options import Options
 from berth.server.priority_classes import PriorityClasses
 from berth.server.registration import Registrar, Registration
@@ -31,6 +32,7 @@ class Setting(NamedTuple):
     certificates: Certificates
     registration: Registration
     priority_classes: PriorityClasses
+    metrics: Metrics
     webhook_url: str
     extender_url: str
     """These two are this replica's own."""
@@ -41,6 +43,7 @@ class Term:
         """`client` writes only while this replica holds the Lease."""
         self._client, self._setting, self._tasks = client, setting, Tasks()
         self.engine = Engine(client, self._tasks, Policy(SchedulerConfig()))
+        setting.metrics.listen_to(self.engine)
         self.verbs: verbs.Verbs | verbs.Bypassed = verbs.Verbs(self.engine)
         self.policy: Policy | None = None
         self.is_bypassed = False

@@ -1,43 +1,84 @@
-"""The planner's state as `berth status` gives it."""
+"""The planner's state as `berth status` gives it. Times are in seconds since 1970."""
 
-from collections import Counter
+from typing import NamedTuple
 
-from extender.planner import forecast, quota, roster, steering
+from extender.planner import census, quota, steering
 from extender.planner.books import Books
-from extender.planner.workload import Cause, Request, Workload
+from extender.planner.census import Roll
+from extender.planner.clearing import Sliced, at_once
+from extender.planner.workload import Cause, Workload
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Account, Queue
 from profiles.topology import Topology
 
 
+class Selection(NamedTuple):
+    """Which workloads to list. What is empty selects all."""
+
+    namespace: str = ""
+    queue: str = ""
+    search: str = ""
+    """A part of `namespace/name`, in either case."""
+    pending: bool = False
+    limit: int | None = None
+    """With one, those that wait come first, in their turn. Otherwise the order is by name."""
+
+    def takes(self, namespace: str, name: str, queue: str | None) -> bool:
+        return (
+            self.namespace in ("", namespace)
+            and self.queue in ("", queue)
+            and self.search.lower() in f"{namespace}/{name}".lower()
+        )
+
+
 def status(books: Books, now: float) -> Json:
-    in_line = [request for request in books.line if request.can_start]
-    counts: Counter[str] = Counter()
-    places: dict[Workload, tuple[Request, int]] = {}
-    for request in in_line:
-        if request.workload not in places:
-            counts[request.queue] += 1
-            places[request.workload] = request, counts[request.queue]
-    starts = forecast.starts(books, in_line, now)
-    workloads = []
-    for _, workload in sorted(books.workloads.items()):
-        if workload.live():
-            first, position = places.get(workload, (None, None))
-            start = starts.get(first) if first else None
-            in_turn = {"position": position, "estimated_start": start}
-            workloads.append(_workload(books, workload) | in_turn)
+    """All of it at once, for books that no server is waiting on."""
+    roll = at_once(census.call_roll(books, now))
     return {
-        "queues": [_queue(books, queue) for queue in books.policy.queues.values()],
-        "workloads": workloads,
-        "stuck_pods": [
-            {"namespace": member.pod.namespace, "name": member.pod.name, "node": member.pod.node}
-            for member in books.stuck(now)
-        ],
+        "queues": [queue_row(books, roll, queue) for queue in books.policy.queues.values()],
+        "workloads": [workload_row(books, roll, workload) for workload in roll.by_name],
+        "stuck_pods": stuck_pods(books, now),
     }
 
 
-def _queue(books: Books, queue: Queue) -> Json:
+def select(roll: Roll, selection: Selection) -> Sliced[list[Workload]]:
+    """Every match, whatever the limit."""
+    ordered = roll.by_name if selection.limit is None else roll.by_turn
+    is_narrow = selection.namespace or selection.queue or selection.search
+    found = []
+    for workload in ordered:
+        yield
+        if selection.pending and workload not in roll.census.pending:
+            continue
+        if is_narrow:
+            live = workload.live() if selection.queue else None
+            queue = census.queue_of(census.spokesman(live)) if live else None
+            if not selection.takes(workload.key.namespace, workload.key.name, queue):
+                continue
+        found.append(workload)
+    return found
+
+
+def stuck_pods(books: Books, now: float) -> list[Json]:
+    return [
+        {"namespace": member.pod.namespace, "name": member.pod.name, "node": member.pod.node}
+        for member in books.stuck(now)
+    ]
+
+
+def queue_row(books: Books, roll: Roll, queue: Queue) -> Json:
+    count = roll.census.counts.get(queue.name) or census.Count()
+    return {
+        "name": queue.name,
+        "cohort": queue.cohort,
+        **accounts(books, queue),
+        "workloads": {state: count.workloads[state] for state in census.STATES},
+    }
+
+
+def accounts(books: Books, queue: Queue) -> dict[str, dict[str, Json]]:
+    """Four tables, each by flavor and resource, in the configuration's units."""
     tables: dict[str, dict[str, Json]] = {"usage": {}, "quota": {}, "borrowed": {}, "held": {}}
     for group in queue.groups:
         for flavor in group.flavors:
@@ -54,32 +95,28 @@ def _queue(books: Books, queue: Queue) -> Json:
                 for table, amount in zip(tables.values(), amounts, strict=True):
                     shown = None if amount is None else meter.display(amount)
                     table.setdefault(flavor.name, {})[meter.name] = shown
-    return {"name": queue.name, "cohort": queue.cohort, **tables}
+    return tables
 
 
-def _workload(books: Books, workload: Workload) -> Json:
+def workload_row(books: Books, roll: Roll, workload: Workload) -> Json | None:
+    """None if it has gone since the roll was called."""
     live, gang = workload.live(), workload.gang
-    waiting = sorted((m for m in live if m.waits), key=lambda m: (m.request is None, m.age))
-    first = waiting[0] if waiting else live[0]
-    if not workload.missing():
-        state = "running"
-    elif roster.is_in_repair(workload) and not workload.unfinished:
-        state = "repairing"
-    else:
-        state = "starting" if workload.starts else "waiting"
-    if workload.starts and state != "running":
+    if not live:
+        return None
+    first, state = census.spokesman(live), census.state_of(workload)
+    if workload.starts and state != census.RUNNING:
         reason = "admitted; kube-scheduler is placing it"
-    elif waiting:
+    elif first.waits:
         reason = steering.waiting_reason(books, first)
     else:
-        reason = "" if state == "running" else workload.reason
+        reason = "" if state == census.RUNNING else workload.reason
     domain = {key: value for key, value in workload.domain() or () if key != keys.NODE_ID}
     topologies = (gang.within_groups, gang.topology) if gang else ()
     causes = {hold.cause for hold in workload.holds.values()}
     return {
         "namespace": workload.key.namespace,
         "name": workload.key.name,
-        "queue": first.admission.queue if first.admission else first.pod.queue,
+        "queue": census.queue_of(first),
         "state": state,
         "reason": reason,
         "priority": max(member.pod.priority for member in live),
@@ -87,9 +124,13 @@ def _workload(books: Books, workload: Workload) -> Json:
         "pods": len(live),
         "bound": sum(member.runs for member in live),
         "hold": next((cause.name.lower() for cause in Cause if cause in causes), None),
+        "strategy": str(gang.topology.over_nodes) if gang else None,
         # Both as in Ray's state API, whose list has the innermost level first.
         "topology_strategy": [{"entries": each} for each in map(_entries, topologies) if each],
         "topology_assignments": [{"assignments": domain}] if domain else [],
+        "position": roll.positions.get(workload) if first.waits else None,
+        "estimated_start": roll.starts.get(workload) if first.waits else None,
+        "waiting_since": min((m.pod.created for m in live if m.waits), default=None),
     }
 
 

@@ -1,0 +1,133 @@
+"""What a replica counts and times as it works. It outlasts the terms, so counters never go back.
+
+A label's values are fixed here, or are names from the configuration. None comes from a pod.
+"""
+
+import time
+from collections.abc import Iterable
+
+import prometheus_client
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+from extender import verbs
+from extender.engine import Engine
+from extender.planner import census, removals
+from extender.planner.books import Books
+from extender.planner.clearing import Sliced, at_once
+from extender.planner.decisions import Admitted, Commit, Decision, Remove, Withdrawn
+from extender.planner.workload import Member, Start
+
+CAUSES = (
+    removals.PREEMPTED,
+    removals.OUT_OF_TIME,
+    removals.BEYOND_REPAIR,
+    removals.UNDONE,
+    removals.NO_NODES,
+)
+_FORWARDED = "Berth-Forwarded"
+_QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_HELD = (*_QUICK, 30, 60, 120)
+"""A bind call stays open until the whole gang has nodes."""
+_WAITS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 8 * 3600, 24 * 3600, 72 * 3600)
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(namespace="berth", registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"berth_{name}", meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: Iterable[float], *labels: str) -> Histogram:
+            name = f"berth_{name}_seconds"
+            return Histogram(name, meaning, labels, registry=registry, buckets=tuple(buckets))
+
+        self.admissions = counter("admissions", "Workloads, or later members, admitted.", "queue")
+        self.withdrawals = counter("withdrawals", "Admissions taken back before binding.", "queue")
+        self.evictions = counter("evictions", "Pods chosen to leave their nodes.", "queue", "cause")
+        self.waits = histogram("wait", "From creation until binding begins.", _WAITS, "queue")
+        self.steps = histogram("planning_step", "Unbroken pieces of planning.", _QUICK)
+        self._verbs = histogram("verb_duration", "kube-scheduler's calls.", _HELD, "verb")
+        self._hooks = histogram("webhook_duration", "The API server's calls.", _QUICK, "hook")
+        self._queues: set[str] = set()
+        for verb in verbs.NAMES:
+            self._verbs.labels(verb)
+
+    def listen_to(self, engine: Engine) -> None:
+        engine.listeners.append(_Listener(self, engine.books))
+
+    def keep_to(self, queues: Iterable[str]) -> Sliced[None]:
+        """Starts each queue's series at zero, without which `increase` misses the first event,
+        and ends those of queues that have gone."""
+        wanted = {*queues, ""}
+        for queue in sorted(wanted ^ self._queues):
+            for metric in (self.admissions, self.withdrawals, self.waits, self.evictions):
+                for rest in [(cause,) for cause in CAUSES] if metric is self.evictions else [()]:
+                    metric.labels(queue, *rest)
+                    if queue not in wanted:
+                        metric.remove(queue, *rest)
+            (self._queues.add if queue in wanted else self._queues.discard)(queue)
+            yield
+
+    def label(self, books: Books, queue: str | None) -> str:
+        """A pod's record may name a queue that is no more."""
+        name = queue if queue and queue in books.policy.queues else ""
+        if name not in self._queues:
+            at_once(self.keep_to([*self._queues, name]))
+        return name
+
+    @web.middleware
+    async def time_verb(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        # The replica that passed the call on times it, as kube-scheduler waits for both.
+        if _FORWARDED in request.headers:
+            return await handler(request)
+        return await _timed(self._verbs, request, handler)
+
+    @web.middleware
+    async def time_webhook(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        return await _timed(self._hooks, request, handler)
+
+
+async def _timed(times: Histogram, request: web.Request, handler: Handler) -> web.StreamResponse:
+    began = time.perf_counter()
+    try:
+        return await handler(request)
+    finally:
+        # Only a path that has a route, as a caller may ask for any.
+        if request.match_info.http_exception is None:
+            times.labels(request.path.removeprefix("/")).observe(time.perf_counter() - began)
+
+
+class _Listener:
+    def __init__(self, metrics: Metrics, books: Books) -> None:
+        self._metrics, self._books = metrics, books
+
+    def stepped(self, seconds: float) -> None:
+        self._metrics.steps.observe(seconds)
+
+    def decided(self, decision: Decision, now: float) -> None:
+        metrics = self._metrics
+        match decision:
+            case Admitted(start) if start.slots:
+                metrics.admissions.labels(self._queue(_members(start)[0])).inc()
+            case Withdrawn(_, members, _) if members:
+                metrics.withdrawals.labels(self._queue(members[0])).inc()
+            case Commit(start) if members := _members(start):
+                waited = now - min(member.pod.created for member in members)
+                # The API server's clock, which dates the pod, may be ahead of this one.
+                metrics.waits.labels(self._queue(members[0])).observe(max(waited, 0))
+            case Remove(members, cause):
+                for member in members:
+                    metrics.evictions.labels(self._queue(member), cause).inc()
+
+    def _queue(self, member: Member) -> str:
+        return self._metrics.label(self._books, census.queue_of(member))
+
+
+def _members(start: Start) -> list[Member]:
+    return [slot.member for slot in start.slots.values()]

@@ -1,0 +1,85 @@
+"""`/metrics`. Every replica tells of itself, and only the leader of the cluster."""
+
+import asyncio
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from berth.questions.asking import paced
+from berth.server.replica import Replica
+from extender.engine import Engine
+from extender.planner import census, report
+from extender.planner.clearing import Sliced
+
+_TABLES = {
+    "quota": "Nominal quota, in the configuration's units. Absent where unlimited.",
+    "usage": "Charged to the queue, in the configuration's units.",
+    "borrowed": "The part of the usage that is borrowed from the cohort.",
+    "held": "Quota that is kept for workloads that wait.",
+}
+
+
+class _Gauges:
+    def __init__(self) -> None:
+        self._families: list[GaugeMetricFamily] = []
+
+    def family(self, name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+        self._families.append(GaugeMetricFamily(f"berth_{name}", meaning, labels=labels))
+        return self._families[-1]
+
+    def single(self, name: str, meaning: str, value: float) -> None:
+        self.family(name, meaning).add_metric((), value)
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        return self._families
+
+
+async def respond(replica: Replica, _: web.Request) -> web.Response:
+    gauges, term, status = _Gauges(), replica.term, replica.active.status
+    leads = replica.election.is_ours and term.answers
+    gauges.single("leader", "1 on the replica that schedules.", leads)
+    version, is_refused = status.get("activeVersion") or 0, status.get("phase") == "Failed"
+    gauges.single("config_version", "The active configuration's version, or 0.", version)
+    gauges.single("config_refused", "1 if the latest change could not be used.", is_refused)
+    if leads:
+        gauges.single("bypassed", "1 while `berth bypass on` is in force.", term.is_bypassed)
+    if leads and not term.is_bypassed:
+        await paced(_read(gauges, term.engine))
+    if policy := replica.policy:
+        await paced(replica.metrics.keep_to(policy.queues))
+    registry = CollectorRegistry()
+    registry.register(gauges)
+    registry.register(replica.metrics.registry)
+    # The library cannot write in slices, and a thousand queues take it a third of a second.
+    body = await asyncio.to_thread(generate_latest, registry)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
+    books = engine.books
+    counts = (yield from census.take(books)).counts
+    now = engine.clock()
+    workloads = gauges.family("workloads", "Gangs and lone pods.", "queue", "state")
+    pods = gauges.family("waiting_pods", "Pods that are not admitted.", "queue")
+    oldest = gauges.family("oldest_wait_seconds", "Age of the oldest waiting pod, or 0.", "queue")
+    for name, count in counts.items():
+        for state in census.STATES:
+            workloads.add_metric((name, state), count.workloads[state])
+        pods.add_metric((name,), count.waiting_pods)
+        oldest.add_metric((name,), max(now - count.oldest, 0))
+        yield
+    labels = "queue", "cohort", "flavor", "resource"
+    tables = {name: gauges.family(f"queue_{name}", text, *labels) for name, text in _TABLES.items()}
+    for queue in books.policy.queues.values():
+        for table, flavors in report.accounts(books, queue).items():
+            for flavor, amounts in flavors.items():
+                for resource, amount in amounts.items():
+                    if amount is not None:
+                        where = queue.name, queue.cohort or "", flavor, resource
+                        tables[table].add_metric(where, amount)
+        yield
+    nodes = sum(room.node is not None for room in books.fleet.rooms.values())
+    gauges.single("nodes", "Nodes in the cluster.", nodes)
+    gauges.single("stuck_pods", "Pods long past their grace period.", len(books.stuck(now)))

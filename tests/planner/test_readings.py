@@ -1,0 +1,59 @@
+"""The readings behind the status page and the metrics, which are taken in slices."""
+
+import itertools
+
+import pytest
+
+from extender.planner import census, floor_plan, report
+from extender.planner.clearing import at_once
+from tests.support import scenes
+from tests.support.build import one_queue
+from tests.support.world import World
+
+
+def test_the_roll_has_the_order_of_the_line():
+    books = scenes.crowd(nodes=10, running=10, waiting=1200, now=0.5).books
+
+    roll = at_once(census.call_roll(books, 1))
+
+    assert roll.by_turn[:1200] == [request.workload for request in books.line]
+    assert roll.by_name == [workload for _, workload in sorted(books.workloads.items())]
+    assert sorted(roll.positions.values()) == sorted([*range(1, 121)] * 10)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda world: world.delete("next"),
+        lambda world: world.delete("first"),
+        lambda world: world.remove_node("r-1"),
+        lambda world: world.configure(one_queue(gpu=8)),
+    ],
+    ids=["a waiting gang goes", "running pods go", "a node goes", "the quotas change"],
+)
+def test_the_books_may_change_between_any_two_slices(change):
+    def read(books, now):
+        roll = yield from census.call_roll(books, now)
+        plan = yield from floor_plan.draw(books)
+        for room in itertools.chain(*plan.racks.values()):
+            floor_plan.node_row(books, room)
+        return [report.workload_row(books, roll, workload) for workload in roll.by_turn]
+
+    for taken in itertools.count():
+        world = World(one_queue(gpu=16))
+        world.rack("r", 2)
+        world.several("first", 2, gpu=8, limit=60)
+        world.run()
+        world.gang("next", 2, gpu=8, limit=60)
+        world.pod("last", gpu=8)
+        world.run()
+        work = read(world.books, world.now)
+        if len(list(itertools.islice(work, taken))) < taken:
+            break
+        change(world)
+        world.run()
+
+        rows = at_once(work)
+
+        assert "last" in [row["name"] for row in rows if row]
+    assert taken > 10
