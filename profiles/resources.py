@@ -6,6 +6,7 @@ Amounts are integers in kube-scheduler's units: millicores for CPU, whole units 
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from profiles import quantity
@@ -59,6 +60,11 @@ class Meter(NamedTuple):
 
 def is_accelerator(resource: str) -> bool:
     return resource.startswith(_ACCELERATOR_PREFIXES)
+
+
+@lru_cache(maxsize=4096)
+def accelerators(requests: Requests) -> int:
+    return sum(amount for name, amount in requests if is_accelerator(name))
 
 
 def describe(requests: Requests) -> str:

@@ -5,8 +5,8 @@ may change meanwhile, so what they return is checked again before anything is do
 """
 
 import itertools
-from collections import Counter
 from collections.abc import Generator, Iterable
+from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from extender.planner.fleet import Room
@@ -20,6 +20,7 @@ Sliced: TypeAlias = Generator[None, None, T]
 _SLICE = 400
 """Units of effort, each some microseconds."""
 _TRIAL = 10
+_UNITS_AT_ONCE = 100
 
 
 class Unit(NamedTuple):
@@ -32,15 +33,17 @@ class Unit(NamedTuple):
     """It is all of its workloads, so what is kept for their repair goes too."""
 
     @property
-    def holds(self) -> set[Hold]:
+    def holds(self) -> list[Hold]:
         workloads = {member.workload for member in self.members} if self.is_whole else ()
-        return {hold for workload in workloads if workload for hold in workload.holds.values()}
+        return [hold for workload in workloads if workload for hold in workload.holds.values()]
 
     @property
     def rooms(self) -> set[Room]:
         """Those that its going would free."""
-        held = (room for hold in self.holds for room in hold.seats)
-        return {member.room for member in self.members if member.room}.union(held)
+        rooms = {member.room for member in self.members if member.room}
+        for hold in self.holds:
+            rooms.update(hold.seats)
+        return rooms
 
 
 PASSED_OVER = Unit(())
@@ -76,26 +79,27 @@ class Clearer:
     def __init__(self, search: Search, terms: Terms, effort: Effort) -> None:
         self.search, self.outlook = search, search.outlook
         self.terms, self._effort = terms, effort
-        self._lifts: Counter[Member] = Counter()
+        self._lifts: dict[Member, int] = {}
         """Units may overlap: a gang's spare members are also in the whole gang."""
+        self._needed_by_any_plan: set[Unit] = set()
 
     def shortest(self, units: Iterable[Unit]) -> Sliced[Clearing | None]:
         """The fewest from the front, left lifted. It doubles its step and then halves it."""
         rest, taken = iter(units), list[Unit]()
         too_few, plan = 0, None
         while plan is None:
-            too_few, count = len(taken), 0
-            for unit in itertools.islice(rest, max(too_few, 1)):
-                count += 1
-                taken.append(unit)
-                yield from self._move(unit, 1)
-            if not count:
+            too_few = len(taken)
+            more = itertools.islice(rest, max(too_few, 1))
+            while some := list(itertools.islice(more, _UNITS_AT_ONCE)):
+                taken += some
+                yield from self._move(some, 1)
+            if len(taken) == too_few:
                 return None
             plan = yield from self._trial()
         lifted = enough = len(taken)
         while lifted != (middle := max((too_few + enough) // 2, too_few + 1)) or lifted != enough:
-            for unit in taken[min(lifted, middle) : max(lifted, middle)]:
-                yield from self._move(unit, 1 if middle > lifted else -1)
+            between = taken[min(lifted, middle) : max(lifted, middle)]
+            yield from self._move(between, 1 if middle > lifted else -1)
             lifted = middle
             if middle < enough and (better := (yield from self._trial())):
                 plan, enough = better, middle
@@ -106,39 +110,45 @@ class Clearer:
     def spare(self, clearing: Clearing) -> Sliced[Clearing]:
         """Puts back, from the last, each unit that the plan as it stands can do without."""
         plan, units = clearing
-        seats = seats_by_room(plan)
-
-        def still_fits(rooms: Iterable[Room]) -> bool:
-            has_quota = self.outlook.has_quota(plan, may_borrow=self.terms.borrows)
-            return has_quota and self.outlook.has_room(seats, rooms)
-
+        seats, outlook = seats_by_room(plan), self.outlook
+        has_quota = partial(outlook.has_quota, plan, may_borrow=self.terms.borrows)
         # Most are on other nodes, and unless quota is short they can all go back at once.
-        elsewhere = {u for u in units if seats.keys().isdisjoint(u.rooms)}
-        for unit in elsewhere:
-            yield from self._move(unit, -1)
-        if still_fits(()):
-            units = [unit for unit in units if unit not in elsewhere]
+        near, far = list[Unit](), list[Unit]()
+        for unit in units:
+            (far if seats.keys().isdisjoint(unit.rooms) else near).append(unit)
+            if not (len(near) + len(far)) % _UNITS_AT_ONCE:
+                yield from self._effort.spend(_UNITS_AT_ONCE // 2)
+        outlook.reset()
+        self._lifts.clear()
+        yield from self._move(near, 1)
+        if has_quota():
+            units = near
         else:
-            for unit in elsewhere:
-                yield from self._move(unit, 1)
+            yield from self._move(far, 1)
+
+        has_one_way = len(self.search.pools()) == len(self.search.parts)
         needed = []
         for unit in reversed(units):
-            yield from self._move(unit, -1)
-            if not still_fits(unit.rooms):
+            self.lift([unit], -1)
+            if not (is_in_quota := has_quota()) and has_one_way:
+                self._needed_by_any_plan.add(unit)
+            if not (is_in_quota and outlook.has_room(seats, unit.rooms)):
                 needed.append(unit)
-                yield from self._move(unit, 1)
+                self.lift([unit])
+            yield from self._effort.spend(2 * len(unit.members) + 2)
         return Clearing(plan, needed[::-1])
 
     def spare_by_replanning(self, clearing: Clearing) -> Sliced[Clearing]:
         """Puts back, from the last, each unit without which there is some other plan."""
         plan, needed = clearing.plan, []
         for unit in reversed(clearing.units):
-            yield from self._move(unit, -1)
-            if other := (yield from self._trial()):
-                plan = other
-            else:
-                needed.append(unit)
-                yield from self._move(unit, 1)
+            if unit not in self._needed_by_any_plan:
+                self.lift([unit], -1)
+                if other := (yield from self._trial()):
+                    plan = other
+                    continue
+                self.lift([unit])
+            needed.append(unit)
         return Clearing(plan, needed[::-1])
 
     def on_their_nodes(self, plan: Plan, members: Iterable[Member]) -> Plan:
@@ -149,23 +159,23 @@ class Clearer:
         return self.search.run(self.terms._replace(only=rooms)) or plan
 
     def lift(self, units: Iterable[Unit], step: int = 1) -> None:
+        """A step of -1 puts them back."""
+        outlook, lifts = self.outlook, self._lifts
         for unit in units:
-            for _ in self._move(unit, step):
-                pass
+            if outlook.books.holds.all:
+                ignored = outlook.ignored
+                (ignored.update if step > 0 else ignored.difference_update)(unit.holds)
+            for member in unit.members:
+                count = lifts[member] = lifts.get(member, 0) + step
+                (outlook.lift if count else outlook.put_back)(member)
 
     def _trial(self) -> Sliced[Plan | None]:
         plan = self.search.run(self.terms)
         yield from self._effort.spend(_TRIAL + (len(plan.seats) if plan else 0))
         return plan
 
-    def _move(self, unit: Unit, step: int) -> Sliced[None]:
-        outlook = self.outlook
-        if outlook.books.holds.all:
-            (outlook.ignored.update if step > 0 else outlook.ignored.difference_update)(unit.holds)
-        for member in unit.members:
-            self._lifts[member] += step
-            if self._lifts[member]:
-                outlook.lift(member)
-            else:
-                outlook.put_back(member)
-        yield from self._effort.spend(len(unit.members) + 1)
+    def _move(self, units: list[Unit], step: int) -> Sliced[None]:
+        for first in range(0, len(units), _UNITS_AT_ONCE):
+            some = units[first : first + _UNITS_AT_ONCE]
+            self.lift(some, step)
+            yield from self._effort.spend(sum(len(unit.members) + 1 for unit in some))

@@ -74,7 +74,7 @@ class Shape(NamedTuple):
 
     @property
     def accelerators(self) -> int:
-        return sum(amount for name, amount in self.requests if resources.is_accelerator(name))
+        return resources.accelerators(self.requests)
 
 
 class Role(Enum):

@@ -47,6 +47,8 @@ class Line:
         self._borrowers: dict[_Lane, None] = {}
         """Lanes that have let all work within its nominal quota go first."""
         self._retold: dict[_Lane, None] = {}
+        self.precedents: dict[Hashable, tuple[Request, Reason | None]] = {}
+        """Since the last wake, requests that did not fit: with why, or None if deferred."""
         self._woken = False
         self._tickets = itertools.count()
 
@@ -100,6 +102,7 @@ class Line:
         if self._woken:
             self._woken = False
             self._due.clear()
+            self.precedents.clear()
             for lane in self._lanes.values():
                 self._make_due(lane)
         while self._due:

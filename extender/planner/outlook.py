@@ -4,7 +4,7 @@ Whatever is admitted must fit now, and again at each time that a hold comes due.
 which that hold awaits have left, and its own have taken their place.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from extender.planner import quota
@@ -26,7 +26,7 @@ class Outlook:
         self._heeds = heeds or (lambda _: False)
         self._lifted: dict[Member, tuple[Room, Shape, Charges]] = {}
         self._spaces: dict[Room, Space] = {}
-        self._usage: Counter[Account] = Counter()
+        self._usage: defaultdict[Account, int] = defaultdict(int)
         """Over the ledger's."""
         self._changed: list[Room] = []
         self._tallies: dict[object, Tally] = {}
@@ -37,8 +37,12 @@ class Outlook:
     def is_idle(self) -> bool:
         return self._idle
 
-    def is_lifted(self, member: Member) -> bool:
-        return member in self._lifted
+    def reset(self) -> None:
+        """Puts back everything at once."""
+        for kept in (self._lifted, self._spaces, self._usage, self._tallies, self._stages):
+            kept.clear()
+        self._changed.clear()
+        self.ignored.clear()
 
     def lift(self, member: Member) -> None:
         """As if it had left."""
@@ -91,9 +95,13 @@ class Outlook:
 
     def used(self, account: Account) -> int:
         """With what firm holds will bring."""
+        if not self.books.holds.on_account:
+            return self._bare_use(account)
         return self._bare_use(account) + max(self._stages_of(account)[1][account], 0)
 
     def available(self, account: Account) -> float:
+        if not self.books.holds.on_account:
+            return quota.available(self.books.policy, account, self._bare_use)
         return min(self._available(account, more) for more in self._stages_of(account))
 
     def borrows(self, charges: Iterable[tuple[Account, int]]) -> bool:
@@ -137,9 +145,9 @@ class Outlook:
 
     def _own_space(self, room: Room) -> Space:
         self._changed.append(room)
-        if room not in self._spaces:
-            self._spaces[room] = self._bare_space(room).copy()
-        return self._spaces[room]
+        if (space := self._spaces.get(room)) is None:
+            space = self._spaces[room] = self._bare_space(room).copy()
+        return space
 
     def _bare_use(self, account: Account) -> int:
         return self._usage[account] + (0 if self._idle else self.books.ledger.usage.get(account, 0))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
 from extender.planner.admission import Admission
@@ -66,18 +67,33 @@ def charges_of(
     queue: Queue, requests: Requests, admission: Admission | None, node: Node | None
 ) -> Charges:
     """What a pod costs under today's configuration, which may not be the one that admitted it."""
+    admitted = _admitted_flavors(queue, admission.flavors if admission else ())
+    pairs = zip(queue.groups, admitted, strict=True)
+    flavors = tuple(flavor or _first_with(group.flavors, node) for group, flavor in pairs)
+    return _charges(queue, requests, flavors)
+
+
+def admitted_flavor(group: Group, flavors: tuple[tuple[str, str], ...]) -> Flavor | None:
+    """`flavors` is from an admission."""
+    covered = {meter.name for meter in group.meters}
+    names = [flavor for name, flavor in flavors if name in covered]
+    return next((flavor for flavor in group.flavors if flavor.name in names), None)
+
+
+@lru_cache(maxsize=1024)
+def _admitted_flavors(queue: Queue, flavors: tuple[tuple[str, str], ...]) -> list[Flavor | None]:
+    return [admitted_flavor(group, flavors) for group in queue.groups]
+
+
+@lru_cache(maxsize=4096)
+def _charges(queue: Queue, requests: Requests, flavors: tuple[Flavor | None, ...]) -> Charges:
+    """One object for all the pods that cost the same."""
     return tuple(
         (Account(queue.name, flavor.name, meter.name), amount)
-        for group in queue.groups
-        if (flavor := admitted_flavor(group, admission) or _first_with(group.flavors, node))
+        for group, flavor in zip(queue.groups, flavors, strict=True)
+        if flavor
         for meter, amount in group.measure(requests)
     )
-
-
-def admitted_flavor(group: Group, admission: Admission | None) -> Flavor | None:
-    covered = {meter.name for meter in group.meters}
-    names = [flavor for name, flavor in admission.flavors if name in covered] if admission else []
-    return next((flavor for flavor in group.flavors if flavor.name in names), None)
 
 
 def _first_with(flavors: Iterable[Flavor], node: Node | None) -> Flavor | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from extender.planner.facts import Pod
-from extender.planner.workload import Member, Rank, Request, Workload
+from extender.planner.workload import Likeness, Member, Rank, Request, Workload
 from profiles import keys
 from profiles.workloads.kinds.outline import SUBMITTER
 
@@ -91,20 +91,19 @@ class _Roster:
         if rank is Rank.NEW and any(member.claim for member in members):
             rank = Rank.CLAIMED
         priority = max(member.pod.priority for member in members)
-        kinds = Counter(
-            (m.pod.shape, m.pod.time_needed, m.group, gang and self._binds(m.pod)) for m in members
-        )
+        shapes = Counter((m.pod.shape, m.group, gang and self._binds(m.pod)) for m in members)
         has_past = workload.retry or (hold and hold.is_ripe)
-        likeness = (
+        kind = (
             (rank, priority, first.queue, first.namespace, first.workload_type, can_start),
-            frozenset(kinds.items()),
+            frozenset(shapes.items()),
             gang and (gang.topology, gang.within_groups, gang.crew.min_resources),
             hold.cause if hold and hold.is_firm else None,
             # What has a past is like nothing else, and what has siblings on nodes is like those.
             first.uid if has_past or rank is Rank.KEPT else workload.key if self._placed else None,
         )
         order = (rank, -priority, *members[0].age)
-        return Request(workload, members, order, likeness, is_core, can_start)
+        time_needed = max(member.pod.time_needed for member in members)
+        return Request(workload, members, order, Likeness(kind, time_needed), is_core, can_start)
 
 
 def _take(ready: list[Member], wanted: Counter[str]) -> tuple[list[Member], Counter[str]]:

@@ -131,7 +131,11 @@ class Search:
         for peer in self._peers:
             node = peer.room and peer.room.node
             alike = peer.pod.shape.requests == part.shape.requests
-            kept = quota.admitted_flavor(group, peer.admission) if alike else None
+            kept = (
+                quota.admitted_flavor(group, peer.admission.flavors)
+                if alike and peer.admission
+                else None
+            )
             if kept and node and part.shape.needs.selects(node):
                 yield kept
                 return

@@ -39,14 +39,17 @@ def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
     # A hint takes room in kube-scheduler's eyes. Where the planner is only guessing, one
     # member's hint may shut another out of the only node that it can use.
     hinted = all(seat.member.pod.gang and not seat.member.pod.unforeseeable for seat in seats)
+    charged: dict[object, tuple[tuple[str, str], ...]] = {}
     for member, room, choice, inside, domain in seats:
         assert room is not None
         pod = member.pod
-        flavors = tuple(
-            (meter.name, flavor.name)
-            for group, flavor in choice
-            for meter, _ in group.measure(pod.shape.requests)
-        )
+        if (choice, pod.shape.requests) not in charged:
+            charged[choice, pod.shape.requests] = tuple(
+                (meter.name, flavor.name)
+                for group, flavor in choice
+                for meter, _ in group.measure(pod.shape.requests)
+            )
+        flavors = charged[choice, pod.shape.requests]
         admission = Admission(
             pod.queue, flavors, domain, start_id, run, round(now, 3), size, pod.max_runtime
         )

@@ -1,6 +1,8 @@
 """One request's turn: start it, or make room for it, or hold room for it, or say why it waits."""
 
 import math
+from collections.abc import Hashable
+from functools import cached_property
 
 from extender.planner import obstacles, removals, reservations, scale_ups, starts
 from extender.planner.admission import Claim
@@ -41,7 +43,9 @@ class Turn:
     def take(self) -> Sliced[None]:
         """Leaves the request due only if the books have changed under it."""
         books, request = self._books, self.request
-        ends = self.now + max(member.pod.time_needed for member in request.members)
+        if self._follows_precedent():
+            return
+        ends = self.now + request.likeness.time_needed
         search = self._search(ends if request.can_start else math.inf)
         plan = self._find(search)
         if plan and plan.borrows and not self._may_borrow and books.holds.yielding:
@@ -83,8 +87,43 @@ class Turn:
             self._keep_quota(search)
         if self._may_borrow:
             self._block(reason + self._hindrance, detail)
-        elif not self.is_void:
+        else:
+            self._defer()
+
+    @cached_property
+    def _case(self) -> Hashable:
+        """Equal for lanes that differ only in run-time limits that no hold tells apart."""
+        kind, time_needed = self.request.likeness
+        passes = sum(
+            self.now + time_needed <= hold.at
+            for hold in self._books.holds.yielding
+            if hold.cause is Cause.KNOWN_START
+        )
+        return kind, passes, self._borrowing
+
+    def _follows_precedent(self) -> bool:
+        books, request = self._books, self.request
+        earlier, reason = books.line.precedents.get(self._case, (request, None))
+        if request.hold or not (earlier.in_line and earlier.order < request.order):
+            return False
+        if reason is None:
             books.line.defer(request)
+        else:
+            books.line.block(request, reason)
+            if (due := reservations.open_hold_due(books, request)) > self.now:
+                books.set_alarm(self._workload, due)
+        return True
+
+    def _set_precedent(self, reason: Reason | None) -> None:
+        precedents = self._books.line.precedents
+        earlier, _ = precedents.get(self._case, (self.request, None))
+        if not (earlier.in_line and earlier.order < self.request.order):
+            precedents[self._case] = self.request, reason
+
+    def _defer(self) -> None:
+        if not self.is_void:
+            self._books.line.defer(self.request)
+            self._set_precedent(None)
 
     def _search(self, ends: float = math.inf) -> Search:
         heeds = heeded_by(self.request, self._policy, borrowing=self._borrowing, ends=ends)
@@ -113,9 +152,9 @@ class Turn:
         return None
 
     def _follow(self, plan: Plan, outlook: Outlook) -> Sliced[None]:
-        books, request, hold = self._books, self.request, self.request.hold
+        request, hold = self.request, self.request.hold
         if plan.borrows and not self._may_borrow:
-            books.line.defer(request)
+            self._defer()
         elif plan.scales:
             yield from self._scale_up(plan, outlook)
         elif not request.can_start:
@@ -287,11 +326,14 @@ class Turn:
         self._books.review(self._workload)
 
     def _set_hold(self, hold: Hold | None) -> None:
-        self._books.release(self.request.hold)
+        books, old = self._books, self.request.hold
+        if old:
+            books.holds.remove(old)
         if hold:
-            self._books.holds.add(hold)
-            # It bears on which plan others find, and so on whether that plan borrows.
-            self._books.line.wake()
+            books.holds.add(hold)
+        # Even a new one bears on which plan others find, and so on whether that plan borrows.
+        if (old and old.effect) != (hold and hold.effect):
+            books.line.wake()
 
     def _unsettle(self, hold: Hold) -> None:
         """If it went ahead of the hold, the hold's plan may no longer stand."""
@@ -304,6 +346,7 @@ class Turn:
         if self.is_void:
             return
         books.line.block(request, Reason(reason, detail))
+        self._set_precedent(Reason(reason, detail))
         if hold := request.hold:
             due = hold.at + STUCK_MARGIN * (hold.cause is Cause.KNOWN_START)
             due = min(due, reservations.stalls_at(books, hold))

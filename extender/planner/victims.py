@@ -79,7 +79,7 @@ class Victims:
         taken: Counter[Account] = Counter()
         spent, seen = self._spent.copy(), set[Member]()
         for unit in units:
-            if not unit.policy:
+            if not unit.policy or (unit.policy == WITHIN and not self._books.budgets):
                 yield unit
                 continue
             new = unit._replace(members=tuple(m for m in unit.members if m not in seen))

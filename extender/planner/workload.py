@@ -142,6 +142,14 @@ class Start:
     bound: int = 0
 
 
+class Likeness(NamedTuple):
+    """Equal for requests that either all fit or all do not."""
+
+    kind: Hashable
+    time_needed: float
+    """It matters only beside a hold with a known start."""
+
+
 class Rank(IntEnum):
     KEPT = 0
     """For a gang that runs and lacks a pod. It takes up room and does no work, so it goes first."""
@@ -156,8 +164,7 @@ class Request:
     workload: Workload
     members: list[Member]
     order: tuple[Rank, int, float, int]
-    likeness: Hashable
-    """Equal for requests that either all fit or all do not."""
+    likeness: Likeness
     is_core: bool
     can_start: bool
     """False for one that only keeps room."""
@@ -232,6 +239,11 @@ class Hold:
     def is_firm(self) -> bool:
         """Work of any priority keeps off it."""
         return self.cause in (Cause.PREEMPTION, Cause.SCALE_UP)
+
+    @property
+    def effect(self) -> object:
+        """All that other requests see of it."""
+        return self.cause, self.at, self.seats, self.plan.charges, self.plan.borrows, self.awaits
 
     @property
     def is_ripe(self) -> bool:
