@@ -54,6 +54,8 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
         except TimeoutError:
             raise BerthError("the API server keeps failing Berth's writes. Try again.") from None
     released = await _release_all(client)
+    if not (registration or config_map or released):
+        raise BerthError(f"Berth is not installed in the cluster at {client.server}")
     await asyncio.sleep(_STRAGGLERS)
     return Outcome(released + await _release_all(client), restarts)
 

@@ -1,4 +1,4 @@
-"""One release from install to uninstall, by the commands in docs/operations.md."""
+"""One release, from install to uninstall. Each test goes on from where the last one ended."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from berth import configuring, paths
 from berth.manifests import crds
 from extender.cluster.client import Client
 from profiles import keys
-from tests.support import containers, installation, traffic, users
+from tests.support import build, containers, installation, traffic, users
 from tests.support.build import controller, gang, job, one_queue, pod
 from tests.support.cluster import berth, run, until
 from tests.support.installation import CHECKOUT
@@ -81,6 +81,8 @@ async def test_the_charts_roles_are_enough_for_the_commands(cluster):
     apply, text = ("config", "apply", "-f", "-"), json.dumps(one_queue(gpu=6)).encode()
 
     assert json.loads((await viewer("status", "-o", "json")).out)["queues"][0]["name"] == "main"
+    manifest = json.dumps(pod("wish", gpu=1, priorityClassName=keys.priority_class(3))).encode()
+    assert "quota" in (await viewer("check", "-n", "team", "-f", "-", stdin=manifest)).out
     assert "forbidden" in (await nobody("status")).err
     assert "forbidden" in (await viewer(*apply, stdin=text)).err
     assert "(version 2)" in (await editor(*apply, stdin=text)).out
@@ -130,6 +132,29 @@ async def test_upgrade_rotation_restart_and_rollback_fail_no_call_and_lose_nothi
     await cluster.waits("newer", "quota")
 
 
+async def test_the_servers_role_is_enough_to_suspend_evict_and_report(cluster):
+    await cluster.delete("newer")
+    await cluster.configure(
+        one_queue(gpu=8, preemption={"within_resource_queue": "lower_priority"})
+    )
+    await cluster.create(job("low", pod("x", gpu=4), 1))
+    await cluster.running("low")
+    in_group = {"scheduling.x-k8s.io/pod-group": "urgent"}
+
+    await cluster.create(
+        build.pod_group("urgent", 1), pod("urgent-0", gpu=8, priority=9, labels=in_group)
+    )
+
+    async def is_reported():
+        path = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/team/podgroups/urgent"
+        return (await cluster.client.get(path)).get("status", {}).get("phase") == "Running"
+
+    await until(is_reported)
+    await until(cluster.events)
+    await until(lambda: cluster.log("requeued"))
+    assert (cluster.pods("older"), cluster.refusals()) == ([], [])
+
+
 async def test_a_server_outside_the_cluster_does_not_take_over_from_the_chart(cluster):
     ports = (f"--{name}-port=0" for name in ("webhook", "extender", "http"))
 
@@ -159,7 +184,7 @@ async def test_a_pods_client_reads_its_service_accounts_files(cluster, monkeypat
 
 
 async def test_uninstalling_by_the_docs_leaves_no_pod_gated_and_then_nothing_at_all(cluster):
-    await cluster.create(*gang("short", 3, count=2), pod("over-quota", gpu=7))
+    await cluster.create(*gang("short", 3, count=2), pod("over-quota", gpu=4))
     await cluster.waits("over-quota", "quota")
     assert cluster.refusals() == []
     steps = run_section(cluster.box, "Uninstall")

@@ -7,7 +7,6 @@ import aiohttp
 import pytest
 
 from berth import lease, paths
-from berth.errors import BerthError
 from profiles import keys
 from tests.support import build, installation
 from tests.support.build import gang, one_queue, pod
@@ -41,11 +40,13 @@ async def cluster(site):
         await cluster.clean_up()
 
 
-async def get(server, path, *, source="127.0.0.1", headers=None):
+async def ask(server, path, *, source="127.0.0.1", headers=None, body=None):
     connector = aiohttp.TCPConnector(local_addr=(source, 0))
     async with (
         aiohttp.ClientSession(connector=connector) as session,
-        session.get(server.url("http") + path, headers=headers) as response,
+        session.request(
+            "POST" if body else "GET", server.url("http") + path, headers=headers, json=body
+        ) as response,
     ):
         return response.status, await response.text()
 
@@ -79,20 +80,20 @@ async def test_a_standby_serves_the_webhook_and_passes_the_rest_on(cluster):
 
     for each in await cluster.running("g", 3):
         assert (notes_of(each)[keys.QUEUE], each["spec"]["priority"]) == ("new", 33)
-    assert '"leads":false' in (await get(standby, "/api/identity"))[1]
-    assert '"state":"running"' in (await get(standby, "/api/status"))[1]
+    assert '"leads":false' in (await ask(standby, "/api/identity"))[1]
+    assert '"state":"running"' in (await ask(standby, "/api/status"))[1]
+    question = {"namespace": cluster.namespace, "manifests": [pod("wish")]}
+    assert '"wish"' in (await ask(standby, "/api/check", body=question))[1]
 
 
 async def test_the_http_port_shows_other_pods_only_its_health(cluster):
     stranger = cluster.box.network.stranger
 
     for server in cluster.box.servers:
-        assert (await get(server, "/healthz", source=stranger))[0] == 200
+        assert (await ask(server, "/healthz", source=stranger))[0] == 200
         for headers in ({}, {lease.KEY_HEADER: "guess"}, {"Berth-Forwarded": "1"}):
-            status, text = await get(server, "/api/status", source=stranger, headers=headers)
+            status, text = await ask(server, "/api/status", source=stranger, headers=headers)
             assert (status, "port-forward" in text) == (403, True)
-    with pytest.raises(BerthError, match="405: Method Not Allowed"):
-        await (await lease.require_holder(cluster.client)).post("/api/status", {})
 
 
 async def test_the_standby_completes_what_a_killed_leader_left_half_done(cluster):

@@ -1,4 +1,7 @@
-"""`helm template`, applied as Argo CD would, for a cluster whose own scheduler calls Berth."""
+"""`helm template`, applied as Argo CD would, for a cluster whose own scheduler calls Berth.
+
+Each test goes on from where the last one ended.
+"""
 
 import aiohttp
 import pytest

@@ -73,9 +73,12 @@ class Site:
         metadata = {"name": keys.OWN_NAMESPACE, "labels": labels}
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
         await self.client.apply("/api/v1/namespaces", namespace, "test")
-        told = await self.helm(verb, "berth", CHART, "-n", keys.OWN_NAMESPACE, values=values)
+        flags = {
+            "install": ["--create-namespace", "--wait"],
+            "upgrade": ["--reset-then-reuse-values"],
+        }
+        await self.helm(verb, "berth", CHART, "-n", keys.OWN_NAMESPACE, *flags[verb], values=values)
         await self.settled()
-        return told
 
     async def settled(self):
         await self.rolled_out(paths.SERVER, "server")
