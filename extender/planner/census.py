@@ -72,7 +72,7 @@ def call_roll(books: Books, now: float) -> Sliced[Roll]:
     census = yield from take(books)
     in_line = yield from slices.in_order(census.requests, attrgetter("order"))
     by_name = yield from slices.in_order(census.workloads, attrgetter("key"))
-    estimates = forecast.starts(books, in_line, now)
+    estimates = yield from forecast.in_slices(books, in_line, now)
     roll = Roll(census, by_name, [], {}, {})
     lengths: Counter[str] = Counter()
     for request in in_line:

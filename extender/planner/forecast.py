@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 
 from extender.planner.books import STUCK_MARGIN, Books
+from extender.planner.clearing import Sliced, at_once
 from extender.planner.facts import Shape
 from extender.planner.fleet import Pool, Room
 from extender.planner.outlook import Outlook
@@ -24,22 +25,31 @@ _MAX_TRIALS = 2000
 
 def starts(books: Books, in_line: Sequence[Request], now: float) -> dict[Request, float]:
     """In seconds since 1970. Work that ends early, and work that jumps the line, move them."""
+    return at_once(in_slices(books, in_line, now))
+
+
+def in_slices(books: Books, in_line: Sequence[Request], now: float) -> Sliced[dict[Request, float]]:
+    """What changes between the slices may put an estimate out, until the next forecast."""
     if not books.ending:
         return {}
     found: dict[Request, float] = {}
-    for rivals in _rivals(books, in_line[:MAX_REQUESTS]):
-        found |= _Future(books, now).play(rivals)
+    for rivals in (yield from _rivals(books, in_line[:MAX_REQUESTS])):
+        found |= yield from _Future(books, now).play(rivals)
     for request in in_line:
+        yield
         hold = request.hold
         if hold and hold.cause in (Cause.KNOWN_START, Cause.PREEMPTION):
             found[request] = max((member.ends for member in hold.awaits), default=now)
     return {request: round(max(at, now), 3) for request, at in found.items()}
 
 
-def _rivals(books: Books, requests: Sequence[Request]) -> list[list[Request]]:
+def _rivals(books: Books, requests: Sequence[Request]) -> Sliced[list[list[Request]]]:
     """Splits the line into parts that want none of the same nodes."""
     parts: list[tuple[set[Pool], list[Request]]] = []
     for request in requests:
+        yield
+        if not request.in_line:
+            continue
         pools, rivals = set(Search(request, Outlook(books)).pools()), [request]
         for part in list(parts):
             if any(a is b or not a.members.isdisjoint(b.members) for a in pools for b in part[0]):
@@ -57,26 +67,35 @@ class _Future:
             entry for entry in books.ending if now < entry[0] + STUCK_MARGIN
         ]
         self._tickets = itertools.count(-1, -1)
-        for _, _, member in books.ending[len(books.ending) - len(self._ends) :]:
-            self._at_last.lift(member)
+        self._leavers = books.ending[len(books.ending) - len(self._ends) :]
 
-    def play(self, requests: Sequence[Request]) -> dict[Request, float]:
+    def play(self, requests: Sequence[Request]) -> Sliced[dict[Request, float]]:
+        for _, _, member in self._leavers:
+            self._at_last.lift(member)
+            yield
         found = {}
         for request in requests:
+            yield
             # One that waits for work with no limit has no estimate, and holds nobody up yet.
-            if Search(request, self._at_last).run() is None:
+            if not request.in_line or Search(request, self._at_last).run() is None:
                 continue
-            search = Search(request, self._outlook)
-            while (plan := search.run()) is None and self._ends and self._trials:
-                self._trials -= 1
-                self._advance()
-            if plan is None:
+            if plan := (yield from self._first_fit(request)):
+                found[request] = self._at
+                self._start(request, plan)
+            elif request.in_line:
                 break
-            found[request] = self._at
-            self._start(request, plan)
         return found
 
-    def _advance(self) -> None:
+    def _first_fit(self, request: Request) -> Sliced[Plan | None]:
+        search = Search(request, self._outlook)
+        while request.in_line:
+            if (plan := search.run()) or not (self._ends and self._trials):
+                return plan
+            self._trials -= 1
+            yield from self._advance()
+        return None
+
+    def _advance(self) -> Sliced[None]:
         self._at = max(self._at, self._ends[0][0])
         while self._ends and self._ends[0][0] <= self._at:
             _, _, leaver = heapq.heappop(self._ends)
@@ -85,6 +104,7 @@ class _Future:
             else:
                 for seat in leaver:
                     self._outlook.give_back(*seat)
+            yield
 
     def _start(self, request: Request, plan: Plan) -> None:
         seats = [
