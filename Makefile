@@ -3,7 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test lint chart pins
+.PHONY: demo test lint bench chart pins
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -16,6 +16,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The figures in docs/performance.md. ARGS=--help lists the parts.
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # Writes what `berth serve --standalone` creates into the chart. A test fails if the two differ.
 chart: .venv/installed

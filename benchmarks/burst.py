@@ -1,25 +1,24 @@
 """The webhook under 20 Jobs of 500 pods, with the planner idle and with it never done.
 
-    .venv/bin/python -m benchmarks.burst [PODS_PER_JOB]
-
 The latencies are the API server's own, from its histogram of calls to the webhook.
 """
 
 import asyncio
 import itertools
 import re
-import sys
 import time
 
+from benchmarks import tables
 from berth import configuring
 from berth.sandbox import sandbox
 from berth.sandbox.nodes import NodeGroup
+from extender.cluster.client import Client
 from extender.cluster.pacing import Tasks
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build
 
-JOBS, BACKLOG = 20, 200
+JOBS, SIZE, BACKLOG = 20, 500, 200
 NODES = NodeGroup(racks=100, nodes=10, gpus=8)
 CALLS = r'apiserver_admission_webhook_admission_duration_seconds_{}{{name="managed-namespaces[^}}]*'
 CONFIG = build.config(
@@ -29,7 +28,7 @@ CONFIG = build.config(
 )
 
 
-async def keep_planning(client):
+async def keep_planning(client: Client) -> None:
     """Pods that all differ and fit nowhere, and a node whose changes have them all tried again."""
     for number in range(BACKLOG):
         never = [build.expression(build.HOSTNAME, "In", f"nowhere-{number}")]
@@ -42,7 +41,7 @@ async def keep_planning(client):
         await asyncio.sleep(0.1)
 
 
-async def calls(client):
+async def calls(client: Client) -> tuple[dict[float, int], int]:
     """How many took at most each bound, and how many failed."""
     async with client.open("GET", "/metrics") as response:
         text = await response.text()
@@ -51,7 +50,13 @@ async def calls(client):
     return {float(bound): int(n) for rejected, bound, n in buckets if rejected == "false"}, failed
 
 
-async def measure(size, *, is_busy):
+async def measure() -> None:
+    tables.head("Planner", "Time for 10,000 pods", "Calls", "Failed", "Half within", "99% within")
+    for is_busy in (False, True):
+        await one_burst(is_busy=is_busy)
+
+
+async def one_burst(*, is_busy: bool) -> None:
     async with sandbox.start([NODES]) as box:
         client, tasks = box.client, Tasks()
         managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
@@ -63,20 +68,13 @@ async def measure(size, *, is_busy):
         (before, _), began = await calls(client), time.monotonic()
         jobs = "/apis/batch/v1/namespaces/default/jobs"
         for number in range(JOBS):
-            await client.post(jobs, build.job(f"job-{number}", build.pod("x", gpu=1), size))
-        while sum(j["status"].get("active", 0) for j in await client.items(jobs)) < JOBS * size:  # noqa: ASYNC110
+            await client.post(jobs, build.job(f"job-{number}", build.pod("x", gpu=1), SIZE))
+        while sum(j["status"].get("active", 0) for j in await client.items(jobs)) < JOBS * SIZE:  # noqa: ASYNC110
             await asyncio.sleep(1)
         seconds, (after, failed) = time.monotonic() - began, await calls(client)
         await tasks.cancel()
     counts = {bound: count - before.get(bound, 0) for bound, count in sorted(after.items())}
     total = counts[float("inf")]
     p50, p99 = (next(b for b, n in counts.items() if n >= share * total) for share in (0.5, 0.99))
-    print(
-        f"planner {'busy' if is_busy else 'idle'}: {JOBS * size} pods in {seconds:.0f} s, "
-        f"{total} calls, {failed} failed, half within {p50} s, 99% within {p99} s"
-    )
-
-
-if __name__ == "__main__":
-    for busy in (False, True):
-        asyncio.run(measure(int(sys.argv[1]) if sys.argv[1:] else 500, is_busy=busy))
+    counted = f"{seconds:.0f} s", f"{total:,}", str(failed)
+    tables.row("Never done" if is_busy else "Idle", *counted, tables.ms(p50), tables.ms(p99))

@@ -1,7 +1,5 @@
 """How long scheduling stops when the leader is killed, and when it is stopped cleanly.
 
-    .venv/bin/python -m benchmarks.failover [ROUNDS]
-
 The chart runs with its default values on a real control plane, as in its tests. Pods are created
 five a second throughout, and the leader is signalled at a random moment between two renewals.
 """
@@ -11,13 +9,14 @@ import itertools
 import random
 import signal
 import statistics
-import sys
 import time
 from contextlib import suppress
 
-from extender.cluster.client import ApiError
+from benchmarks import tables
+from extender.cluster.client import ApiError, Client
 from extender.cluster.pacing import Tasks
 from extender.cluster.watch import Watch
+from profiles.keys import Json
 from tests.support import installation
 from tests.support.build import one_queue, pod
 from tests.support.cluster import until
@@ -27,28 +26,29 @@ PODS = "/api/v1/namespaces/team/pods"
 
 
 class Stream:
-    def __init__(self, client):
+    def __init__(self, client: Client) -> None:
         self._client, self._numbers = client, itertools.count()
-        self.created, self.bound = {}, {}
+        self.created: dict[str, float] = {}
+        self.bound: dict[str, float] = {}
         self.watch = Watch(client, PODS, self._put, lambda _: None)
 
-    async def create(self):
+    async def create(self) -> None:
         name, now = f"pod-{next(self._numbers)}", time.monotonic()
         # A call that was on its way to the killed replica fails, as it would for a controller.
         with suppress(ApiError):
             await self._client.post(PODS, pod(name, cpu="100m"))
             self.created[name] = now
 
-    async def run(self):
+    async def run(self) -> None:
         while True:
             await asyncio.gather(self.create(), asyncio.sleep(0.2))
 
-    def _put(self, raw):
+    def _put(self, raw: Json) -> None:
         if raw["spec"].get("nodeName"):
             self.bound.setdefault(raw["metadata"]["name"], time.monotonic())
 
 
-async def one_round(site, stream, how):
+async def one_round(site: installation.Site, stream: Stream, how: int) -> tuple[float, float]:
     """Seconds until a pod created after the signal is bound, and until all before it are too."""
     leader = await site.leader()
     await asyncio.sleep(2 + 2 * random.random())
@@ -57,7 +57,7 @@ async def one_round(site, stream, how):
     leader.process.send_signal(how)
     began = time.monotonic()
 
-    def later():
+    def later() -> list[float]:
         return [
             stream.bound[n] for n, at in stream.created.items() if at > began and n in stream.bound
         ]
@@ -71,7 +71,7 @@ async def one_round(site, stream, how):
     return resumed - began, max(stream.bound[name] for name in backlog) - began
 
 
-async def main(rounds):
+async def measure(rounds: int) -> None:
     async with installation.site() as site:
         await site.release("install", {"config": one_queue(cpu=None)})
         async with installation.observed(site, "team") as cluster:
@@ -83,17 +83,12 @@ async def main(rounds):
             await asyncio.gather(*(stream.create() for _ in range(10)))
         await until(lambda: len(stream.bound) == RUNNING)
         tasks.start(stream.run())
-        for how in (signal.SIGTERM, signal.SIGKILL):
+        tables.head("The leader is", "Scheduling resumes", "The backlog is bound")
+        for what, how in (("Stopped", signal.SIGTERM), ("Killed", signal.SIGKILL)):
             results = [await one_round(site, stream, how) for _ in range(rounds)]
-            for what, times in zip(
-                ("resumed", "caught up"), zip(*results, strict=True), strict=True
-            ):
-                median = statistics.median(times)
-                print(
-                    f"{how.name}: {what} after {median:.1f} s (median), {max(times):.1f} s (worst)"
-                )
+            cells = (
+                f"{statistics.median(times):.1f} s, at worst {max(times):.1f} s"
+                for times in zip(*results, strict=True)
+            )
+            tables.row(what, *cells)
         await tasks.cancel()
-
-
-if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 5))

@@ -6,48 +6,48 @@ It calls the views on a planner in memory, and counts CPU time, which other load
 import asyncio
 import gc
 import time
-from collections import namedtuple
+from collections.abc import Awaitable
+from types import SimpleNamespace
+from typing import Any
 
 from aiohttp.test_utils import make_mocked_request
 
+from benchmarks import tables
 from berth.questions.asking import paced
 from berth.server import scrape
 from berth.server.views import Views
 from tests.support import scenes
 
-Bare = namedtuple("Bare", "books clock")
 
-
-class Nowhere:
-    async def write(self, _):
+class _Nowhere:
+    async def write(self, _: bytes) -> None:
         pass
 
 
-async def measure(name, work):
-    task, longest = asyncio.ensure_future(work), 0
+async def measure() -> None:
+    planner = scenes.crowd(nodes=5000, running=25_000, waiting=25_000, now=time.time())
+    engine: Any = SimpleNamespace(books=planner.books, clock=time.time)
+    views = Views()
+    gc.collect()
+    gc.freeze()
+
+    async def status(query: str) -> None:
+        response: Any = await views.status(engine, make_mocked_request("GET", f"/?{query}"))
+        await response.body.write(_Nowhere())
+
+    tables.head("Reading", "CPU", "Longest slice")
+    await _time("The page's tables, or `berth status`", status("limit=100&pending=true"))
+    await _time("The map", views.map(engine, make_mocked_request("GET", "/")))
+    await _time("A scrape", paced(scrape._read(scrape._Gauges(), engine)))
+    await _time("`berth status -o json`", status(""))
+
+
+async def _time(name: str, work: Awaitable[object]) -> None:
+    task, longest = asyncio.ensure_future(work), 0.0
     began = last = time.process_time()
     while not task.done():
         await asyncio.sleep(0)
         before, last = last, time.process_time()
         longest = max(longest, last - before)
     task.result()
-    print(f"{name:12} {last - began:.2f} s of CPU, longest slice {1000 * longest:.0f} ms")
-
-
-async def main():
-    planner = scenes.crowd(nodes=5000, running=25_000, waiting=25_000, now=time.time())
-    engine, views = Bare(planner.books, time.time), Views()
-    gc.collect()
-
-    async def status(query):
-        response = await views.status(engine, make_mocked_request("GET", f"/?{query}"))
-        await response.body.write(Nowhere())
-
-    await measure("tables", status("limit=100&pending=true"))
-    await measure("map", views.map(engine, make_mocked_request("GET", "/")))
-    await measure("scrape", paced(scrape._read(scrape._Gauges(), engine)))
-    await measure("whole status", status(""))
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+    tables.row(name, f"{last - began:.2f} s", tables.ms(longest))

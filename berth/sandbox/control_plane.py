@@ -37,6 +37,8 @@ class ControlPlane:
         self._folder = folder = processes.folder
         self._etcd, self._peers, self.port = free_ports(3)
         self.identity = certs.for_loopback()
+        self.tls = ssl.create_default_context(cadata=self.identity.authority.decode())
+        self.scheduler_urls: dict[str, str] = {}
         self._tokens = {user: secrets.token_hex(16) for user in _USERS}
         (folder / "ca.crt").write_bytes(self.identity.authority)
         (folder / "tls.crt").write_bytes(self.identity.certificate)
@@ -144,20 +146,21 @@ class ControlPlane:
             *self._serving,
             f"--secure-port={port}",
             f"--config={name}.yaml",
+            "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
             # A pod that only its affinity to a held member would wake sleeps this long at most.
             "--pod-max-in-unschedulable-pods-duration=20s",
             name=name,
             variables=variables,
         )
-        url = f"https://{LOOPBACK}:{port}/readyz"
-        await self._processes.wait_until(name, lambda: self.answers(url))
+        url = self.scheduler_urls[name] = f"https://{LOOPBACK}:{port}"
+        await self._processes.wait_until(name, lambda: self.answers(f"{url}/readyz"))
 
     async def answers(self, url: str, body: Json | None = None) -> bool:
-        tls = ssl.create_default_context(cadata=self.identity.authority.decode())
+        method = "POST" if body else "GET"
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
-                session.request("POST" if body else "GET", url, json=body, ssl=tls) as response,
+                session.request(method, url, json=body, ssl=self.tls) as response,
             ):
                 return response.status == 200
         except (aiohttp.ClientError, TimeoutError):

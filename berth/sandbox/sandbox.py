@@ -61,18 +61,26 @@ class Sandbox:
         return f"{'https' if port == 'webhook' else 'http'}://{LOOPBACK}:{self.ports[port]}"
 
     async def start(self, groups: Iterable[nodes.NodeGroup], *, single_scheduler: bool) -> None:
-        only_ours = {"fieldSelector": f"metadata.name={paths.SCHEDULER}"}
-        files = Watch(
-            self.client, paths.CONFIG_MAPS, self._put_file, lambda _: None, params=only_ours
-        )
-        for work in (self.kubelet.watch.run(), files.run(), self._follow_file()):
-            self._tasks.start(work)
+        self._tasks.start(self.kubelet.watch.run())
+        self.follow_scheduler_file()
         self.launch_berth(single_scheduler=single_scheduler)
         await nodes.create(self.client, groups)
         if not single_scheduler:
             await self.start_default_scheduler()
         await self.wait_for_berth()
         await self.wait_for_scheduler()
+        await self.wait_for_controllers()
+
+    def follow_scheduler_file(self) -> None:
+        """From now on, a kube-scheduler runs on the file that Berth publishes."""
+        only_ours = {"fieldSelector": f"metadata.name={paths.SCHEDULER}"}
+        files = Watch(
+            self.client, paths.CONFIG_MAPS, self._put_file, lambda _: None, params=only_ours
+        )
+        self._tasks.start(files.run())
+        self._tasks.start(self._follow_file())
+
+    async def wait_for_controllers(self) -> None:
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         await self.processes.wait_until(
             "kube-controller-manager", lambda: self.client.find(account)

@@ -27,7 +27,7 @@ CAUSES = (
     removals.NO_NODES,
 )
 _FORWARDED = "Berth-Forwarded"
-_QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_QUICK = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _HELD = (*_QUICK, 30, 60, 120)
 """A bind call stays open until the whole gang has nodes."""
 _WAITS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 8 * 3600, 24 * 3600, 72 * 3600)

@@ -1,0 +1,56 @@
+"""Runs the benchmarks, each in a process of its own, so that none inherits another's heap."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import burst, failover, full_cluster, mix, planning, readings, throughput, trace
+
+_PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
+    "throughput": lambda given: uvloop.run(throughput.compare(given.rounds)),
+    "full-cluster": lambda _: uvloop.run(full_cluster.measure()),
+    "large-gangs": lambda _: planning.large_gangs(),
+    "growth": lambda _: planning.growth(),
+    "churn": lambda _: planning.churn(),
+    "trace": lambda given: uvloop.run(trace.compare(given.trace)),
+    "mix": lambda _: mix.compare(),
+    "failover": lambda given: uvloop.run(failover.measure(given.rounds)),
+    "burst": lambda _: uvloop.run(burst.measure()),
+    "readings": lambda _: uvloop.run(readings.measure()),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(_PARTS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=3, help="for throughput and failover")
+    parser.add_argument("--trace", type=Path, help=f"the folder with {' and '.join(trace.FILES)}")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - _PARTS.keys():
+        parser.error(f"there is no part {min(unknown)}. Choose from {', '.join(_PARTS)}.")
+    if given.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    wants_trace = given.trace or "trace" in given.parts
+    if wants_trace and not (given.trace and all((given.trace / n).is_file() for n in trace.FILES)):
+        parser.error(f"give --trace the folder that has {' and '.join(trace.FILES)}")
+    if len(given.parts) == 1:
+        _PARTS[given.parts[0]](given)
+        return
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}")
+    options = [f"--rounds={given.rounds}", *([f"--trace={given.trace}"] if given.trace else ())]
+    for part in given.parts or _PARTS:
+        print(f"\n## {part}", flush=True)
+        if part == "trace" and not given.trace:
+            print("Left out. docs/performance.md says where the trace is from: give --trace.")
+        elif status := subprocess.call([sys.executable, "-m", "benchmarks", part, *options]):
+            sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Berth on 5,000 nodes with 50,000 pods: its restart, its memory, and its longest planning."""
+
+import asyncio
+import base64
+import json
+import signal
+import ssl
+import time
+from collections.abc import Iterator
+from statistics import median, quantiles
+
+import aiohttp
+
+from benchmarks import objects, rig, tables
+from benchmarks.rig import Rig
+from berth.sandbox.nodes import RACK
+from berth.sandbox.sandbox import BERTH, BERTH_SCHEDULER
+from extender.planner.admission import Admission
+from profiles import keys
+from profiles.keys import Json
+
+_RACKS, _WAITING = 250, 10_000
+_RESTARTS = 3
+_IDLE_SECONDS = 30
+_URGENT = 1000
+
+
+async def measure() -> None:
+    nodes = list(rig.racks(_RACKS, objects.RACK_SIZE))
+    async with rig.start(nodes) as site:
+        await load(site, nodes)
+        restarts = [await restart(site) for _ in range(_RESTARTS)]
+        await site.settle()
+        memory = site.process(BERTH).memory_info().rss
+        before = site.cpu()[BERTH]
+        await asyncio.sleep(_IDLE_SECONDS)
+        idle = (site.cpu()[BERTH] - before) / 1000 / _IDLE_SECONDS
+        stored = len(json.dumps(await site.client.get(f"{rig.PODS}/running-0"))) / 1000
+        seconds, trips = await preempt(site)
+
+    tables.head(f"With 40,000 pods running and 10,000 waiting, of {stored:.0f} kB each", "")
+    tables.row("From a kill to ready", f"{median(restarts):.1f} s")
+    tables.row("Memory", f"{memory / 2**20:.0f} MiB")
+    tables.row("CPU while nothing changes", f"{idle:.2%} of a core")
+    tables.row("A gang of 1,000 chooses its 8,000 victims in", f"{seconds:.1f} s")
+    cuts = quantiles(trips, n=100, method="inclusive")
+    meanwhile = f"{tables.ms(cuts[49])}, and {tables.ms(cuts[98])} at the 99th percentile"
+    tables.row(f"Webhook round trip meanwhile ({len(trips)} calls)", meanwhile)
+
+
+async def load(site: Rig, nodes: list[Json]) -> None:
+    """Those that run are written as Berth leaves them, which is far quicker than placing them."""
+    await site.create(rig.PODS, map(objects.realistic, _running(nodes)))
+    await site.start_berth(objects.one_queue(40_000, preemption=objects.PREEMPTS))
+    # No pod will reach it, and nor should its own reading of 50,000 pods be timed.
+    await site.box.processes.stop(BERTH_SCHEDULER)
+    waiting = (objects.pod(f"waiting-{n}", gang=f"waiting-{n // 8}") for n in range(_WAITING))
+    await site.create(rig.PODS, map(objects.realistic, waiting))
+    await site.settle()
+
+
+def _running(nodes: list[Json]) -> Iterator[Json]:
+    """A gang of eight on every other node, and lone pods on the rest."""
+    began = time.time() - 3600
+    for index, node in enumerate(nodes):
+        gang, rack = f"gang-{index}" if index % 2 else "", node["metadata"]["labels"][RACK]
+        for number in range(index * 8, index * 8 + 8):
+            pod = objects.pod(f"running-{number}", gang=gang)
+            start, at = gang or f"lone-{number}", began + (index if gang else number) * 7919 % 997
+            domain, size = (((RACK, rack),), 8) if gang else ((), 1)
+            record = Admission("main", (("gpu", "gpus"),), domain, start, start, at, size)
+            pod["metadata"]["annotations"] |= {
+                keys.ADMISSION: record.encode(),
+                keys.ASKED_PROFILE: "",
+                keys.QUEUE: "main",
+                keys.FLAVOR: "gpus",
+            }
+            pod["spec"] |= {"nodeName": node["metadata"]["name"], "schedulerName": "berth"}
+            yield pod
+
+
+async def restart(site: Rig) -> float:
+    await site.box.stop_berth(signal.SIGKILL)
+    began = time.perf_counter()
+    site.box.launch_berth(single_scheduler=True)
+    await site.box.wait_for_berth()
+    return time.perf_counter() - began
+
+
+async def preempt(site: Rig) -> tuple[float, list[float]]:
+    """Calls the webhook from the gang's last pod until the victims are chosen."""
+    fewest_racks = json.dumps({RACK: "PACK"})
+    gang = [objects.pod(f"urgent-{n}", 8, "urgent", _URGENT, fewest_racks) for n in range(_URGENT)]
+    for pod in gang:
+        pod["metadata"]["labels"][keys.PRIORITY] = "1"
+    await site.create(rig.PODS, gang[1:])
+    await site.settle()
+
+    registration = await site.client.get(
+        "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/berth"
+    )
+    authority = base64.b64decode(registration["webhooks"][0]["clientConfig"]["caBundle"])
+    tls = ssl.create_default_context(cadata=authority.decode())
+    request = {"uid": "1", "operation": "CREATE", "namespace": "default"}
+    review = {
+        "apiVersion": "admission.k8s.io/v1",
+        "request": request | {"object": objects.realistic(objects.pod("probe"))},
+    }
+    trips = []
+    with site.box.processes.log(BERTH).open() as log:
+        async with aiohttp.ClientSession() as http, asyncio.timeout(120):
+
+            async def call() -> None:
+                began = time.perf_counter()
+                url = f"{site.box.url('webhook')}/pods"
+                async with http.post(url, json=review, ssl=tls) as response:
+                    assert (await response.json())["response"]["allowed"]
+                trips.append(time.perf_counter() - began)
+
+            await call()
+            trips.clear()
+            await site.create(rig.PODS, gang[:1])
+            began = time.perf_counter()
+            while '"event":"evicting"' not in log.read():
+                await call()
+                await asyncio.sleep(0.005)
+    return time.perf_counter() - began, trips

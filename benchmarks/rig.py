@@ -1,0 +1,152 @@
+"""A sandbox for timing: one kube-scheduler, with Berth or without, and no kubelet."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import aiohttp
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from berth import configuring
+from berth.sandbox import binaries, nodes
+from berth.sandbox.control_plane import ControlPlane
+from berth.sandbox.processes import Processes
+from berth.sandbox.sandbox import BERTH_SCHEDULER, DEFAULT_SCHEDULER, Sandbox
+from extender.cluster.client import Client
+from extender.cluster.pacing import News, Tasks
+from extender.cluster.watch import Watch
+from profiles import keys
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
+
+PODS = "/api/v1/namespaces/default/pods"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
+_AT_ONCE = 16
+_PATIENCE = 600
+_QUIET = 100
+"""Milliseconds of CPU in a second, for all the processes together."""
+_WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
+
+
+@asynccontextmanager
+async def start(manifests: Iterable[Json]) -> AsyncIterator["Rig"]:
+    """With these nodes. The caller then starts the scheduler."""
+    programs = await binaries.install()
+    async with AsyncExitStack() as stack:
+        processes, tasks = Processes(), Tasks()
+        stack.callback(processes.close)
+        control_plane = ControlPlane(processes, programs)
+        await control_plane.start()
+        client = await stack.enter_async_context(await Client.connect(control_plane.kubeconfig()))
+        stack.push_async_callback(tasks.cancel)
+        rig = Rig(Sandbox(processes, control_plane, client, tasks), tasks)
+        await rig.create("/api/v1/nodes", manifests)
+        await rig.box.wait_for_controllers()
+        await client.patch(
+            "/api/v1/namespaces/default", {"metadata": {"labels": {keys.MANAGED: "true"}}}
+        )
+        yield rig
+
+
+def racks(count: int, size: int) -> Iterable[Json]:
+    return nodes.NodeGroup(racks=count, nodes=size, gpus=8).manifests()
+
+
+class Rig:
+    def __init__(self, box: Sandbox, tasks: Tasks) -> None:
+        self.box, self.client, self._tasks = box, box.client, tasks
+        self.bound: dict[str, str] = {}
+        """Each pod's node, once `follow_pods` has been called."""
+        self.last_bind = 0.0
+        self._news = News()
+        self._scheduler = DEFAULT_SCHEDULER
+
+    async def start_stock(self) -> None:
+        await self.box.start_default_scheduler()
+
+    async def start_berth(self, config: SchedulerConfig) -> None:
+        self._scheduler = BERTH_SCHEDULER
+        self.box.launch_berth(single_scheduler=True)
+        await self.box.wait_for_berth()
+        await configuring.apply(self.client, config)
+        self.box.follow_scheduler_file()
+        await self.box.wait_for_scheduler()
+
+    async def follow_pods(self) -> None:
+        def put(pod: Json) -> None:
+            if (name := pod["metadata"]["name"]) not in self.bound:
+                self.bound[name], self.last_bind = pod["spec"]["nodeName"], time.perf_counter()
+                self._news.tell()
+
+        bound = {"fieldSelector": "spec.nodeName!="}
+        watch = Watch(self.client, PODS, put, lambda _: None, params=bound)
+        self._tasks.start(watch.run())
+        await watch.listed.wait()
+
+    async def create(self, path: str, objects: Iterable[Json], at_once: int = _AT_ONCE) -> None:
+        remaining = iter(objects)
+
+        async def work() -> None:
+            for each in remaining:
+                await self.client.post(path, each)
+
+        await asyncio.gather(*(work() for _ in range(at_once)))
+
+    async def time_to_bind(self, path: str, objects: list[Json], pods: int) -> float:
+        """Seconds from the first create to the last bind."""
+        wanted, began = len(self.bound) + pods, time.perf_counter()
+        await self.create(path, objects)
+        if not await self._news.until(lambda: len(self.bound) >= wanted, _PATIENCE):
+            raise TimeoutError(f"{wanted - len(self.bound)} of {pods} pods were not bound")
+        return self.last_bind - began
+
+    async def settle(self) -> None:
+        """Until the processes have done what they put off, such as writing Events."""
+        async with asyncio.timeout(_PATIENCE):
+            while True:
+                before = self.cpu().total()
+                await asyncio.sleep(1)
+                if self.cpu().total() - before < _QUIET:
+                    return
+
+    def process(self, name: str) -> psutil.Process:
+        return psutil.Process(self.box.processes.running[name].pid)
+
+    def cpu(self) -> Counter[str]:
+        """Milliseconds so far, by process."""
+        times = {name: self.process(name).cpu_times() for name in self.box.processes.running}
+        return Counter({name: round((t.user + t.system) * 1000) for name, t in times.items()})
+
+    async def writes(self) -> float:
+        """So far, by anyone, leases apart."""
+        async with self.client.open("GET", "/metrics") as response:
+            requests = _samples(await response.text(), "apiserver_request_total")
+        return _sum(requests, lambda of: of["verb"] in _WRITES and of["resource"] != "leases")
+
+    async def nodes_examined(self) -> float:
+        url = self.box.control_plane.scheduler_urls[self._scheduler]
+        runs = await self._scrape(url, "scheduler_plugin_evaluation_total")
+        first_filter = {("extension_point", "Filter"), ("plugin", "NodeUnschedulable")}
+        return _sum(runs, lambda of: first_filter <= of.items())
+
+    async def berth_metric(self, name: str) -> list[Sample]:
+        return await self._scrape(self.box.url("http"), name)
+
+    async def _scrape(self, url: str, name: str) -> list[Sample]:
+        tls = self.box.control_plane.tls
+        async with aiohttp.ClientSession() as http, http.get(f"{url}/metrics", ssl=tls) as response:
+            response.raise_for_status()
+            return _samples(await response.text(), name)
+
+
+def _samples(text: str, name: str) -> list[Sample]:
+    lines = "\n".join(line for line in text.splitlines() if line.startswith(name))
+    return [sample for each in text_string_to_metric_families(lines) for sample in each.samples]
+
+
+def _sum(samples: list[Sample], counts: Callable[[dict[str, str]], bool]) -> float:
+    return sum(sample.value for sample in samples if counts(sample.labels))

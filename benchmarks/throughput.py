@@ -1,0 +1,123 @@
+"""The same pods through kube-scheduler alone and through Berth, in turn, on 5,000 nodes."""
+
+import asyncio
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+from prometheus_client.samples import Sample
+
+from benchmarks import objects, rig, tables
+from benchmarks.rig import Rig
+from berth.sandbox.sandbox import BERTH, BERTH_SCHEDULER, DEFAULT_SCHEDULER
+from profiles.keys import Json
+
+_PODS, _GANG = 2000, 8
+_SINGLE_GANGS = 15
+_WORK: dict[str, tuple[str, list[Json]]] = {
+    "Gangs of bare pods": (
+        rig.PODS,
+        [objects.pod(f"member-{n}", gang=f"gang-{n // _GANG}") for n in range(_PODS)],
+    ),
+    "Gangs owned by Jobs": (rig.JOBS, [objects.job(f"job-{n}") for n in range(_PODS // _GANG)]),
+    "Lone pods": (rig.PODS, [objects.pod(f"lone-{n}") for n in range(_PODS)]),
+}
+_HANDLERS = {"filter": "verb", "prioritize": "verb", "pods": "webhook"}
+
+
+class Run(NamedTuple):
+    rate: float
+    """This is pods a second. The rest is for one pod."""
+    writes: float
+    examined: float
+    cpu: dict[str, float]
+
+
+@dataclass
+class Side:
+    runs: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
+    single_gangs: list[float] = field(default_factory=list)
+    calls: dict[str, Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
+    """For each of Berth's handlers, how many calls took at most so many seconds."""
+
+    def typical(self, work: str) -> Run:
+        return sorted(self.runs[work], key=lambda run: run.rate)[len(self.runs[work]) // 2]
+
+
+async def compare(rounds: int) -> None:
+    stock, berth = Side(), Side()
+    for _ in range(rounds):
+        await _measure(stock, with_berth=False)
+        await _measure(berth, with_berth=True)
+
+    tables.head("Work", "kube-scheduler alone", "With Berth", "Ratio")
+    for work in _WORK:
+        ratio = berth.typical(work).rate / stock.typical(work).rate
+        tables.row(work, _rates(stock, work), _rates(berth, work), f"{ratio:.2f}")
+    alone, ours = median(stock.single_gangs), median(berth.single_gangs)
+    times = tables.ms(alone), tables.ms(ours)
+    tables.row("One gang of 8, on an idle cluster", *times, f"{ours / alone:.1f} times as long")
+
+    parts = ("kube-apiserver", "etcd", "kube-controller-manager")
+    tables.head("For one pod", "API writes", "Nodes examined", *parts, "kube-scheduler", "Berth")
+    for work in _WORK:
+        for side, how in ((stock, "alone"), (berth, "with Berth")):
+            run = side.typical(work)
+            scheduler = BERTH_SCHEDULER if side is berth else DEFAULT_SCHEDULER
+            cpu = (
+                f"{run.cpu[p]:.1f} ms" if p in run.cpu else "" for p in (*parts, scheduler, BERTH)
+            )
+            tables.row(f"{work}, {how}", f"{run.writes:.1f}", f"{run.examined:.0f}", *cpu)
+
+    tables.head("Handler", "Calls", "Median", "99th percentile")
+    for name, calls in berth.calls.items():
+        quantiles = (tables.ms(_quantile(calls, share)) for share in (0.5, 0.99))
+        tables.row("webhook" if name == "pods" else name, f"{max(calls.values()):,}", *quantiles)
+
+
+async def _measure(side: Side, *, with_berth: bool) -> None:
+    async with rig.start(rig.racks(250, objects.RACK_SIZE)) as site:
+        await (site.start_berth(objects.one_queue(40_000)) if with_berth else site.start_stock())
+        await site.follow_pods()
+        await site.settle()
+        for number in range(_SINGLE_GANGS):
+            gang = [objects.pod(f"one-{number}-{n}", gang=f"one-{number}") for n in range(_GANG)]
+            side.single_gangs.append(await site.time_to_bind(rig.PODS, gang, _GANG))
+            await asyncio.sleep(0.8)
+        for work, (path, manifests) in _WORK.items():
+            side.runs[work].append(await run(site, path, manifests))
+        for name, kind in _HANDLERS.items() if with_berth else ():
+            buckets = await site.berth_metric(f"berth_{kind}_duration_seconds_bucket")
+            side.calls[name].update(_counts(buckets, name))
+
+
+async def run(site: Rig, path: str, manifests: list[Json]) -> Run:
+    """Writes count until all is quiet, so that Events are among them. CPU counts until the bind."""
+    writes, examined = await site.writes(), await site.nodes_examined()
+    await site.settle()
+    before = site.cpu()
+    seconds = await site.time_to_bind(path, manifests, _PODS)
+    cpu = {name: (spent - before[name]) / _PODS for name, spent in site.cpu().items()}
+    await site.settle()
+    writes, examined = await site.writes() - writes, await site.nodes_examined() - examined
+    return Run(_PODS / seconds, writes / _PODS, examined / _PODS, cpu)
+
+
+def _rates(side: Side, work: str) -> str:
+    rates = [run.rate for run in side.runs[work]]
+    return f"{side.typical(work).rate:.0f} pods/s ({min(rates):.0f} to {max(rates):.0f})"
+
+
+def _counts(buckets: list[Sample], name: str) -> dict[float, int]:
+    return {float(b.labels["le"]): int(b.value) for b in buckets if name in b.labels.values()}
+
+
+def _quantile(calls: Counter[float], share: float) -> float:
+    """As Prometheus estimates it: evenly within its bucket."""
+    rank, low, below = share * max(calls.values()), 0.0, 0
+    for high, count in sorted(calls.items()):
+        if count >= rank:
+            break
+        low, below = high, count
+    return low + (high - low) * (rank - below) / (count - below)

@@ -1,0 +1,99 @@
+"""The planner alone, in virtual time, with a kube-scheduler that agrees with it at once."""
+
+import itertools
+import time
+from collections.abc import Iterable
+
+from benchmarks.objects import RACK_SIZE
+from berth.sandbox.nodes import GPU, NodeGroup
+from extender.cluster import reading
+from extender.planner import starts
+from extender.planner.admission import Admission
+from extender.planner.decisions import Admitted, Commit, Remove
+from extender.planner.facts import Pod, Role, Shape
+from extender.planner.planner import Planner
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.policy import Policy
+from profiles.topology import Topology
+from profiles.workloads.gangs import Gang
+from profiles.workloads.kinds.outline import Crew
+
+ZONE = "topology.kubernetes.io/zone"
+_RACKS_IN_A_ZONE = 84
+
+
+class Virtual:
+    def __init__(self, config: SchedulerConfig, nodes: int, rack_size: int = RACK_SIZE) -> None:
+        self.planner, self.now = Planner(Policy(config)), 1000.0
+        self.books = self.planner.books
+        self.bound: list[Pod] = []
+        self.removed: list[str] = []
+        self.longest_step = 0.0
+        self._numbers = itertools.count()
+        racks = nodes // rack_size
+        for first in range(0, racks, _RACKS_IN_A_ZONE):
+            count, zone = min(_RACKS_IN_A_ZONE, racks - first), f"z{first}"
+            for raw in NodeGroup(zone, count, rack_size, gpus=8, labels={ZONE: zone}).manifests():
+                self.planner.put_node(reading.node(raw), self.now)
+
+    def pods(
+        self, count: int, gpus: int = 1, topology: Topology | None = None, priority: int = 0
+    ) -> list[Pod]:
+        """With a topology, they are one gang."""
+        shape = Shape((("cpu", 1000), (GPU, gpus), ("pods", 1)))
+        gang = Gang(f"gang-{next(self._numbers)}", Crew(count), topology) if topology else None
+        like = Pod(
+            "", "bench", "", shape, self.now, priority, role=Role.MANAGED, queue="main", gang=gang
+        )
+        names = (f"pod-{next(self._numbers)}" for _ in range(count))
+        return [like._replace(uid=name, name=name) for name in names]
+
+    def submit(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self.planner.put_pod(pod, self.now)
+
+    def fill(self, per_node: int, gpus: int) -> list[Pod]:
+        """With lone pods that started in an order that has nothing to do with their nodes."""
+        names = [name for name in self.books.fleet.rooms for _ in range(per_node)]
+        pods = [
+            pod._replace(
+                node=node,
+                record=Admission(
+                    "main", (("gpu", "gpus"),), (), pod.uid, pod.uid, index * 7919 % 997
+                ),
+            )
+            for index, (pod, node) in enumerate(
+                zip(self.pods(len(names), gpus), names, strict=True)
+            )
+        ]
+        self.submit(pods)
+        self.plan()
+        return pods
+
+    def plan(self) -> float:
+        """Returns the seconds that it took. Nothing is bound."""
+        began = last = time.perf_counter()
+        while self.planner.step(self.now):
+            self.longest_step = max(self.longest_step, time.perf_counter() - last)
+            last = time.perf_counter()
+        return time.perf_counter() - began
+
+    def run(self) -> None:
+        """Until nothing more starts."""
+        self.plan()
+        while decisions := self.planner.take_decisions():
+            for decision in decisions:
+                match decision:
+                    case Admitted(start):
+                        for slot in start.slots.values():
+                            starts.hold(self.books, slot, self.now)
+                    case Commit(start):
+                        for uid, slot in list(start.slots.items()):
+                            assert slot.member.room
+                            self.planner.note_bound(uid, slot.member.room.name, self.now)
+                            self.bound.append(slot.member.pod)
+                    case Remove(members):
+                        for member in members:
+                            self.removed.append(member.pod.uid)
+                            self.planner.drop_pod(member.pod.uid, self.now)
+            self.plan()
