@@ -9,7 +9,9 @@ demo: .venv/installed
 	$(BIN)/berth demo
 
 test: lint
-	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile $(ARGS)
+	@# The tests start Berth hundreds of times, also where Python is told to cache no bytecode.
+	$(BIN)/python -m compileall -q berth extender profiles webhook
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -36,6 +36,9 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     tag: ""  # By default, the cluster's version.
     pullPolicy: IfNotPresent
+  # Nothing else wakes a rejected pod whose affinity is to a gang member that is not yet bound. The
+  # default of five minutes is longer than the gang waits for it.
+  extraArgs: [--pod-max-in-unschedulable-pods-duration=20s]
   resources:
     requests: {cpu: 200m, memory: 256Mi}
     limits: {memory: 2Gi}

@@ -36,12 +36,14 @@ INHERITS = "berth.dev/inherits"
 REASON = "berth.dev/reason"
 CLAIM = "berth.dev/claim"
 SUSPENDED = "berth.dev/suspended"
+PREEMPTION_POLICY = "berth.dev/preemption-policy"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
 
 NEVER = "cannot fit even when idle"
 """Begins the reason of a workload that no amount of waiting will start."""
 
+NO_PREEMPTION = "Never"
 NODE_ID = "ray.io/node-id"
 DEFAULT_PROFILE = "berth"
 DEFAULT_SCHEDULER = "default-scheduler"

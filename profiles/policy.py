@@ -139,7 +139,7 @@ class Policy:
         for account in self.quotas:
             if cohort := self.queues[account.queue].cohort:
                 self._sharers.setdefault((cohort, *account[1:]), []).append(account)
-        self.profiles = builtin.profiles() | self._own_profiles()
+        self.profiles = builtin.under(config) | self._own_profiles()
         self.default_profile = self.rename(config.default_profile or keys.DEFAULT_PROFILE)
         self.rules = tuple(
             Rule(

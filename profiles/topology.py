@@ -66,10 +66,11 @@ class Topology(NamedTuple):
         levels = (*self.over_labels, (keys.NODE_ID, self.over_nodes))
         return tuple(key for key, given in levels if given is strategy)
 
-    @property
-    def requirement(self) -> str:
-        """The strict part in words, to end a sentence: ` in one rack, each on its own node`."""
-        over_label = {Strategy.STRICT_PACK: " in one", Strategy.STRICT_SPREAD: " each in its own"}
+    def requirement(self, unit: str = "") -> str:
+        """The strict part in words, to end a sentence: ` in one rack, each on its own node`.
+        `unit` is what a label spreads, where that is not a pod."""
+        apart = f" each {unit} in its own" if unit else " each in its own"
+        over_label = {Strategy.STRICT_PACK: " in one", Strategy.STRICT_SPREAD: apart}
         over_nodes = {
             Strategy.STRICT_PACK: [" all on one node"],
             Strategy.STRICT_SPREAD: [" each on its own node"],

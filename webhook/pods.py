@@ -113,6 +113,8 @@ def _set_priority(patch: Patch, spec: Json, priority: int) -> None:
         # The API server fills in these two again from the class, and refuses stale ones.
         patch.set("spec", "priorityClassName", value=name)
         patch.remove("spec", "priority")
+        if spec.get("preemptionPolicy") == keys.NO_PREEMPTION:
+            patch.set("metadata", "annotations", keys.PREEMPTION_POLICY, value=keys.NO_PREEMPTION)
         patch.remove("spec", "preemptionPolicy")
 
 

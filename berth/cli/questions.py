@@ -140,7 +140,7 @@ def _details(workload: Json) -> Iterator[str]:
         rule and f"rule {rule['number']} ({' and '.join(rule['selector']) or 'takes every pod'})"
     )
     ahead, more = get("ahead") or [], (get("position") or 1) - 1 - len(get("ahead") or ())
-    remedies = get("remedies") or []
+    remedies, objection = get("remedies") or [], get("scheduler_message") or ""
     rows = [
         ("Reason", get("reason")),
         *(
@@ -148,7 +148,7 @@ def _details(workload: Json) -> Iterator[str]:
             for each in get("shortages", ())
             for text in each["short"]
         ),
-        ("Scheduler", get("scheduler_message")),
+        ("Scheduler", objection not in (get("reason") or "") and objection),
         ("Queue", get("queue") and (f"{get('queue')}, by {matched}" if rule else get("queue"))),
         ("Priority", get("priority_origin") and f"{get('priority')}: {get('priority_origin')}"),
         ("Pods", get("pods") and f"{get('bound')} of {get('pods')} bound"),

@@ -94,7 +94,7 @@ def serve(
     )
     import resource
 
-    from berth.server import logs, server
+    from berth.server import heap, logs, server
     from extender.cluster.client import Client
 
     # Each held member of a gang is an open connection.
@@ -107,6 +107,7 @@ def serve(
             await server.serve(client, chosen)
 
     logs.to_stderr()
+    heap.shorten_pauses()
     _until_stopped(work)
 
 
@@ -137,6 +138,7 @@ def sandbox(
                 "Ready. Berth manages the namespace default. In another shell:\n\n"
                 f"  export KUBECONFIG={shlex.quote(str(box.kubeconfig))}\n"
                 f'  export PATH={shlex.quote(str(box.kubectl.parent))}:"$PATH"\n\n'
+                f"The status page is at {box.url('http')}/\n"
                 f"The logs are in {box.processes.folder}. Ctrl-C stops it and removes them.",
                 flush=True,
             )

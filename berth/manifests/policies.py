@@ -1,5 +1,7 @@
 """What a tenant may not do, as ValidatingAdmissionPolicies. They hold while Berth is down."""
 
+from collections.abc import Iterable
+
 from berth.manifests import webhooks
 from berth.manifests.webhooks import namespaces, rule
 from profiles import keys
@@ -22,11 +24,21 @@ _IS_A_MARK = f"key in {list(marks.ANNOTATIONS)}"
 
 
 def _policy(
-    name: str, rules: list[Json], scope: Json, checks: dict[str, str], **variables: str
+    name: str,
+    rules: list[Json],
+    scope: Json,
+    checks: dict[str, str],
+    harmless: Iterable[str] | None = None,
+    **variables: str,
 ) -> list[Json]:
-    """`checks` has what must hold, each under the message for when it does not."""
+    """`checks` has what must hold, each under the message for when it does not.
+
+    Most requests end at the match condition, which costs the API server a third of what the checks
+    do. It can read no variable and no namespace, so checks that do come with `harmless`: tests
+    that together let a request pass.
+    """
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": f"berth-{name}"}}
-    variables["trusted"] = _IS_TRUSTED
+    passes = " && ".join(f"({test})" for test in harmless or checks.values())
     spec = {
         "failurePolicy": "Fail",
         "matchConstraints": {
@@ -36,13 +48,14 @@ def _policy(
             "objectSelector": {},
             "matchPolicy": "Equivalent",
         },
-        "variables": [{"name": key, "expression": text} for key, text in variables.items()],
+        "matchConditions": [{"name": "suspect", "expression": f"!({passes} || {_IS_TRUSTED})"}],
         "validations": [
-            # Variables are read only when needed, so most requests ask the authorizer nothing.
-            {"expression": f"({test}) || variables.trusted", "message": why, "reason": "Forbidden"}
+            {"expression": test, "message": why, "reason": "Forbidden"}
             for why, test in checks.items()
         ],
     }
+    if variables:
+        spec["variables"] = [{"name": key, "expression": text} for key, text in variables.items()]
     binding = {"policyName": f"berth-{name}", "validationActions": ["Deny"]}
     return [
         head | {"kind": "ValidatingAdmissionPolicy", "spec": spec},
@@ -98,33 +111,37 @@ _NEW_PODS = _policy(
             for key in marks.RECORDS
         },
         "Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.": (
-            f"!variables.nodeAgent || !({webhooks.IS_MARKED})"
+            f"!({webhooks.IS_NODE_AGENT}) || !({webhooks.IS_MARKED})"
         ),
         f"the PriorityClasses {_CLASS_PREFIX}N are for pods that Berth manages. Name another.": (
             f"!object.spec.?priorityClassName.orValue('').startsWith('{_CLASS_PREFIX}')"
             f" || {_has_note('object', keys.ASKED_PROFILE)}"
         ),
     },
-    nodeAgent=webhooks.IS_NODE_AGENT,
 )
 
+_KEEPS_THE_GATE = f"!{_is_gated('oldObject')} || {_is_gated('object')}"
+_KEEPS_OURS = f"{_unchanged('annotations', _OURS)} && {_unchanged('labels', _OURS)}"
+_JOINS_NO_DAEMON_SET = f"!{_is_a_daemon_sets('object')} || {_is_a_daemon_sets('oldObject')}"
+
+# Not pods/status: every kubelet's report would pay for it, and whoever may write a pod's status can
+# free its quota anyway.
 _POD_CHANGES = _policy(
     "pod-changes",
-    [rule("", ["pods", "pods/status"], "UPDATE")],
+    [rule("", ["pods"], "UPDATE")],
     namespaces(),
     {
         f"only Berth removes the gate {keys.GATE}. `berth explain` says why the pod waits.": (
-            f"!{_is_gated('oldObject')} || {_is_gated('object')}"
+            _KEEPS_THE_GATE
         ),
         f"a pod's {keys.GROUP}/ labels and annotations cannot be changed. Create it again.": (
-            f"variables.observed ? {_unchanged('annotations', _IS_A_MARK)}"
-            f" : {_unchanged('annotations', _OURS)} && {_unchanged('labels', _OURS)}"
+            f"variables.observed ? {_unchanged('annotations', _IS_A_MARK)} : {_KEEPS_OURS}"
         ),
         "a pod in a managed namespace cannot be given to a DaemonSet. Remove that owner.": (
-            f"!{_is_a_daemon_sets('object')} || {_is_a_daemon_sets('oldObject')}"
-            f" || {_MODE} != 'true' || {webhooks.IS_NODE_AGENT}"
+            f"{_JOINS_NO_DAEMON_SET} || {_MODE} != 'true' || {webhooks.IS_NODE_AGENT}"
         ),
     },
+    harmless=[_KEEPS_THE_GATE, _KEEPS_OURS, _JOINS_NO_DAEMON_SET],
     observed=f"{_MODE} == 'observe' && !{_has_note('oldObject', keys.ASKED_PROFILE)}",
 )
 
@@ -139,6 +156,7 @@ _RESIZES = _policy(
             f" && {_no_larger('object.spec', 'oldObject.spec')})"
         )
     },
+    harmless=["object.spec == oldObject.spec"],
     managed=f"{_MODE} == 'true' || {_has_note('oldObject', keys.ASKED_PROFILE)}",
 )
 
@@ -161,12 +179,12 @@ _DAEMON_SETS = _policy(
     {
         "no quota covers a DaemonSet's pods, so in a managed namespace they may request nothing. "
         "Use a Deployment, or ask a cluster administrator.": (
-            "(oldObject != null && object.spec == oldObject.spec)"
-            f" || ({_asks_nothing('variables.pod')}"
+            f"{_asks_nothing('variables.pod')}"
             f" && variables.pod.containers.all(c, {_asks_nothing('c')})"
-            f" && variables.pod.?initContainers.orValue([]).all(c, {_asks_nothing('c')}))"
+            f" && variables.pod.?initContainers.orValue([]).all(c, {_asks_nothing('c')})"
         )
     },
+    harmless=["oldObject != null && object.spec == oldObject.spec"],
     pod="object.spec.template.spec",
 )
 

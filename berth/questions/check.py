@@ -67,12 +67,12 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
     members = planner.books.members
     workloads = {w: seen for seen in submitted[::-1] if (w := members[seen.pod.uid].workload)}
     if not workloads:
-        is_routed = classified[0].role is Role.PASSTHROUGH
-        why = (
-            "no rule applies, or Kueue or KAI queues it"
-            if is_routed
-            else "it is outside Berth's scope"
-        )
+        if classified[0].role is Role.PASSTHROUGH:
+            why = "no rule applies, or Kueue or KAI queues it"
+        elif classifier.mode(namespace) == "observe":
+            why = "its namespace is only observed. Once it is created, see `berth status`"
+        else:
+            why = "it is outside Berth's scope"
         return {"verdict": "unmanaged", "reason": why, "workloads": [], "more": 0, "victims": []}
     return _outcome(planner, classifier, workloads, removals, now)
 

@@ -1,6 +1,7 @@
 """Why a pod, a gang or an owner waits."""
 
 from berth.questions.asking import BadQuestion, with_time
+from extender.cluster import suspensions
 from extender.cluster.classifier import Classifier, Seen
 from extender.engine import Engine
 from extender.planner import explanation
@@ -13,6 +14,7 @@ from profiles.policy import Rule
 from profiles.refusal import quote
 from profiles.workloads import markers
 from profiles.workloads.naming import Name
+from profiles.workloads.submission import Owner
 
 _MAX_WORKLOADS = 3
 """An owner's lone pods are each a workload, and mostly all wait for the same reason."""
@@ -72,15 +74,32 @@ def _why_none(engine: Engine, namespace: str, name: Name, found: list[Seen]) -> 
     if not found:
         for home, owner in engine.intake.owners.watched.values():
             if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
-                return f"{where} has no pods. `kubectl describe` on it shows any that were refused."
+                return _why_no_pods(where, owner)
         return f"there is no pod, gang or owner of pods named {where}"
     members = [engine.books.members.get(seen.pod.uid) for seen in found]
     roles = {member.pod.role for member in members if member}
+    if roles == {Role.UNMANAGED} and engine.intake.namespaces.mode(namespace) == "observe":
+        return f"Berth only observes {where}. `berth status` shows what it would have decided."
     if roles == {Role.UNMANAGED}:
         return f"Berth does not manage {where}. Label the namespace {keys.MANAGED}=true."
     if Role.PASSTHROUGH in roles:
         return f"Berth does not queue {where}: no rule applies, or Kueue or KAI queues it"
     return f"{where} has ended"
+
+
+def _why_no_pods(where: str, owner: Owner) -> str:
+    record = suspensions.decode(owner.annotations.get(keys.SUSPENDED, ""))
+    if record is None or record.is_over:
+        return (
+            f"{where} has no pods. `kubectl describe` on it shows whether it is suspended, "
+            "or any that were refused."
+        )
+    if record.since is None:
+        return (
+            f"{where} reached its {keys.MAX_RUNTIME}, and Berth suspended it. "
+            "Set its `suspend` field to false to run it again."
+        )
+    return f"{where} is suspended ({record.cause}). Berth will resume it and queue it again."
 
 
 def _priority_origin(classifier: Classifier, seen: Seen, rule: Rule | None, priority: int) -> str:

@@ -73,7 +73,8 @@ class Kubelet:
     async def _report(self, pod: Json, phase: str) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         runs = phase == "Running"
-        ended = {"terminated": {"exitCode": int(phase == "Failed"), "finishedAt": now}}
+        code, reason = (1, "Error") if phase == "Failed" else (0, "Completed")
+        ended = {"terminated": {"exitCode": code, "reason": reason, "finishedAt": now}}
         containers = [
             {
                 "name": container["name"],

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from berth.lease import Holder
+from berth.server import heap
 from berth.server.active_policy import ActivePolicy
 from berth.server.certificates import Certificates, ClusterCertificates
 from berth.server.election import Election
@@ -43,6 +44,7 @@ class Replica:
         self.has_started = False
         self.is_stopping = False
         self.failure: str | None = None
+        self._has_led = False
         self._tasks = Tasks()
 
     @property
@@ -99,6 +101,9 @@ class Replica:
 
     async def _lead(self) -> None:
         while True:
+            if self._has_led:
+                heap.sweep()
+            self._has_led = True
             try:
                 await first_of(self.term.run(), self._until_switched())
             finally:

@@ -12,7 +12,8 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Any, Self, TypeAlias, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
@@ -61,6 +62,9 @@ class ApiError(Exception):
 
 class Client:
     def __init__(self, settings: client.Configuration) -> None:
+        # Left to aiohttp, the environment and ~/.netrc are read in a thread for every request.
+        settings.proxy = settings.proxy or _proxy_for(str(settings.host))
+        settings.trust_env = False
         self._settings = settings
         self._api = client.ApiClient(settings)
         self._fence: Fence = nullcontext
@@ -195,6 +199,13 @@ class Client:
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             why = str(error) or type(error).__name__
             raise ApiError(0, f"no answer from the cluster at {self.server}: {why}") from None
+
+
+def _proxy_for(server: str) -> str | None:
+    """As for kubectl, loopback has none."""
+    url = urlsplit(server)
+    is_local = url.hostname in ("localhost", "127.0.0.1", "::1")
+    return None if is_local or proxy_bypass(url.netloc) else getproxies().get(url.scheme)
 
 
 def decode(text: bytes) -> Json:

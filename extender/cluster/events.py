@@ -18,8 +18,7 @@ _MAX_WAITING = 20_000
 _MAX_MESSAGE = 1024
 _TRIES = 3
 _LULL = 0.5
-_MAX_DEFERRAL = 30
-"""Seconds. Routine Events wait for a lull in admissions, but no longer than this."""
+"""Seconds. While admissions come faster than this, one routine Event is written in this time."""
 
 
 class Level(Enum):
@@ -35,7 +34,7 @@ class Events:
         self._notable: deque[Json] = deque(maxlen=_MAX_WAITING)
         self._routine: deque[Json] = deque(maxlen=_MAX_WAITING)
         self._has_news = asyncio.Event()
-        self._routine_at = self._deferred_at = 0.0
+        self._routine_at = self._next_routine = 0.0
 
     def about_pod(self, pod: Pod, reason: str, message: str, level: Level = Level.NOTABLE) -> None:
         ref = OwnerRef("v1", "Pod", pod.name, pod.uid)
@@ -73,13 +72,13 @@ class Events:
                 event = self._notable.popleft()
             elif not self._routine:
                 self._has_news.clear()
-                self._deferred_at = 0
                 continue
-            elif self._is_a_burst():
-                await asyncio.sleep(_LULL)
+            elif time.monotonic() < min(self._routine_at + _LULL, self._next_routine):
+                await asyncio.sleep(_LULL / 5)
                 continue
             else:
                 event = self._routine.popleft()
+                self._next_routine = time.monotonic() + _LULL
             path = f"/api/v1/namespaces/{event['metadata']['namespace']}/events"
             for _ in range(_TRIES):
                 try:
@@ -90,8 +89,3 @@ class Events:
                     if not error.is_passing:
                         break
                     await asyncio.sleep(1)
-
-    def _is_a_burst(self) -> bool:
-        now = time.monotonic()
-        self._deferred_at = self._deferred_at or now
-        return now < self._routine_at + _LULL and now < self._deferred_at + _MAX_DEFERRAL

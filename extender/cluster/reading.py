@@ -66,6 +66,8 @@ def pod(raw: Json) -> Pod:
         shape=shape(raw),
         created=_seconds(created) if created else 0,
         priority=spec.get("priority") or 0,
+        preempts=keys.NO_PREEMPTION
+        not in (spec.get("preemptionPolicy"), annotations.get(keys.PREEMPTION_POLICY)),
         node=spec.get("nodeName") or None,
         ending=deleted is not None,
         succeeded=status.get("phase") == "Succeeded",
@@ -202,5 +204,7 @@ def _refusal(status: Json) -> str | None:
     for condition in status.get("conditions") or ():
         if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
             message: str = condition.get("message") or "no reason given"
-            return None if REFUSAL_MARK in message else message.partition(" preemption: ")[0]
+            # What follows is about kube-scheduler's own preemption, which no one can act on.
+            why = message.partition(" preemption: ")[0].partition(" no new claims to deallocate")[0]
+            return None if REFUSAL_MARK in message else why
     return None

@@ -59,6 +59,7 @@ def _of_request(books: Books, request: Request, now: float, max_priority: int) -
     start = None if never else forecast.starts(books, in_line, now).get(request)
     hold = request.hold
     is_provided_for = hold is not None and hold.cause is Cause.PREEMPTION
+    remedies = Remedies(books, request, now, max_priority)
     return {
         **(_where(hold.plan) if hold and hold.is_firm else {}),
         "verdict": "never" if never else "not_now",
@@ -70,7 +71,7 @@ def _of_request(books: Books, request: Request, now: float, max_priority: int) -
         ),
         "estimated_start": start,
         "no_estimate": None if start else _why_no_estimate(request, in_line, never),
-        "remedies": [] if is_provided_for else Remedies(books, request, now, max_priority).all(),
+        "remedies": [] if is_provided_for else remedies.all(search.outlook),
     }
 
 

@@ -94,6 +94,8 @@ class Pod(NamedTuple):
     shape: Shape
     created: float = 0
     priority: int = 0
+    preempts: bool = True
+    """False where its submitter chose a PriorityClass with `preemptionPolicy: Never`."""
     node: str | None = None
     ending: bool = False
     """Deleted, and within its grace period."""

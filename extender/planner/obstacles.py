@@ -98,17 +98,18 @@ class NoRoom(NamedTuple):
         if self.domain:
             where = ", ".join(f"{key}={value}" for key, value in self.domain)
             return f"no room for {pods} in {where}, where the rest of the gang is"
-        of_groups = (
-            f", with each group{groups.requirement}" if groups and groups.requirement else ""
-        )
-        return f"no room for {pods}{topology.requirement}{of_groups}"
+        between = topology.requirement("group" if groups else "")
+        within = groups.requirement() if groups else ""
+        return f"no room for {pods}{between}{within and ', with the pods of a group'}{within}"
 
 
 Obstacle: TypeAlias = NotServed | NoQuota | NoNode | NoMinResources | NoRoom
 
 
 def told(obstacles: Iterable[Obstacle]) -> str:
-    return "; ".join(itertools.islice(dict.fromkeys(map(str, obstacles)), _MAX_TOLD))
+    """A flavor that has no nodes is seldom the one that was meant, so it comes last."""
+    ordered = sorted(obstacles, key=lambda o: isinstance(o, NoNode) and not o.pool.excluded)
+    return "; ".join(itertools.islice(dict.fromkeys(map(str, ordered)), _MAX_TOLD))
 
 
 def of_flavor(choice: Choice) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 
-from extender.planner import shortages, turns
+from extender.planner import roster, shortages, turns
 from extender.planner.books import Books
 from extender.planner.clearing import Effort, at_once
 from extender.planner.facts import Pod
@@ -29,11 +29,12 @@ class Remedies:
         self._max_priority = max_priority
         self._is_whole = not request.workload.placed()
 
-    def all(self) -> list[str]:
-        """Those that change the least, and that are in the submitter's own hands, come first."""
+    def all(self, outlook: Outlook) -> list[str]:
+        """Those that change the least, and that are in the submitter's own hands, come first.
+        For what can never fit, the outlook is of an idle cluster."""
         ways = (self._limit, self._priority, self._topology, self._size)
         own = [way() for way in ways] if self._is_whole else []
-        return [*filter(None, own), *self._capacity()]
+        return [*filter(None, own), *self._capacity(outlook)]
 
     def _limit(self) -> str | None:
         holds = turns.holds_in_the_way(self._books, self._request)
@@ -65,7 +66,7 @@ class Remedies:
         request = self._as_if(lambda pod: pod._replace(priority=priority))
         if self._fits(request):
             return ", to go ahead of what is held"
-        if (queue := self._books.policy.queues.get(request.queue)) is None:
+        if not (request.preempts and (queue := self._books.policy.queues.get(request.queue))):
             return None
         allowed = Victims(self._books, queue, [m.pod for m in request.members], self._now)
         preemption = Preemption(lambda: self._search(request), allowed, Terms(), Effort())
@@ -91,27 +92,30 @@ class Remedies:
     def _size(self) -> str | None:
         request = self._as_if(lambda pod: pod)
         members = sorted(request.members, key=lambda member: member.pod.shape.accelerators > 0)
-        low, high = 0, len(members)
+        # One host of a replica is no use alone.
+        pieces, low = roster.in_groups(members), 0
+        high = len(pieces)
         while high - low > 1:
             middle = (low + high) // 2
-            fits = self._fits(dataclasses.replace(request, members=members[:middle]))
+            fewer = [member for piece in pieces[:middle] for member in piece]
+            fits = self._fits(dataclasses.replace(request, members=fewer))
             low, high = (middle, high) if fits else (low, middle)
+        kept = [member for piece in pieces[:low] for member in piece]
         shapes = {member.pod.shape for member in members if not member.expected}
-        size = sum(not member.expected for member in members[:low])
-        if size and {member.pod.shape for member in members[:low]} >= shapes:
-            return f"run {size} pod{'s' * (size > 1)}, in place of {self._request.workload.size}"
-        return None
+        size = sum(not member.expected for member in kept)
+        if not (size and {member.pod.shape for member in kept} >= shapes):
+            return None
+        text = f"run {size} pod{'s' * (size > 1)}, in place of {self._request.workload.size}"
+        some, every = (sum(len(piece) > 1 for piece in each) for each in (pieces[:low], pieces))
+        return f"{text}: {some} of its {every} groups" if some < every else text
 
-    def _capacity(self) -> Iterator[str]:
+    def _capacity(self, outlook: Outlook) -> Iterator[str]:
         """For each shape that has no flavor with all that it needs, the flavor that lacks least."""
-        search = self._search(self._request)
-        for part in search.parts:
-            options = Search(
-                dataclasses.replace(self._request, members=part.members), search.outlook
-            )
-            lacks = options.shortages()
+        for part in Search(self._request, outlook).parts:
+            alone = Search(dataclasses.replace(self._request, members=part.members), outlook)
+            lacks = alone.shortages()
             choice, short = min(lacks, key=lambda pair: _gravity(pair[1]), default=((), []))
-            if steps := [self._more(choice, each, search.outlook) for each in short]:
+            if steps := [self._more(choice, each, outlook) for each in short]:
                 yield ", and ".join(steps)
 
     def _more(self, choice: Choice, obstacle: Obstacle, outlook: Outlook) -> str:
@@ -123,13 +127,19 @@ class Remedies:
                 f"raise the quota of queue {quote(account.queue)} on flavor "
                 f"{quote(account.flavor)} by {lacking} {meter.name}"
             )
+        verb = "add" if outlook.is_idle else "add or empty"
+        if isinstance(obstacle, NoRoom) and (apart := _kept_apart(obstacle)):
+            nodes = f"nodes{of_flavor(choice)}"
+            if apart == keys.NODE_ID:
+                return f"{verb} {nodes}, as each of its pods needs one of its own"
+            return f"{verb} {nodes} in another {apart}"
         if isinstance(obstacle, NoRoom) and (best := shortages.best_domain(obstacle, outlook)):
             (domain, rooms, fitting), wanted = best, obstacle.wanted[0]
             each = max((room.idle.capacity(wanted.shape) for room in rooms), default=0)
             if each and fitting < wanted.size and keys.NODE_ID not in dict(domain):
                 count = math.ceil((wanted.size - fitting) / each)
                 where = "".join(f" in {key}={value}" for key, value in domain)
-                return f"add or empty {count} node{'s' * (count > 1)}{of_flavor(choice)}{where}"
+                return f"{verb} {count} node{'s' * (count > 1)}{of_flavor(choice)}{where}"
         return f"add nodes{of_flavor(choice)} that suit it"
 
     def _as_if(self, change: Callable[[Pod], Pod]) -> Request:
@@ -153,6 +163,12 @@ class Remedies:
             heeds = heeded_by(request, self._books.policy, borrowing=True, ends=ends)
             plan = Search(request, Outlook(self._books, heeds)).run()
         return plan is not None
+
+
+def _kept_apart(obstacle: NoRoom) -> str | None:
+    """The widest key on which its pods must differ. Then room alone may not be what is short."""
+    gang = obstacle.gang if obstacle.wanted[0].inside else None
+    return next(iter(gang.topology.keys_with(Strategy.STRICT_SPREAD)), None) if gang else None
 
 
 def _gravity(short: list[Obstacle]) -> tuple[bool, int]:

@@ -96,6 +96,7 @@ class _Roster:
         kind = (
             (rank, priority, first.queue, first.namespace, first.workload_type, can_start),
             frozenset(shapes.items()),
+            all(member.pod.preempts for member in members),
             gang and (gang.topology, gang.within_groups, gang.crew.min_resources),
             hold.cause if hold and hold.is_firm else None,
             # What has a past is like nothing else, and what has siblings on nodes is like those.

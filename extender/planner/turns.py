@@ -194,6 +194,9 @@ class Turn:
         books, request, queue, retry = self._books, self.request, self._queue, self._workload.retry
         if not (queue and request.can_start and (queue.preempts_own or queue.reclaims)):
             return False
+        if not request.preempts:
+            self._hindrance = "; its preemptionPolicy is Never"
+            return False
         borrows = books.feuds.may_preempt_to_borrow((queue.name, request.priority))
         terms = Terms(borrows, avoid=retry.preempted_for if retry else ())
         pods = [member.pod for member in request.members]

@@ -37,6 +37,8 @@ def allowed_nodes(
     slot, queue = preemptor.slot, books.policy.queues.get(preemptor.pod.queue or "")
     if slot is None or queue is None or any(member.room for member in slot.victims):
         return []
+    if not preemptor.pod.preempts:
+        return []
     rules = Victims(books, queue, [preemptor.pod], now)
     borrows = any(
         quota.borrowed(books.policy, a, books.ledger.usage[a]) for a, _ in preemptor.charges

@@ -190,6 +190,10 @@ class Request:
     def queue(self) -> str:
         return self.members[0].pod.queue or ""
 
+    @property
+    def preempts(self) -> bool:
+        return all(member.pod.preempts for member in self.members)
+
 
 class Seat(NamedTuple):
     member: Member

@@ -25,29 +25,35 @@ spec:
         - berth-system
     objectSelector: {}
     matchPolicy: Equivalent
-  variables:
-  - name: nodeAgent
-    expression: request.userInfo.username == 'system:serviceaccount:kube-system:daemon-set-controller'
-      || request.userInfo.username.startsWith('system:node:') || (request.userInfo.username == 'system:kube-controller-manager'
+  matchConditions:
+  - name: suspect
+    expression: '!((!object.metadata.?annotations[?''berth.dev/admission''].hasValue()) && (!object.metadata.?annotations[?''berth.dev/claim''].hasValue())
+      && (!(request.userInfo.username == ''system:serviceaccount:kube-system:daemon-set-controller''
+      || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
-      == 'DaemonSet'))
-  - name: trusted
-    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+      == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
+      ''berth.dev/inherits'', ''berth.dev/reason'']) || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''berth.dev/admission''))) && (!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'')
+      || object.metadata.?annotations[?''berth.dev/asked-profile''].hasValue()) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: (!object.metadata.?annotations[?'berth.dev/admission'].hasValue()) || variables.trusted
+  - expression: '!object.metadata.?annotations[?''berth.dev/admission''].hasValue()'
     message: only Berth writes the annotation berth.dev/admission. Remove it.
     reason: Forbidden
-  - expression: (!object.metadata.?annotations[?'berth.dev/claim'].hasValue()) || variables.trusted
+  - expression: '!object.metadata.?annotations[?''berth.dev/claim''].hasValue()'
     message: only Berth writes the annotation berth.dev/claim. Remove it.
     reason: Forbidden
-  - expression: (!variables.nodeAgent || !(object.metadata.?annotations.orValue({}).exists(key, key
-      in ['berth.dev/admission', 'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/asked-profile',
-      'berth.dev/inherits', 'berth.dev/reason']) || object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == 'berth.dev/admission'))) || variables.trusted
+  - expression: '!(request.userInfo.username == ''system:serviceaccount:kube-system:daemon-set-controller''
+      || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
+      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
+      == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
+      ''berth.dev/inherits'', ''berth.dev/reason'']) || object.spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''berth.dev/admission''))'
     message: Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.
     reason: Forbidden
-  - expression: (!object.spec.?priorityClassName.orValue('').startsWith('berth-priority-') || object.metadata.?annotations[?'berth.dev/asked-profile'].hasValue())
-      || variables.trusted
+  - expression: '!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'') ||
+      object.metadata.?annotations[?''berth.dev/asked-profile''].hasValue()'
     message: the PriorityClasses berth-priority-N are for pods that Berth manages. Name another.
     reason: Forbidden
 ---
@@ -74,7 +80,6 @@ spec:
       - v1
       resources:
       - pods
-      - pods/status
       operations:
       - UPDATE
       scope: '*'
@@ -87,20 +92,26 @@ spec:
         - berth-system
     objectSelector: {}
     matchPolicy: Equivalent
-  variables:
-  - name: observed
-    expression: namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('') == 'observe' &&
-      !oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
-  - name: trusted
-    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  matchConditions:
+  - name: suspect
+    expression: '!((!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')
+      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission''))
+      && (object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
+      in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
+      == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))) && (!object.metadata.?ownerReferences.orValue([]).exists(ref,
+      ref.kind == ''DaemonSet'') || oldObject.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind
+      == ''DaemonSet'')) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: (!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
-      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission'))
-      || variables.trusted
+  - expression: '!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')
+      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')'
     message: only Berth removes the gate berth.dev/admission. `berth explain` says why the pod waits.
     reason: Forbidden
-  - expression: '(variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in
-      [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
+  - expression: 'variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'',
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
       ''berth.dev/inherits'', ''berth.dev/reason'']) || (key in oldObject.metadata.?annotations.orValue({})
       && oldObject.metadata.?annotations.orValue({})[key] == object.metadata.?annotations.orValue({})[key]))
       && oldObject.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'', ''berth.dev/claim'',
@@ -112,17 +123,21 @@ spec:
       key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
       !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
       == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))) || variables.trusted'
+      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))'
     message: a pod's berth.dev/ labels and annotations cannot be changed. Create it again.
     reason: Forbidden
-  - expression: (!object.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == 'DaemonSet')
-      || oldObject.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == 'DaemonSet') || namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('')
-      != 'true' || request.userInfo.username == 'system:serviceaccount:kube-system:daemon-set-controller'
-      || request.userInfo.username.startsWith('system:node:') || (request.userInfo.username == 'system:kube-controller-manager'
-      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
-      == 'DaemonSet'))) || variables.trusted
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == ''DaemonSet'')
+      || oldObject.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == ''DaemonSet'') ||
+      namespaceObject.metadata.?labels[?''berth.dev/managed''].orValue('''') != ''true'' || request.userInfo.username
+      == ''system:serviceaccount:kube-system:daemon-set-controller'' || request.userInfo.username.startsWith(''system:node:'')
+      || (request.userInfo.username == ''system:kube-controller-manager'' && has(object.metadata.ownerReferences)
+      && object.metadata.ownerReferences.exists(owner, owner.kind == ''DaemonSet''))'
     message: a pod in a managed namespace cannot be given to a DaemonSet. Remove that owner.
     reason: Forbidden
+  variables:
+  - name: observed
+    expression: namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('') == 'observe' &&
+      !oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -159,23 +174,23 @@ spec:
         - berth-system
     objectSelector: {}
     matchPolicy: Equivalent
-  variables:
-  - name: managed
-    expression: namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('') == 'true' || oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
-  - name: trusted
-    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  matchConditions:
+  - name: suspect
+    expression: '!((object.spec == oldObject.spec) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: (!variables.managed || (object.spec.?containers.orValue([]).all(c, oldObject.spec.?containers.orValue([]).exists(was,
+  - expression: '!variables.managed || (object.spec.?containers.orValue([]).all(c, oldObject.spec.?containers.orValue([]).exists(was,
       was.name == c.name && c.?resources.?requests.orValue({}).all(name, name in was.?resources.?requests.orValue({})
       && !quantity(string(c.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(was.?resources.?requests.orValue({})[name]))))))
       && object.spec.?initContainers.orValue([]).all(c, oldObject.spec.?initContainers.orValue([]).exists(was,
       was.name == c.name && c.?resources.?requests.orValue({}).all(name, name in was.?resources.?requests.orValue({})
       && !quantity(string(c.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(was.?resources.?requests.orValue({})[name]))))))
       && object.spec.?resources.?requests.orValue({}).all(name, name in oldObject.spec.?resources.?requests.orValue({})
-      && !quantity(string(object.spec.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(oldObject.spec.?resources.?requests.orValue({})[name]))))))
-      || variables.trusted
+      && !quantity(string(object.spec.?resources.?requests.orValue({})[name])).isGreaterThan(quantity(string(oldObject.spec.?resources.?requests.orValue({})[name])))))'
     message: a managed pod's requests cannot grow in place, past its quota. Create it again.
     reason: Forbidden
+  variables:
+  - name: managed
+    expression: namespaceObject.metadata.?labels[?'berth.dev/managed'].orValue('') == 'true' || oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -217,12 +232,13 @@ spec:
         - 'true'
     objectSelector: {}
     matchPolicy: Equivalent
-  variables:
-  - name: trusted
-    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  matchConditions:
+  - name: suspect
+    expression: '!((authorizer.group('''').resource(''pods'').subresource(''binding'').check(''create'').allowed()
+      || authorizer.group('''').resource(''bindings'').check(''create'').allowed()) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: (authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
-      || authorizer.group('').resource('bindings').check('create').allowed()) || variables.trusted
+  - expression: authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
+      || authorizer.group('').resource('bindings').check('create').allowed()
     message: only a scheduler binds pods in a managed namespace. Use a nodeSelector.
     reason: Forbidden
 ---
@@ -266,20 +282,20 @@ spec:
         - 'true'
     objectSelector: {}
     matchPolicy: Equivalent
-  variables:
-  - name: pod
-    expression: object.spec.template.spec
-  - name: trusted
-    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  matchConditions:
+  - name: suspect
+    expression: '!((oldObject != null && object.spec == oldObject.spec) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: ((oldObject != null && object.spec == oldObject.spec) || (size(variables.pod.?resources.?requests.orValue({}))
-      == 0 && size(variables.pod.?resources.?limits.orValue({})) == 0 && variables.pod.containers.all(c,
-      size(c.?resources.?requests.orValue({})) == 0 && size(c.?resources.?limits.orValue({})) == 0)
-      && variables.pod.?initContainers.orValue([]).all(c, size(c.?resources.?requests.orValue({}))
-      == 0 && size(c.?resources.?limits.orValue({})) == 0))) || variables.trusted
+  - expression: size(variables.pod.?resources.?requests.orValue({})) == 0 && size(variables.pod.?resources.?limits.orValue({}))
+      == 0 && variables.pod.containers.all(c, size(c.?resources.?requests.orValue({})) == 0 && size(c.?resources.?limits.orValue({}))
+      == 0) && variables.pod.?initContainers.orValue([]).all(c, size(c.?resources.?requests.orValue({}))
+      == 0 && size(c.?resources.?limits.orValue({})) == 0)
     message: no quota covers a DaemonSet's pods, so in a managed namespace they may request nothing.
       Use a Deployment, or ask a cluster administrator.
     reason: Forbidden
+  variables:
+  - name: pod
+    expression: object.spec.template.spec
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -351,13 +367,14 @@ spec:
         - berth-system
     objectSelector: {}
     matchPolicy: Equivalent
-  variables:
-  - name: trusted
-    expression: authorizer.group('berth.dev').resource('schedulerconfigurations').check('override').allowed()
+  matchConditions:
+  - name: suspect
+    expression: '!((!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
+      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended'']))
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: (!object.metadata.?annotations[?'berth.dev/suspended'].hasValue() || (oldObject !=
-      null && oldObject.metadata.?annotations[?'berth.dev/suspended'] == object.metadata.?annotations[?'berth.dev/suspended']))
-      || variables.trusted
+  - expression: '!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
+      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended''])'
     message: only Berth writes the annotation berth.dev/suspended. Leave it as it is, or remove it.
     reason: Forbidden
 ---

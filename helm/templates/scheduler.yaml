@@ -16,6 +16,9 @@
         - --leader-elect-resource-name=berth-scheduler
         # Its port serves only probes, so it needs no right to read kube-system.
         - --authentication-skip-lookup=true
+        {{- range .Values.scheduler.extraArgs }}
+        - {{ . | quote }}
+        {{- end }}
         ports:
         - {name: https, containerPort: 10259, protocol: TCP}
         livenessProbe:

@@ -19,7 +19,7 @@ pluginConfig:
     scoringStrategy:
       type: LeastAllocated
       resources:
-      # A fifth of a node's memory outweighs all of its CPU: short CPU slows a pod, short memory
-      # kills it or empties its page cache.
+      # A fifth of a node's memory counts as much as all its CPU: short CPU slows a pod, short
+      # memory kills it or empties its page cache.
       - {name: memory, weight: 5}
       - {name: cpu, weight: 1}

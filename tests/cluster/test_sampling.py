@@ -13,7 +13,9 @@ async def test_gangs_and_lone_pods_find_the_few_nodes_that_a_sample_misses(clust
     await cluster.add_nodes("common", racks=50, nodes=20, gpus=8)
     await cluster.add_nodes("rare", racks=2, nodes=2, gpus=8, labels=RARE)
     # Nothing on the pods tells kube-scheduler of the flavor, so all 1,004 nodes suit them.
-    await cluster.configure(config([flavor("rare", RARE)], [queue("main", {"rare": {"gpu": 200}})]))
+    only_rare = config([flavor("rare", RARE)], [queue("main", {"rare": {"gpu": 200}})])
+    # 0 asks for kube-scheduler's default. The other test here has Berth's smaller sample.
+    await cluster.configure(only_rare | {"percentageOfNodesToScore": 0})
     await tap.connect()
     await cluster.create(*gang("huge", 101, gpu=1, priority=900))
     await cluster.waits("huge", "cannot fit even when idle")

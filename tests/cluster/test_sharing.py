@@ -62,6 +62,25 @@ async def test_each_kind_of_preemption_takes_a_gang_whole_and_says_why(
     assert keys.CLAIM not in notes_of(cluster.pod("urgent"))
 
 
+async def test_a_class_that_never_preempts_holds_even_when_a_rule_replaces_it(cluster):
+    await cluster.add_nodes(gpus=8)
+    capped = build.rule("main", priority_policy={"max": 50, "on_violation": "force_update"})
+    await cluster.configure(one_queue(preemption=PREEMPTS) | {"scheduling_rules": [capped]})
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    for name, value in (("kept", 40), ("replaced", 90)):
+        never = {"metadata": {"name": name}, "value": value, "preemptionPolicy": "Never"}
+        await cluster.create(kind | never)
+    await cluster.create(pod("low", gpu=8))
+    await cluster.running("low")
+
+    await cluster.create(*(pod(n, gpu=8, priorityClassName=n) for n in ("kept", "replaced")))
+
+    await cluster.waits("kept", "its preemptionPolicy is Never")
+    await cluster.waits("replaced", "its preemptionPolicy is Never")
+    assert cluster.pod("replaced")["spec"]["priority"] == 50
+    assert is_ending(cluster, "low") == [False]
+
+
 @pytest.mark.parametrize(("notes", "taken"), [(ALL, 4), ({keys.GANG_SIZE: "1"}, 1), ({}, 1)])
 async def test_a_job_with_no_retries_survives_preemption_and_runs_later(cluster, notes, taken):
     await cluster.add_nodes(gpus=4)

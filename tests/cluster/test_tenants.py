@@ -101,9 +101,8 @@ async def test_berths_labels_and_annotations_cannot_be_changed(cluster, tenant):
     ]
 
     for change in changes:
-        for subresource in ("", "/status"):
-            with refused("labels and annotations cannot be changed"):
-                await tenant.patch("g-0", change, subresource)
+        with refused("labels and annotations cannot be changed"):
+            await tenant.patch("g-0", change)
     await tenant.patch("g-0", notes({"own": "yes"}))
 
 

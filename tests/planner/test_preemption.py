@@ -472,3 +472,15 @@ def test_a_borrower_and_an_owner_do_not_take_turns_for_ever(monkeypatch, foresee
     keep_replacing_victims(world)
 
     assert (world.runs("elastic"), world.runs("guest"), world.victims()["guest"]) == (3, 0, rounds)
+
+
+def test_a_pod_that_may_never_preempt_waits_and_does_not_hold_up_one_that_may():
+    world = preempting(gpu=8)
+    start(world, "low", gpu=8)
+
+    start(world, "polite", gpu=8, priority=9, preemptionPolicy="Never")
+    assert world.evicted == []
+    assert "its preemptionPolicy is Never" in world.reason("polite")
+
+    start(world, "pushy", gpu=8, priority=9)
+    assert world.evicted == ["low"]

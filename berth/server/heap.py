@@ -1,0 +1,31 @@
+"""Keeps the garbage collector's pauses short, however large the cluster.
+
+A full collection stops the webhook for as long as it takes to visit every record of every pod. So
+what has survived one is left out of the next ones, until a rare sweep of everything.
+"""
+
+import gc
+import itertools
+
+_THRESHOLDS = 2000, 4, 4
+"""The oldest generation is then visited at about 50,000 new objects."""
+_BETWEEN_SWEEPS = 500
+_OLDEST = 2
+
+
+def shorten_pauses() -> None:
+    collections = itertools.count(1)
+
+    def set_survivors_aside(phase: str, collection: dict[str, int]) -> None:
+        if phase == "stop" and collection["generation"] == _OLDEST:
+            (gc.freeze if next(collections) % _BETWEEN_SWEEPS else gc.unfreeze)()
+
+    gc.freeze()
+    gc.set_threshold(*_THRESHOLDS)
+    gc.callbacks.append(set_survivors_aside)
+
+
+def sweep() -> None:
+    """For when much that was set aside has become garbage, such as an earlier term's books."""
+    gc.unfreeze()
+    gc.collect()
