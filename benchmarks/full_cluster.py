@@ -19,7 +19,7 @@ from extender.planner.admission import Admission
 from profiles import keys
 from profiles.keys import Json
 
-_RACKS, _WAITING = 250, 10_000
+_RACKS, _CPU_ONLY, _WAITING = 250, 8000, 2000
 _RESTARTS = 3
 _IDLE_SECONDS = 30
 _URGENT = 1000
@@ -29,23 +29,26 @@ async def measure() -> None:
     nodes = list(rig.racks(_RACKS, objects.RACK_SIZE))
     async with rig.start(nodes) as site:
         await load(site, nodes)
-        restarts = [await restart(site) for _ in range(_RESTARTS)]
+        restarts, listing = zip(*[await restart(site) for _ in range(_RESTARTS)], strict=True)
         await site.settle()
         memory = site.process(BERTH).memory_info().rss
         before = site.cpu()[BERTH]
         await asyncio.sleep(_IDLE_SECONDS)
         idle = (site.cpu()[BERTH] - before) / 1000 / _IDLE_SECONDS
         stored = len(json.dumps(await site.client.get(f"{rig.PODS}/running-0"))) / 1000
-        seconds, trips = await preempt(site)
+        preemptions = {gpus: await preempt(site, gpus) for gpus in (1, 8)}
 
-    tables.head(f"With 40,000 pods running and 10,000 waiting, of {stored:.0f} kB each", "")
-    tables.row("From a kill to ready", f"{median(restarts):.1f} s")
+    tables.head(f"With 48,000 pods running and 2,000 waiting, of {stored:.0f} kB each", "")
+    tables.row("From a kill to ready", f"{median(restarts):.0f} s")
+    tables.row("The API server's CPU time in that", f"{median(listing):.0f} s")
     tables.row("Memory", f"{memory / 2**20:.0f} MiB")
     tables.row("CPU while nothing changes", f"{idle:.2%} of a core")
-    tables.row("A gang of 1,000 chooses its 8,000 victims in", f"{seconds:.1f} s")
-    cuts = quantiles(trips, n=100, method="inclusive")
-    meanwhile = f"{tables.ms(cuts[49])}, and {tables.ms(cuts[98])} at the 99th percentile"
-    tables.row(f"Webhook round trip meanwhile ({len(trips)} calls)", meanwhile)
+
+    tables.head("Victims", "Chosen in", "Webhook calls", "Median", "99th percentile", "Longest")
+    for gpus, (seconds, trips) in preemptions.items():
+        cuts = quantiles(trips, n=100, method="inclusive")
+        times = map(tables.ms, (cuts[49], cuts[98], max(trips)))
+        tables.row(f"{gpus * _URGENT:,}", tables.ms(seconds), str(len(trips)), *times)
 
 
 async def load(site: Rig, nodes: list[Json]) -> None:
@@ -60,37 +63,37 @@ async def load(site: Rig, nodes: list[Json]) -> None:
 
 
 def _running(nodes: list[Json]) -> Iterator[Json]:
-    """A gang of eight on every other node, and lone pods on the rest."""
-    began = time.time() - 3600
-    for index, node in enumerate(nodes):
-        gang, rack = f"gang-{index}" if index % 2 else "", node["metadata"]["labels"][RACK]
-        for number in range(index * 8, index * 8 + 8):
-            pod = objects.pod(f"running-{number}", gang=gang)
-            start, at = gang or f"lone-{number}", began + (index if gang else number) * 7919 % 997
-            domain, size = (((RACK, rack),), 8) if gang else ((), 1)
-            record = Admission("main", (("gpu", "gpus"),), domain, start, start, at, size)
-            pod["metadata"]["annotations"] |= {
-                keys.ADMISSION: record.encode(),
-                keys.ASKED_PROFILE: "",
-                keys.QUEUE: "main",
-                keys.FLAVOR: "gpus",
-            }
-            pod["spec"] |= {"nodeName": node["metadata"]["name"], "schedulerName": "berth"}
-            yield pod
+    """Every GPU is in use: by a gang of eight on every other node, and by lone pods on the rest."""
+    began, gpu_pods = time.time() - 3600, len(nodes) * 8
+    for number in range(gpu_pods + _CPU_ONLY):
+        index, gpus = number // 8 % len(nodes), int(number < gpu_pods)
+        node = nodes[index]["metadata"]
+        gang = f"gang-{index}" if gpus and index % 2 else ""
+        pod = objects.pod(f"running-{number}", gpus, gang)
+        start, at = gang or f"lone-{number}", began + (index if gang else number) * 7919 % 997
+        domain, size = (((RACK, node["labels"][RACK]),), 8) if gang else ((), 1)
+        record = Admission("main", (("gpu", "gpus"),) * gpus, domain, start, start, at, size)
+        pod["metadata"]["annotations"] |= {
+            keys.ADMISSION: record.encode(),
+            keys.ASKED_PROFILE: "",
+            keys.QUEUE: "main",
+        }
+        pod["spec"] |= {"nodeName": node["name"], "schedulerName": "berth"}
+        yield pod
 
 
-async def restart(site: Rig) -> float:
+async def restart(site: Rig) -> tuple[float, float]:
     await site.box.stop_berth(signal.SIGKILL)
-    began = time.perf_counter()
+    began, before = time.perf_counter(), site.cpu()["kube-apiserver"]
     site.box.launch_berth(single_scheduler=True)
     await site.box.wait_for_berth()
-    return time.perf_counter() - began
+    return time.perf_counter() - began, (site.cpu()["kube-apiserver"] - before) / 1000
 
 
-async def preempt(site: Rig) -> tuple[float, list[float]]:
-    """Calls the webhook from the gang's last pod until the victims are chosen."""
-    fewest_racks = json.dumps({RACK: "PACK"})
-    gang = [objects.pod(f"urgent-{n}", 8, "urgent", _URGENT, fewest_racks) for n in range(_URGENT)]
+async def preempt(site: Rig, gpus: int) -> tuple[float, list[float]]:
+    """Calls the webhook from a large gang's last pod until its victims are chosen."""
+    name, fewest_racks = f"urgent-{gpus}", json.dumps({RACK: "PACK"})
+    gang = [objects.pod(f"{name}-{n}", gpus, name, _URGENT, fewest_racks) for n in range(_URGENT)]
     for pod in gang:
         pod["metadata"]["labels"][keys.PRIORITY] = "1"
     await site.create(rig.PODS, gang[1:])
@@ -119,6 +122,7 @@ async def preempt(site: Rig) -> tuple[float, list[float]]:
 
             await call()
             trips.clear()
+            log.read()
             await site.create(rig.PODS, gang[:1])
             began = time.perf_counter()
             while '"event":"evicting"' not in log.read():

@@ -96,7 +96,11 @@ class Engine:
             for k in kinds.ALL
         )
         await asyncio.gather(*(watch.start() for watch in of_kinds))
-        for work in (self._events.run(), *(watch.run() for watch in watches)):
+        for work in (
+            self._events.run(),
+            self._removals.run(self._tasks),
+            *(watch.run() for watch in watches),
+        ):
             self._tasks.start(work)
         for watch in watches:
             await watch.listed.wait()
@@ -147,10 +151,8 @@ class Engine:
                     self._telling.of_start(start)
                 case Rewrite(member):
                     self._marks.sync(member.pod.uid)
-                case Remove(members, cause, message):
-                    pods = [f"{member.pod.namespace}/{member.pod.name}" for member in members[:10]]
-                    log.info("evicting", extra={"pods": pods, "cause": cause, "reason": message})
-                    self._tasks.start(self._removals.carry_out(decision))
+                case Remove():
+                    self._removals.add(decision)
                 case Notice(member, cause, message):
                     pod = f"{member.pod.namespace}/{member.pod.name}"
                     log.info("notice", extra={"pod": pod, "cause": cause, "reason": message})

@@ -44,7 +44,7 @@ def of_node(name: str, labels: Mapping[str, str]) -> dict[str, str]:
 
 def fixed_by(node_selector: Mapping[str, str]) -> dict[str, str]:
     """The instance type and market type of every node that a pod's node selector allows."""
-    known = derived_from(node_selector)
+    known = derived_from(node_selector) if node_selector else {}
     return {key: known[key] for key in (INSTANCE_TYPE, MARKET_TYPE) if key in known}
 
 

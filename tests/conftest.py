@@ -12,3 +12,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+_FIRST = ("program", "chart", "cluster")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest first, and the cluster's tests in one stretch, so that a worker starts their
+    sandbox only once."""
+
+    def rank(item):
+        folder = item.path.parent.name
+        return _FIRST.index(folder) if folder in _FIRST else len(_FIRST)
+
+    items.sort(key=rank)

@@ -6,9 +6,12 @@ what has survived one is left out of the next ones, until a rare sweep of everyt
 
 import gc
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _THRESHOLDS = 2000, 4, 4
 """The oldest generation is then visited at about 50,000 new objects."""
+_WHILE_LOADING = 2_000_000
 _BETWEEN_SWEEPS = 500
 _OLDEST = 2
 
@@ -23,6 +26,18 @@ def shorten_pauses() -> None:
     gc.freeze()
     gc.set_threshold(*_THRESHOLDS)
     gc.callbacks.append(set_survivors_aside)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Visiting the pages of a list, none of which is garbage yet, takes longer than parsing them."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_WHILE_LOADING)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*thresholds)
 
 
 def sweep() -> None:

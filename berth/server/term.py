@@ -7,7 +7,7 @@ from yarl import URL
 
 from berth import paths
 from berth.manifests import crds
-from berth.server import first_config
+from berth.server import first_config, heap
 from berth.server.certificates import Certificates
 from berth.server.config_follower import ConfigFollower
 from berth.server.metrics import Metrics
@@ -89,7 +89,8 @@ class Term:
             await setting.news.until(lambda: self.policy)
             if not self.is_bypassed:
                 self._tasks.start(self.engine.run())
-                await self.engine.loaded.wait()
+                with heap.loading():
+                    await self.engine.loaded.wait()
                 self._tasks.start(file.follow_waiting_pods())
             self.answers = True
             setting.news.tell()

@@ -32,7 +32,7 @@ class Seen:
     @classmethod
     def read(cls, raw: Json) -> "Seen":
         pod = reading.pod(raw)
-        submission = Submission.read(pod.namespace, raw)
+        submission = Submission.read(pod.namespace, raw, pod.labels)
         priority_class = sys.intern(raw["spec"].get("priorityClassName") or "")
         return cls(pod, submission, reading.gates(raw), reading.is_node_agent(raw), priority_class)
 
@@ -107,6 +107,8 @@ class Classifier(NamedTuple):
 
     def submission(self, seen: Seen) -> Submission:
         """The owner's settings count if they did when the webhook saw the pod."""
+        if not seen.submission.owners:
+            return seen.submission
         noted = seen.submission.annotations.get(keys.INHERITS)
         inherits = "true" in (self.mode(seen.pod.namespace), noted)
         return replace(seen.submission, in_managed_namespace=inherits)
@@ -128,6 +130,8 @@ class Classifier(NamedTuple):
             gang = gang._replace(crew=crew)
         spec = gang and gang.crew.submitter
         submitter = reading.template_shape(spec) if spec else None
+        if not (gang or max_runtime or obstacle):
+            return pod
         return pod._replace(
             gang=gang, max_runtime=max_runtime, obstacle=obstacle, submitter=submitter
         )
@@ -147,6 +151,8 @@ class Classifier(NamedTuple):
 
 
 def _with_owners(pod: Pod, submission: Submission) -> Pod:
+    if submission.parent is None:
+        return pod
     owner = submission.suspendable
     suspension = owner and suspensions.decode(owner.annotations.get(keys.SUSPENDED, ""))
     if suspension and suspension.since is not None:

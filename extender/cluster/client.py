@@ -145,11 +145,17 @@ class Client:
         return [item async for page in self.pages(path, params) for item in page["items"]]
 
     async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
-        page = await self.get(path, {**(params or {}), "limit": _PAGE})
-        yield page
+        """The API server writes each page while the caller works on the one before."""
+        params = {**(params or {}), "limit": _PAGE}
+        page = await self.get(path, params)
         while token := page["metadata"].get("continue"):
-            page = await self.get(path, {**(params or {}), "limit": _PAGE, "continue": token})
-            yield page
+            coming = asyncio.create_task(self.get(path, {**params, "continue": token}))
+            try:
+                yield page
+                page = await coming
+            finally:
+                coming.cancel()
+        yield page
 
     async def request(
         self,
@@ -176,6 +182,8 @@ class Client:
         headers = {
             "Content-Type": content_type,
             "Accept": "application/json",
+            # Compressing a list of pods takes the API server longer than sending it.
+            "Accept-Encoding": "identity",
             "User-Agent": "berth",
             **(headers or {}),
         }

@@ -12,11 +12,14 @@ from extender.planner.facts import ANY_ADDRESS, Budget, HostPort, Node, NodeNeed
 from profiles import keys, node_keys, resources, selectors
 from profiles.keys import Json
 from profiles.selectors import Selector, Taint, Toleration
+from profiles.workloads.submission import shared_texts
 
 REFUSAL_MARK = "berth: "
 """Begins each of filter's reasons, and so shows in a pod's status that filter was reached."""
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_SHAPING_SPEC = ("resources", "overhead", "nodeSelector", "affinity", "tolerations")
+_SHAPING_CONTAINER = ("name", "resources", "allocatedResources", "restartPolicy", "ports")
 _HARMLESS_VOLUMES = {
     "name",
     "configMap",
@@ -30,9 +33,7 @@ _HARMLESS_VOLUMES = {
 
 def node(raw: Json) -> Node:
     name, spec = raw["metadata"]["name"], raw.get("spec") or {}
-    labels = {
-        sys.intern(k): sys.intern(v) for k, v in (raw["metadata"].get("labels") or {}).items()
-    }
+    labels = shared_texts(raw["metadata"].get("labels"))
     taints = [
         Taint(taint["key"], taint.get("value", ""), taint["effect"])
         for taint in spec.get("taints") or ()
@@ -68,7 +69,7 @@ def pod(raw: Json) -> Pod:
         priority=spec.get("priority") or 0,
         preempts=keys.NO_PREEMPTION
         not in (spec.get("preemptionPolicy"), annotations.get(keys.PREEMPTION_POLICY)),
-        node=spec.get("nodeName") or None,
+        node=sys.intern(spec.get("nodeName") or "") or None,
         ending=deleted is not None,
         succeeded=status.get("phase") == "Succeeded",
         grace=spec.get("terminationGracePeriodSeconds") or 0,
@@ -77,7 +78,7 @@ def pod(raw: Json) -> Pod:
         active_deadline=spec.get("activeDeadlineSeconds"),
         profile=sys.intern(spec.get("schedulerName") or keys.DEFAULT_SCHEDULER),
         record=_record(record) if record else None,
-        labels=metadata.get("labels") or {},
+        labels=shared_texts(metadata.get("labels")),
     )
     if facts.node:
         return facts
@@ -90,8 +91,30 @@ def pod(raw: Json) -> Pod:
 
 
 def shape(raw: Json) -> Shape:
-    spec = raw["spec"]
-    return _shared(Shape(resources.pod_requests(raw), _host_ports(spec), _node_needs(spec)))
+    """Most pods have the shape of an earlier one, so it is worked out from a short excerpt."""
+    spec, status = raw["spec"], raw.get("status") or {}
+    of_spec = {key: spec[key] for key in _SHAPING_SPEC if key in spec}
+    of_status: Json = {}
+    for excerpt, whole, lists in (
+        (of_spec, spec, ("containers", "initContainers")),
+        (of_status, status, ("containerStatuses", "initContainerStatuses")),
+    ):
+        for kind in lists:
+            excerpt[kind] = [
+                {key: each[key] for key in _SHAPING_CONTAINER if key in each}
+                for each in whole.get(kind) or ()
+            ]
+    of_status["conditions"] = [
+        each for each in status.get("conditions") or () if each.get("type") == "PodResizePending"
+    ]
+    return _shape_of(orjson.dumps({"spec": of_spec, "status": of_status}))
+
+
+@lru_cache(maxsize=1024)
+def _shape_of(excerpt: bytes) -> Shape:
+    pod = orjson.loads(excerpt)
+    spec = pod["spec"]
+    return _shared(Shape(resources.pod_requests(pod), _host_ports(spec), _node_needs(spec)))
 
 
 @lru_cache(maxsize=256)

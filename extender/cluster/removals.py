@@ -7,6 +7,7 @@ from contextlib import suppress
 from extender.cluster.client import ApiError, Client, pauses, pod_path
 from extender.cluster.events import Events, Level
 from extender.cluster.marks import Marks
+from extender.cluster.pacing import Pacer, Tasks
 from extender.cluster.suspensions import Suspensions
 from extender.planner.books import Books
 from extender.planner.decisions import Remove
@@ -30,8 +31,23 @@ class Removals:
         self._client, self._books, self._marks = client, books, marks
         self._suspensions, self._events = suspensions, events
         self._turns = asyncio.Semaphore(16)
+        self._decided: asyncio.Queue[Remove] = asyncio.Queue()
 
-    async def carry_out(self, removal: Remove) -> None:
+    def add(self, removal: Remove) -> None:
+        self._decided.put_nowait(removal)
+
+    async def run(self, tasks: Tasks) -> None:
+        """One plan may have thousands of victims, and the webhook must not wait for them all."""
+        pacer = Pacer()
+        while True:
+            removal = await self._decided.get()
+            pods = [f"{member.pod.namespace}/{member.pod.name}" for member in removal.members[:10]]
+            facts = {"pods": pods, "cause": removal.cause, "reason": removal.message}
+            log.info("evicting", extra=facts)
+            tasks.start(self._carry_out(removal))
+            await pacer.breathe()
+
+    async def _carry_out(self, removal: Remove) -> None:
         members, cause, message, owner, requeues, claimant = removal
         if claimant and not await self._marks.stores_claim(claimant):
             return

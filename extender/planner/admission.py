@@ -1,5 +1,6 @@
 """What Berth stores on pods: the record of an admission, and the claim of a pod that waits."""
 
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import orjson
@@ -40,11 +41,9 @@ class Admission(NamedTuple):
         try:
             raw = orjson.loads(text)
             record = cls(
-                raw["queue"],
-                tuple(raw["flavors"].items()),
-                tuple(raw["domain"].items()),
+                *_shared(raw["queue"], tuple(raw["flavors"].items()), tuple(raw["domain"].items())),
                 raw["start"],
-                raw["run"],
+                raw["start"] if raw["run"] == raw["start"] else raw["run"],
                 float(raw["at"]),
                 int(raw.get("size", 1)),
                 None if raw.get("limit") is None else float(raw["limit"]),
@@ -56,6 +55,14 @@ class Admission(NamedTuple):
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
         return record if is_sound else None
+
+
+@lru_cache(maxsize=4096)
+def _shared(
+    queue: str | None, flavors: Domain, domain: Domain
+) -> tuple[str | None, Domain, Domain]:
+    """One copy for all the records that say the same."""
+    return queue, flavors, domain
 
 
 class Claim(NamedTuple):

@@ -17,10 +17,10 @@ from extender.planner.workload import Hold, Member, Plan
 T = TypeVar("T")
 Sliced: TypeAlias = Generator[None, None, T]
 
-_SLICE = 400
+_SLICE = 120
 """Units of effort, each some microseconds."""
 _TRIAL = 10
-_UNITS_AT_ONCE = 100
+_UNITS_AT_ONCE = 40
 
 
 class Unit(NamedTuple):

@@ -35,7 +35,10 @@ class Draft:
         return count
 
     def capacities(self, batch: Batch) -> dict[Room, int]:
-        return {room: count for room in batch.rooms if (count := self.capacity(room, batch))}
+        if self._spaces or self.layout.is_strict:
+            return {room: count for room in batch.rooms if (count := self.capacity(room, batch))}
+        space_of, shape = self._space_of, batch.shape
+        return {room: count for room in batch.rooms if (count := space_of(room).capacity(shape))}
 
     def add(self, batch: Batch, rooms: Iterable[Room]) -> None:
         for room, count in Counter(rooms).items():

@@ -14,6 +14,7 @@ from profiles.selectors import Toleration
 _MAX_POOLS = 512
 """Pods that are each pinned to a node would otherwise leave a pool each."""
 _MAX_TALLIES = 128
+_MAX_DOMAINS = 5
 
 
 @dataclass(slots=True)
@@ -60,7 +61,7 @@ class Space:
 class Room:
     """A node and what is on it: bound pods, and the slots of pods about to be."""
 
-    __slots__ = ("idle", "name", "node", "occupants", "space")
+    __slots__ = ("_domains", "idle", "name", "node", "occupants", "space")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -69,9 +70,11 @@ class Room:
         self.space = Space()
         self.idle = Space()
         self.occupants: dict[str, Shape] = {}
+        self._domains: dict[tuple[str, ...], Domain | None] = {}
 
     def describe(self, node: Node | None) -> None:
         self.node = node
+        self._domains.clear()
         self.idle = Space(dict(node.allocatable) if node else {})
         self.space = self.idle.copy()
         for shape in self.occupants.values():
@@ -94,8 +97,14 @@ class Room:
 
     def domain(self, domain_keys: tuple[str, ...]) -> Domain | None:
         """None if a key is missing or empty here, which puts the node in no domain."""
+        if domain_keys in self._domains:
+            return self._domains[domain_keys]
         pairs = tuple((key, self.value(key)) for key in domain_keys)
-        return pairs if all(value for _, value in pairs) else None
+        domain = pairs if all(value for _, value in pairs) else None
+        # The keys are the submitters' text, so there is no end to them.
+        if len(self._domains) < _MAX_DOMAINS:
+            self._domains[domain_keys] = domain
+        return domain
 
 
 class Pool:

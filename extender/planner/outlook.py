@@ -65,8 +65,10 @@ class Outlook:
 
     def space(self, room: Room) -> Space:
         """Not to be changed."""
-        space = self._bare_space(room)
-        if self._idle or not (holds := self.books.holds.on_room.get(room)):
+        if self._idle:
+            return self._bare_space(room)
+        space = self._spaces.get(room) or room.space
+        if not (holds := self.books.holds.on_room.get(room)):
             return space
         then, gone = space.copy(), set[Member]()
         for stage in self._in_stages(holds):

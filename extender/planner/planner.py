@@ -133,7 +133,9 @@ class Planner:
         """
         books = self.books
         resumed = []
-        for workload in books.workloads.values():
+        for workload in dict.fromkeys(m.workload for m in books.members.values() if not m.pod.node):
+            if workload is None:
+                continue
             members = workload.members.values()
             pending = {m.pod.record.start for m in members if m.waits and m.pod.record}
             begun = pending & {m.admission.start for m in members if m.admission}
@@ -141,7 +143,6 @@ class Planner:
                 workload.unfinished = Unfinished(min(begun), now + books.defaults(workload).timeout)
             for member in members:
                 member.claim = member.pod.claim if member.waits else None
-            books.rank(workload)
             requests, _ = roster.requests_of(workload, now) if pending else ([], "")
             resumed += [each for each in requests if any(m.pod.record for m in each.members)]
         for request in sorted(resumed, key=lambda request: request.order):

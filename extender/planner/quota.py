@@ -67,9 +67,10 @@ def charges_of(
     queue: Queue, requests: Requests, admission: Admission | None, node: Node | None
 ) -> Charges:
     """What a pod costs under today's configuration, which may not be the one that admitted it."""
-    admitted = _admitted_flavors(queue, admission.flavors if admission else ())
-    pairs = zip(queue.groups, admitted, strict=True)
-    flavors = tuple(flavor or _first_with(group.flavors, node) for group, flavor in pairs)
+    flavors = _admitted_flavors(queue, admission.flavors if admission else ())
+    if None in flavors:
+        pairs = zip(queue.groups, flavors, strict=True)
+        flavors = tuple(flavor or _first_with(group.flavors, node) for group, flavor in pairs)
     return _charges(queue, requests, flavors)
 
 
@@ -81,8 +82,10 @@ def admitted_flavor(group: Group, flavors: tuple[tuple[str, str], ...]) -> Flavo
 
 
 @lru_cache(maxsize=1024)
-def _admitted_flavors(queue: Queue, flavors: tuple[tuple[str, str], ...]) -> list[Flavor | None]:
-    return [admitted_flavor(group, flavors) for group in queue.groups]
+def _admitted_flavors(
+    queue: Queue, flavors: tuple[tuple[str, str], ...]
+) -> tuple[Flavor | None, ...]:
+    return tuple(admitted_flavor(group, flavors) for group in queue.groups)
 
 
 @lru_cache(maxsize=4096)

@@ -15,6 +15,8 @@ _MAX_NAMED = 3
 def requests_of(workload: Workload, now: float) -> tuple[list[Request], str]:
     """The requests, and why any other waiting member has none."""
     waiting = sorted((m for m in workload.members.values() if m.waits), key=lambda m: m.age)
+    if not waiting and workload.gang is None:
+        return [], ""
     ready = [member for member in waiting if member.pod.obstacle is None]
     blocked = next((f"pod {m.pod.name}: {m.pod.obstacle}" for m in waiting if m.pod.obstacle), "")
     if workload.keeps_records and not workload.unfinished:
@@ -170,7 +172,10 @@ def _expected_submitter(workload: Workload) -> list[Member]:
 def _disagreement(workload: Workload, ready: list[Member]) -> str | None:
     if not ready:
         return None
-    live, binds = workload.live(), workload.binds()
+    live, first = workload.live(), ready[0].pod
+    if all(m.pod.gang == first.gang and m.pod.queue == first.queue for m in live):
+        return None
+    binds = workload.binds()
     inside = [member for member in live if binds(member.pod)]
     speaking = [m for m in live if m.pod.gang and not (m.pod.gang.abstains or m.role == SUBMITTER)]
     return (

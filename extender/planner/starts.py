@@ -16,6 +16,7 @@ from extender.planner.workload import (
     flavors_of,
 )
 from profiles import selectors
+from profiles.policy import Flavor
 from profiles.workloads.kinds.outline import SUBMITTER
 
 STUCK_GRACE = 2.0
@@ -39,22 +40,21 @@ def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
     # A hint takes room in kube-scheduler's eyes. Where the planner is only guessing, one
     # member's hint may shut another out of the only node that it can use.
     hinted = all(seat.member.pod.gang and not seat.member.pod.unforeseeable for seat in seats)
-    charged: dict[object, tuple[tuple[str, str], ...]] = {}
+    alike: dict[object, tuple[Admission, tuple[Flavor, ...]]] = {}
     for member, room, choice, inside, domain in seats:
         assert room is not None
         pod = member.pod
-        if (choice, pod.shape.requests) not in charged:
-            charged[choice, pod.shape.requests] = tuple(
+        if (kind := (choice, pod.shape.requests, domain, pod.queue, pod.max_runtime)) not in alike:
+            charged = tuple(
                 (meter.name, flavor.name)
                 for group, flavor in choice
                 for meter, _ in group.measure(pod.shape.requests)
             )
-        flavors = charged[choice, pod.shape.requests]
-        admission = Admission(
-            pod.queue, flavors, domain, start_id, run, round(now, 3), size, pod.max_runtime
-        )
+            facts = start_id, run, round(now, 3), size, pod.max_runtime
+            alike[kind] = Admission(pod.queue, charged, domain, *facts), flavors_of(choice)
+        admission, flavors = alike[kind]
         member.claim = member.told = None
-        slot = Slot(member, start, admission, flavors_of(choice), inside, steered=hinted)
+        slot = Slot(member, start, admission, flavors, inside, steered=hinted)
         member.slot = start.slots[pod.uid] = slot
         books.seat(member, room.name, admission)
     for slot in start.slots.values():

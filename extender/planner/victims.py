@@ -161,7 +161,7 @@ class Victims:
         owner = members[0].pod.suspendable
         # A Job's pods may go one at a time. The pods of the other kinds are no use apart.
         is_one_body = owner is not None and owner.kind != batch.JOB.name
-        if workload.gang:
+        if members[0].pod.gang:
             yield from (Unit(tuple(spare), policy) for spare in spare_members(workload))
         if owner and is_one_body:
             if owner.uid in seen:
@@ -176,11 +176,14 @@ class Victims:
         yield Unit(tuple(members), policy, is_whole=True)
 
     def _is_free_game(self, workload: Workload, members: list[Member]) -> bool:
-        # One that was found running has no admission, and is never preempted.
-        is_admitted = bool(members) and all(member.admission for member in members)
+        for member in members:
+            # One that was found running has no admission, and is never preempted.
+            if not member.admission:
+                return False
         # Taking one for which others have just made way would waste those.
-        is_busy = workload.starts or any(hold.is_firm for hold in workload.holds.values())
-        return is_admitted and not is_busy and self._is_old(workload)
+        if workload.starts or (workload.holds and any(h.is_firm for h in workload.holds.values())):
+            return False
+        return bool(members) and self._is_old(workload)
 
     def _is_old(self, workload: Workload) -> bool:
         if workload.standing is None:

@@ -1,7 +1,9 @@
 """A pod together with the workloads that own it."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from profiles import keys
@@ -22,6 +24,9 @@ _READ_PREFIXES = (
     "scheduling.k8s.io/group-",
     "scheduling.volcano.sh/group-",
 )
+_UNREAD = (keys.ADMISSION, keys.CLAIM, keys.REASON, keys.QUEUE, keys.FLAVOR)
+"""What the planner writes has no say in routing."""
+_NOTHING: Mapping[str, str] = {}
 
 
 class OwnerRef(NamedTuple):
@@ -74,15 +79,18 @@ class Submission:
     in_managed_namespace: bool = False
 
     @classmethod
-    def read(cls, namespace: str, pod: Json) -> "Submission":
+    def read(
+        cls, namespace: str, pod: Json, labels: Mapping[str, str] | None = None
+    ) -> "Submission":
+        """`labels` are the pod's, if the caller keeps them already."""
         metadata, spec = pod["metadata"], pod["spec"]
         return cls(
             namespace=namespace,
-            labels=metadata.get("labels") or {},
+            labels=labels or metadata.get("labels") or _NOTHING,
             annotations=_read_annotations(metadata),
-            service_account=spec.get("serviceAccountName") or "default",
-            scheduler_name=spec.get("schedulerName") or keys.DEFAULT_SCHEDULER,
-            node_selector=spec.get("nodeSelector") or {},
+            service_account=sys.intern(spec.get("serviceAccountName") or "default"),
+            scheduler_name=sys.intern(spec.get("schedulerName") or keys.DEFAULT_SCHEDULER),
+            node_selector=shared_texts(spec.get("nodeSelector")),
             parent=OwnerRef.of(metadata),
         )
 
@@ -117,6 +125,18 @@ class Submission:
         return next(given, None)
 
 
-def _read_annotations(metadata: Json) -> dict[str, str]:
-    annotations = metadata.get("annotations") or {}
-    return {key: value for key, value in annotations.items() if key.startswith(_READ_PREFIXES)}
+def shared_texts(given: Mapping[str, str] | None) -> Mapping[str, str]:
+    """Most of what pods' labels say is the same for thousands, and is kept once."""
+    return {sys.intern(k): sys.intern(v) for k, v in given.items()} if given else _NOTHING
+
+
+def _read_annotations(metadata: Json) -> Mapping[str, str]:
+    given = (metadata.get("annotations") or _NOTHING).items()
+    return _shared(
+        tuple(e for e in given if e[0].startswith(_READ_PREFIXES) and e[0] not in _UNREAD)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shared(entries: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return dict(entries)

@@ -304,6 +304,7 @@ async def test_observe_mode_changes_nothing_and_reports_what_berth_would_have_do
         }
 
     await until(verdicts)
+    assert "Berth only observes" in (await cluster.berth("explain", "a", "-n", namespace)).err
     assert all(p["spec"]["schedulerName"] == "default-scheduler" and not notes_of(p) for p in pods)
     assert await cluster.usage() == {"any": {"gpu": 0}}
 

@@ -192,6 +192,8 @@ async def test_max_runtime_suspends_a_job_until_a_person_resumes_it_and_evicts_a
     await cluster.restart_berth()
     assert (await cluster.client.get(path))["spec"]["suspend"] is True
     assert "Resume Job timed" in (await cluster.events("MaxRuntimeExceeded"))["timed"][0]
+    told = await cluster.berth("explain", "job/timed", "-n", cluster.namespace)
+    assert "Set its `suspend` field to false" in told.err
 
     await cluster.client.patch(path, {"spec": {"suspend": False}})
     await until(lambda: len(cluster.ever_bound("timed")) == 4)

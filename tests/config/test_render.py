@@ -214,10 +214,17 @@ def test_default_scheduler_becomes_berth_unless_berth_is_the_only_scheduler():
     assert sampling()["berth"] == 7
     assert "default-scheduler" not in sampling()
     single = sampling(single_scheduler=True)
-    assert (single["default-scheduler"], single["berth"]) == (7, None)
+    assert (single["default-scheduler"], single["berth"]) == (7, 2)
     config["profiles"].append({"schedulerName": "berth"})
     with pytest.raises(ConfigError, match="a profile has that name already"):
         sampling()
+
+
+def test_a_sample_size_for_all_profiles_overrides_that_of_the_built_in_one():
+    file = rendered({"percentageOfNodesToScore": 40})
+
+    assert file["percentageOfNodesToScore"] == 40
+    assert not any("percentageOfNodesToScore" in each for each in file["profiles"])
 
 
 async def test_a_retired_profile_with_its_own_queue_sort_still_loads(kube_scheduler_reads):

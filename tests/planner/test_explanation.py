@@ -63,6 +63,21 @@ def test_never_is_told_by_what_the_cluster_has_and_not_by_what_is_free():
     assert short(world, "g") == {
         "any": [f"needs 17 GPUs in one {RACK}; the best, r1, has 16 in all"]
     }
+    assert explain(world, "g")["remedies"][-1] == f"add 1 node of flavor 'any' in {RACK}=r1"
+
+
+def test_groups_that_keep_apart_are_told_in_whole_groups_and_domains():
+    world = three_racks()
+    replicas = [{"group": f"replica-{number // 2}"} for number in range(8)]
+
+    world.gang("g", 8, gpu=1, shapes=replicas, within={RACK: "STRICT_SPREAD"}, groups={})
+    world.run()
+
+    assert world.reason("g").endswith(f"each group in its own {RACK}")
+    assert explain(world, "g")["remedies"][1:] == [
+        "run 6 pods, in place of 8: 3 of its 4 groups",
+        f"add nodes of flavor 'any' in another {RACK}",
+    ]
 
 
 def test_each_flavor_has_all_of_its_shortages():
