@@ -15,7 +15,7 @@ from extender.planner.facts import Pod
 
 _RACKS, _RACK_SIZE = 4, 8
 _GPUS = _RACKS * _RACK_SIZE * 8
-_HOURS = 72
+_HOURS = 48
 _LOAD = 0.95
 _SEEDS = range(3)
 HOUR = 3600

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import aiohttp
 import psutil
@@ -12,12 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from berth import configuring
-from berth.sandbox import binaries, nodes
-from berth.sandbox.control_plane import ControlPlane
-from berth.sandbox.processes import Processes
+from berth.sandbox import nodes, sandbox
 from berth.sandbox.sandbox import BERTH_SCHEDULER, DEFAULT_SCHEDULER, Sandbox
-from extender.cluster.client import Client
-from extender.cluster.pacing import News, Tasks
+from extender.cluster.pacing import News
 from extender.cluster.watch import Watch
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
@@ -35,20 +32,12 @@ _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 @asynccontextmanager
 async def start(manifests: Iterable[Json]) -> AsyncIterator["Rig"]:
     """With these nodes. The caller then starts the scheduler."""
-    programs = await binaries.install()
-    async with AsyncExitStack() as stack:
-        processes, tasks = Processes(), Tasks()
-        stack.callback(processes.close)
-        control_plane = ControlPlane(processes, programs)
-        await control_plane.start()
-        client = await stack.enter_async_context(await Client.connect(control_plane.kubeconfig()))
-        stack.push_async_callback(tasks.cancel)
-        rig = Rig(Sandbox(processes, control_plane, client, tasks), tasks)
+    async with sandbox.bare() as box:
+        rig = Rig(box)
         await rig.create("/api/v1/nodes", manifests)
-        await rig.box.wait_for_controllers()
-        await client.patch(
-            "/api/v1/namespaces/default", {"metadata": {"labels": {keys.MANAGED: "true"}}}
-        )
+        await box.wait_for_controllers()
+        managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
+        await box.client.patch("/api/v1/namespaces/default", managed)
         yield rig
 
 
@@ -57,8 +46,8 @@ def racks(count: int, size: int) -> Iterable[Json]:
 
 
 class Rig:
-    def __init__(self, box: Sandbox, tasks: Tasks) -> None:
-        self.box, self.client, self._tasks = box, box.client, tasks
+    def __init__(self, box: Sandbox) -> None:
+        self.box, self.client = box, box.client
         self.bound: dict[str, str] = {}
         """Each pod's node, once `follow_pods` has been called."""
         self.last_bind = 0.0
@@ -84,7 +73,7 @@ class Rig:
 
         bound = {"fieldSelector": "spec.nodeName!="}
         watch = Watch(self.client, PODS, put, lambda _: None, params=bound)
-        self._tasks.start(watch.run())
+        self.box.tasks.start(watch.run())
         await watch.listed.wait()
 
     async def create(self, path: str, objects: Iterable[Json], at_once: int = _AT_ONCE) -> None:

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from prometheus_client.samples import Sample
-
 from benchmarks import objects, rig, tables
 from benchmarks.rig import Rig
 from berth.sandbox.sandbox import BERTH, BERTH_SCHEDULER, DEFAULT_SCHEDULER
 from profiles.keys import Json
 
 _PODS, _GANG = 2000, 8
-_SINGLE_GANGS = 15
+_SINGLE_GANGS, _SINGLE_PODS = 15, 300
 _WORK: dict[str, tuple[str, list[Json]]] = {
     "Gangs of bare pods": (
         rig.PODS,
@@ -38,8 +36,10 @@ class Run(NamedTuple):
 class Side:
     runs: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
     single_gangs: list[float] = field(default_factory=list)
-    calls: dict[str, Counter[float]] = field(default_factory=lambda: defaultdict(Counter))
-    """For each of Berth's handlers, how many calls took at most so many seconds."""
+    calls: dict[tuple[str, str], Counter[float]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+    """For each load and each of Berth's handlers, how many calls took at most so many seconds."""
 
     def typical(self, work: str) -> Run:
         return sorted(self.runs[work], key=lambda run: run.rate)[len(self.runs[work]) // 2]
@@ -70,10 +70,11 @@ async def compare(rounds: int) -> None:
             )
             tables.row(f"{work}, {how}", f"{run.writes:.1f}", f"{run.examined:.0f}", *cpu)
 
-    tables.head("Handler", "Calls", "Median", "99th percentile")
-    for name, calls in berth.calls.items():
+    tables.head("Handler", "Pods come", "Calls", "Median", "99th percentile")
+    for (load, name), calls in berth.calls.items():
         quantiles = (tables.ms(_quantile(calls, share)) for share in (0.5, 0.99))
-        tables.row("webhook" if name == "pods" else name, f"{max(calls.values()):,}", *quantiles)
+        handler = "webhook" if name == "pods" else name
+        tables.row(handler, load, f"{max(calls.values()):,}", *quantiles)
 
 
 async def _measure(side: Side, *, with_berth: bool) -> None:
@@ -87,9 +88,15 @@ async def _measure(side: Side, *, with_berth: bool) -> None:
             await asyncio.sleep(0.8)
         for work, (path, manifests) in _WORK.items():
             side.runs[work].append(await run(site, path, manifests))
-        for name, kind in _HANDLERS.items() if with_berth else ():
-            buckets = await site.berth_metric(f"berth_{kind}_duration_seconds_bucket")
-            side.calls[name].update(_counts(buckets, name))
+        if with_berth:
+            in_bursts = await _calls(site)
+            for number in range(_SINGLE_PODS):
+                await site.time_to_bind(rig.PODS, [objects.pod(f"single-{number}")], 1)
+            for name, calls in (await _calls(site)).items():
+                calls.subtract(in_bursts[name])
+                side.calls["one at a time", name].update(calls)
+            for name, calls in in_bursts.items():
+                side.calls["16 at a time", name].update(calls)
 
 
 async def run(site: Rig, path: str, manifests: list[Json]) -> Run:
@@ -109,8 +116,13 @@ def _rates(side: Side, work: str) -> str:
     return f"{side.typical(work).rate:.0f} pods/s ({min(rates):.0f} to {max(rates):.0f})"
 
 
-def _counts(buckets: list[Sample], name: str) -> dict[float, int]:
-    return {float(b.labels["le"]): int(b.value) for b in buckets if name in b.labels.values()}
+async def _calls(site: Rig) -> dict[str, Counter[float]]:
+    found = {}
+    for name, kind in _HANDLERS.items():
+        buckets = await site.berth_metric(f"berth_{kind}_duration_seconds_bucket")
+        own = (bucket for bucket in buckets if name in bucket.labels.values())
+        found[name] = Counter({float(bucket.labels["le"]): int(bucket.value) for bucket in own})
+    return found
 
 
 def _quantile(calls: Counter[float], share: float) -> float:

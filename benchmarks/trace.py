@@ -25,15 +25,14 @@ async def compare(folder: Path) -> None:
     large = {name for name, count in gpus.items() if count > 1}
     titles = f"GPUs allocated, of {total:,}", f"Pods of several GPUs placed, of {len(large)}"
     tables.head("Profile", *titles)
-    for profile in ("", "berth", "gpu-binpack"):
+    for profile in (keys.DEFAULT_PROFILE, "gpu-binpack"):
         async with rig.start(_nodes(nodes)) as site:
-            await (site.start_berth(objects.one_queue(total)) if profile else site.start_stock())
+            await site.start_berth(objects.one_queue(total))
             await site.follow_pods()
             await site.create(rig.PODS, (_pod(pod, profile) for pod in pods), at_once=1)
             await site.settle()
             used, placed = sum(map(gpus.__getitem__, site.bound)), len(large & site.bound.keys())
-        name = f"`{profile}`" if profile else "kube-scheduler alone"
-        tables.row(name, f"{used:,} ({used / total:.1%})", str(placed))
+        tables.row(f"`{profile}`", f"{used:,} ({used / total:.1%})", str(placed))
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
@@ -52,5 +51,5 @@ def _pod(row: dict[str, str], profile: str) -> Json:
     amounts = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"}
     amounts |= {GPU: row["num_gpu"]} if int(row["num_gpu"]) else {}
     pod["spec"]["containers"][0]["resources"] = {"requests": amounts, "limits": amounts}
-    pod["metadata"]["labels"] |= {keys.PROFILE: profile} if profile else {}
+    pod["metadata"]["labels"][keys.PROFILE] = profile
     return pod

@@ -75,17 +75,30 @@ class Barrier:
 
     async def commit(self, start: Start) -> None:
         """Runs apart from the calls, so that a caller who hangs up cannot leave it half done."""
-        errors = await asyncio.gather(*map(self._bind_member, list(start.slots.values())))
-        if error := next(filter(None, errors), None):
+        if (error := await self._await_records(start)) is None:
+            errors = await asyncio.gather(*map(self._bind_member, list(start.slots.values())))
+            error = next(filter(None, errors), None)
+        if error:
             starts.abort(self._books, start, error, self._clock())
             self._poke()
+
+    async def _await_records(self, start: Start) -> str | None:
+        """They are what would show a restart this start half done, so all precede any Binding. A
+        member with no gate left can reach bind before its own is written."""
+        for slot in list(start.slots.values()):
+            pod, delays = slot.member.pod, pauses(first=0.01, longest=1)
+            while slot.member.slot is slot and not self._marks.is_released(slot):
+                if (left := start.deadline - self._clock()) <= 0:
+                    return f"the admission of pod {pod.name} could not be written"
+                await asyncio.sleep(min(next(delays), left))
+        return None
 
     async def _bind_member(self, slot: Slot) -> str | None:
         """Keeps the slot and tries until the deadline. Returns the last error if that passes."""
         member, start = slot.member, slot.start
         delays = pauses(longest=2)
         while member.slot is slot and member.room:
-            # The flavor's metadata, and the record that would show a restart this start.
+            # A write that is under way would conflict with the Binding.
             await self._marks.wait(member.pod.uid, max(start.deadline - self._clock(), 0))
             async with self._turns:
                 if member.slot is not slot:
@@ -99,8 +112,6 @@ class Barrier:
         return None
 
     async def _try_binding(self, slot: Slot, node: str) -> str | None:
-        if not self._marks.is_released(slot):
-            return "its admission could not be written"
         if not starts.still_fits(self._books, slot):
             return f"node {node} no longer has room"
         return await self._post(slot.member.pod, node, admission_annotations(slot))

@@ -1,7 +1,12 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
+
+# The control planes trade some memory for a good part of their CPU time.
+os.environ.setdefault("GOGC", "300")
 
 settings.register_profile(
     "seeded",

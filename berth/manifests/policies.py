@@ -160,16 +160,18 @@ _RESIZES = _policy(
     managed=f"{_MODE} == 'true' || {_has_note('oldObject', keys.ASKED_PROFILE)}",
 )
 
+_MAY_BIND = [
+    f"authorizer.group('').resource({resource}.check('create').allowed()"
+    for resource in ("'pods').subresource('binding')", "'bindings')")
+]
+
 _BINDINGS = _policy(
     "bindings",
     [rule("", ["pods/binding", "bindings"], "CREATE")],
     namespaces("In", "true"),
-    {
-        "only a scheduler binds pods in a managed namespace. Use a nodeSelector.": " || ".join(
-            f"authorizer.group('').resource({resource}.check('create').allowed()"
-            for resource in ("'pods').subresource('binding')", "'bindings')")
-        )
-    },
+    {"only a scheduler binds pods in a managed namespace. Use a nodeSelector.": _MAY_BIND[1]},
+    # One expression may ask the authorizer only twice.
+    harmless=_MAY_BIND[:1],
 )
 
 _DAEMON_SETS = _policy(

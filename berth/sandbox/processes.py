@@ -91,7 +91,7 @@ class Processes:
             self.check()
             if time.monotonic() > deadline:
                 raise self._failure(name, f"was not ready after {_START_SECONDS} s")
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.1)
 
     def close(self) -> None:
         """Does not yield to the event loop, so that a second Ctrl-C cannot cut it short."""

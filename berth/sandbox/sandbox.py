@@ -29,6 +29,14 @@ async def start(
     groups: Iterable[nodes.NodeGroup] = (), *, single_scheduler: bool = False
 ) -> AsyncIterator["Sandbox"]:
     """Berth's kube-scheduler is a second one, as on a managed cluster, or else the only one."""
+    async with bare() as sandbox:
+        await sandbox.start(groups, single_scheduler=single_scheduler)
+        yield sandbox
+
+
+@asynccontextmanager
+async def bare() -> AsyncIterator["Sandbox"]:
+    """With no node, kubelet, scheduler or Berth yet."""
     programs = await binaries.install()
     async with AsyncExitStack() as stack:
         processes, tasks = Processes(), Tasks()
@@ -37,9 +45,7 @@ async def start(
         await control_plane.start()
         client = await stack.enter_async_context(await Client.connect(control_plane.kubeconfig()))
         stack.push_async_callback(tasks.cancel)
-        sandbox = Sandbox(processes, control_plane, client, tasks)
-        await sandbox.start(groups, single_scheduler=single_scheduler)
-        yield sandbox
+        yield Sandbox(processes, control_plane, client, tasks)
 
 
 class Sandbox:
@@ -55,13 +61,13 @@ class Sandbox:
         """What Berth's kube-scheduler is running on. None while it starts."""
         self._published: Json | None = None
         self._was_published = asyncio.Event()
-        self._tasks = tasks
+        self.tasks = tasks
 
     def url(self, port: str) -> str:
         return f"{'https' if port == 'webhook' else 'http'}://{LOOPBACK}:{self.ports[port]}"
 
     async def start(self, groups: Iterable[nodes.NodeGroup], *, single_scheduler: bool) -> None:
-        self._tasks.start(self.kubelet.watch.run())
+        self.tasks.start(self.kubelet.watch.run())
         self.follow_scheduler_file()
         self.launch_berth(single_scheduler=single_scheduler)
         await nodes.create(self.client, groups)
@@ -77,8 +83,8 @@ class Sandbox:
         files = Watch(
             self.client, paths.CONFIG_MAPS, self._put_file, lambda _: None, params=only_ours
         )
-        self._tasks.start(files.run())
-        self._tasks.start(self._follow_file())
+        self.tasks.start(files.run())
+        self.tasks.start(self._follow_file())
 
     async def wait_for_controllers(self) -> None:
         account = "/api/v1/namespaces/default/serviceaccounts/default"
@@ -94,8 +100,8 @@ class Sandbox:
                 self.processes.check()
                 await asyncio.sleep(0.5)
 
-        self._tasks.start(check())
-        await self._tasks.run()
+        self.tasks.start(check())
+        await self.tasks.run()
 
     async def start_default_scheduler(self) -> None:
         stock = {"apiVersion": KUBE_API_VERSION, "kind": "KubeSchedulerConfiguration"}

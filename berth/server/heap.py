@@ -30,7 +30,7 @@ def shorten_pauses() -> None:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Visiting the pages of a list, none of which is garbage yet, takes longer than parsing them."""
+    """Visiting the pages of a list, which hold no garbage, takes longer than parsing them."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_WHILE_LOADING)
     try:

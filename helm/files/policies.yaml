@@ -234,11 +234,10 @@ spec:
     matchPolicy: Equivalent
   matchConditions:
   - name: suspect
-    expression: '!((authorizer.group('''').resource(''pods'').subresource(''binding'').check(''create'').allowed()
-      || authorizer.group('''').resource(''bindings'').check(''create'').allowed()) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+    expression: '!((authorizer.group('''').resource(''pods'').subresource(''binding'').check(''create'').allowed())
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
-  - expression: authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
-      || authorizer.group('').resource('bindings').check('create').allowed()
+  - expression: authorizer.group('').resource('bindings').check('create').allowed()
     message: only a scheduler binds pods in a managed namespace. Use a nodeSelector.
     reason: Forbidden
 ---

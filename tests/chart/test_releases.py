@@ -15,7 +15,8 @@ from extender.cluster.client import Client
 from profiles import keys
 from tests.support import build, containers, installation, traffic, users
 from tests.support.build import controller, gang, job, one_queue, pod
-from tests.support.cluster import berth, run, until
+from tests.support.cluster import until
+from tests.support.commands import berth, run
 from tests.support.installation import CHECKOUT
 
 OWN = "--namespace", keys.OWN_NAMESPACE

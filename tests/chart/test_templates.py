@@ -15,7 +15,7 @@ from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.workloads import kinds
 from tests.support.build import one_queue
-from tests.support.cluster import run
+from tests.support.commands import run
 from tests.support.installation import CHART, CHECKOUT, helm
 
 EVERYTHING = {

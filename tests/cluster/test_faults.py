@@ -41,6 +41,30 @@ async def test_a_kill_during_release_leaves_a_gang_that_starts_whole(cluster, ap
     assert await cluster.usage() == {"any": {"gpu": 8}}
 
 
+async def test_no_member_is_bound_until_all_have_their_records(cluster, api_relay):
+    await cluster.add_nodes(gpus=8)
+    await cluster.configure(one_queue(gpu=0))
+    await cluster.restart_berth(kubeconfig=api_relay.kubeconfig)
+    await cluster.create(*gang("g", 2, gpu=1))
+    # As a scale-up leaves them, so that kube-scheduler need not wait for their release.
+    for name in ("g-0", "g-1"):
+        await cluster.patch_pod(name, {"spec": {"schedulingGates": None}})
+    await until(lambda: all(keys.REASON in notes_of(each) for each in cluster.pods("g")))
+    record_written = api_relay.stall(pod_path(cluster.namespace, "g-1"))
+
+    await cluster.configure(one_queue(gpu=2))
+
+    async def commits():
+        return 'berth_wait_seconds_count{queue="main"} 1' in await cluster.read("/metrics")
+
+    await until(commits)
+    await cluster.create(pod("later"))
+    await cluster.running("later")
+    assert not cluster.ever_bound("g")
+    record_written.set()
+    await cluster.running("g", 2)
+
+
 async def test_a_kill_while_binds_are_held_binds_none_and_then_all(cluster, tap):
     await cluster.add_nodes(gpus=8)
     await cluster.configure(one_queue(gpu=8))

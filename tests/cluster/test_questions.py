@@ -25,7 +25,8 @@ from tests.support.build import (
     queue,
     rule,
 )
-from tests.support.cluster import berth, until
+from tests.support.cluster import until
+from tests.support.commands import berth
 from tests.support.observer import notes_of
 
 IN_ONE_RACK = {keys.GANG_SIZE: "all", keys.TOPOLOGY_STRATEGY: json.dumps(ONE_RACK)}

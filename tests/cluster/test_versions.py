@@ -13,7 +13,8 @@ from extender.cluster.client import ApiError
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support.build import config, flavor, one_queue, pod, queue, rule
-from tests.support.cluster import run, until
+from tests.support.cluster import until
+from tests.support.commands import run
 from tests.support.observer import notes_of
 
 

@@ -12,7 +12,7 @@ from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.render import render
 from tests.support.build import REQUIRED, ZONE, expression, gang_profile
-from tests.support.cluster import run
+from tests.support.commands import run
 
 KUBE = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 URL = "http://127.0.0.1:8888"

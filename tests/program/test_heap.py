@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.support.cluster import run
+from tests.support.commands import run
 
 SCRIPT = """
 import gc, weakref

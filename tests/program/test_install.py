@@ -9,13 +9,13 @@ import pytest
 from berth.demo import story
 from berth.errors import BerthError
 from berth.sandbox.nodes import NodeGroup
-from tests.support.cluster import run
+from tests.support.commands import run
 
 CHECKOUT = Path(__file__).parents[2]
 
 
 async def succeed(*command, cwd):
-    ran = await run(*command, cwd=cwd)
+    ran = await run(*command, cwd=cwd, env={"PYTHONDONTWRITEBYTECODE": ""})
     assert ran.status == 0, ran.out + ran.err
     return ran.out
 
@@ -26,12 +26,13 @@ async def test_a_wheel_and_a_git_url_each_give_a_working_berth(tmp_path):
     git = "git", "-c", "user.name=test", "-c", "user.email=test@example.com"
     for arguments in (["init"], ["add", "."], ["commit", "--message=All"]):
         await succeed(*git, *arguments, cwd=source)
-    await succeed(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    pip, installed = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/berth"
-    await succeed(pip, "wheel", "--no-deps", source, cwd=tmp_path)
+    await succeed(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
+    pip, installed = (sys.executable, "-m", "pip", "--python=venv"), tmp_path / "venv/bin/berth"
+    install = *pip, "install", "--no-compile", "--constraint", source / "constraints.txt"
+    await succeed(*pip, "wheel", "--no-deps", source, cwd=tmp_path)
     [wheel] = tmp_path.glob("berth-*.whl")
 
-    await succeed(pip, "install", "--constraint", source / "constraints.txt", wheel, cwd=tmp_path)
+    await succeed(*install, wheel, cwd=tmp_path)
 
     told = await succeed(installed, "demo", cwd=tmp_path)
     assert "[AAAAAAAA] [AAAA....]" in told
@@ -43,10 +44,10 @@ async def test_a_wheel_and_a_git_url_each_give_a_working_berth(tmp_path):
             line for line in listing.splitlines() if line.startswith("  ") and "-info" not in line
         }
 
-    from_wheel = files(await succeed(pip, "show", "--files", "berth", cwd=tmp_path))
-    await succeed(pip, "uninstall", "--yes", "berth", cwd=tmp_path)
-    await succeed(pip, "install", f"git+{source.as_uri()}", cwd=tmp_path)
-    assert files(await succeed(pip, "show", "--files", "berth", cwd=tmp_path)) == from_wheel
+    from_wheel = files(await succeed(*pip, "show", "--files", "berth", cwd=tmp_path))
+    await succeed(*pip, "uninstall", "--yes", "berth", cwd=tmp_path)
+    await succeed(*install, f"git+{source.as_uri()}", cwd=tmp_path)
+    assert files(await succeed(*pip, "show", "--files", "berth", cwd=tmp_path)) == from_wheel
     assert "Valid" in await succeed(installed, "config", "validate", "-f", "-", cwd=tmp_path)
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from berth.sandbox.processes import free_ports
 from tests.support.build import one_queue
-from tests.support.cluster import berth
+from tests.support.commands import berth
 
 VALID = yaml.safe_dump(one_queue(gpu=1))
 

@@ -16,7 +16,8 @@ from berth.sandbox.nodes import NodeGroup
 from extender.cluster.client import Client
 from profiles import keys
 from tests.support import build
-from tests.support.cluster import berth, until
+from tests.support.cluster import until
+from tests.support.commands import berth
 
 PODS = "/api/v1/namespaces/default/pods"
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import ssl
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,7 +16,7 @@ from berth import certs, keyring, paths
 from berth.errors import BerthError
 from extender.cluster.client import decode
 from extender.cluster.pacing import Tasks
-from tests.support.cluster import berth
+from tests.support.commands import berth, run
 
 NOW = datetime.now(UTC)
 IN_A_POD = "--pod-name=p", "--pod-ip=127.0.0.1"
@@ -124,6 +125,6 @@ async def test_render_gives_both_extender_entries_the_schedulers_certificate():
 async def test_in_the_image_the_sandbox_says_what_it_lacks(tmp_path):
     (tmp_path / "rattler.py").write_text("raise ImportError(name=__name__)")
 
-    ran = await berth("demo", env={"PYTHONPATH": str(tmp_path)})
+    ran = await run(sys.executable, "-m", "berth", "demo", env={"PYTHONPATH": str(tmp_path)})
 
     assert (ran.status, ran.err[:45]) == (1, "error: the sandbox needs the package rattler,")

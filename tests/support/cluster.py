@@ -5,9 +5,7 @@ import inspect
 import json
 import os
 import signal
-import sys
 from collections import Counter
-from typing import NamedTuple
 
 import aiohttp
 
@@ -15,10 +13,11 @@ from berth import configuring, paths
 from berth.sandbox import nodes
 from berth.sandbox.nodes import RACK, NodeGroup
 from berth.sandbox.sandbox import BERTH
-from extender.cluster.client import ApiError, pod_path
+from extender.cluster.client import ApiError, pauses, pod_path
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build
+from tests.support.commands import berth, run
 from tests.support.observer import is_live, node_of
 
 PATIENCE = float(os.environ.get("BERTH_TEST_PATIENCE", 60))
@@ -28,32 +27,14 @@ PATIENCE = float(os.environ.get("BERTH_TEST_PATIENCE", 60))
 async def until(condition, what=None):
     """Returns the condition's first true value."""
     deadline = asyncio.get_running_loop().time() + PATIENCE
+    delays = pauses(first=0.01, longest=0.2)
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
         if asyncio.get_running_loop().time() > deadline:
             raise AssertionError(f"never: {what() if what else inspect.getsource(condition)}")
-        await asyncio.sleep(0.02)
-
-
-class Ran(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-async def run(*command, stdin=b"", env=None, cwd=None):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-    process = await asyncio.create_subprocess_exec(
-        *map(str, command), env=os.environ | (env or {}), cwd=cwd, **pipes
-    )
-    out, err = await process.communicate(stdin)
-    return Ran(process.returncode, out.decode(), err.decode())
-
-
-async def berth(*arguments, **options):
-    return await run(sys.executable, "-m", "berth", *arguments, **options)
+        await asyncio.sleep(next(delays))
 
 
 def scheduled_condition(pod):
@@ -221,12 +202,12 @@ class Cluster:
 
         return await until(have_started, lambda: f"{count} of {name} running\n{self.tail()}")
 
+    async def read(self, path):
+        async with aiohttp.ClientSession() as http, http.get(self.box.url("http") + path) as answer:
+            return await answer.text()
+
     async def status(self):
-        async with (
-            aiohttp.ClientSession() as session,
-            session.get(f"{self.box.url('http')}/api/status") as response,
-        ):
-            return await response.json()
+        return json.loads(await self.read("/api/status"))
 
     async def workload(self, name):
         return next((w for w in (await self.status())["workloads"] if w["name"] == name), {})

@@ -17,7 +17,8 @@ from extender.cluster.pacing import Tasks
 from profiles import keys
 from profiles.config.plugin_args import KUBE_API_VERSION
 from tests.support import network
-from tests.support.cluster import Cluster, run, until
+from tests.support.cluster import Cluster, until
+from tests.support.commands import run
 from tests.support.containers import Containers
 from tests.support.observer import Observer
 
