@@ -15,8 +15,9 @@ from extender.engine import Engine
 from extender.planner import shadow
 from extender.planner.decisions import Remove
 from extender.planner.facts import Role
+from extender.planner.plan import Cause
 from extender.planner.planner import Planner
-from extender.planner.workload import Cause, Workload
+from extender.planner.workload import Workload
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Policy

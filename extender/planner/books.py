@@ -13,7 +13,8 @@ from extender.planner.feuds import Feuds
 from extender.planner.fleet import Fleet
 from extender.planner.holds import Holds
 from extender.planner.line import Line
-from extender.planner.workload import Cause, Hold, Member, Workload, WorkloadKey
+from extender.planner.plan import Cause, Hold
+from extender.planner.workload import Member, Workload, WorkloadKey
 from profiles.policy import GangDefaults, Policy
 
 STUCK_MARGIN = 15

@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from extender.planner.fleet import Room
 from extender.planner.holds import seats_by_room
+from extender.planner.plan import Hold, Plan
 from extender.planner.search import Search, Terms
-from extender.planner.workload import Hold, Member, Plan
+from extender.planner.workload import Member
 
 T = TypeVar("T")
 Sliced: TypeAlias = Generator[None, None, T]

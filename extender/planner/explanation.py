@@ -4,9 +4,10 @@ from extender.planner import forecast, shortages, steering, turns
 from extender.planner.books import Books
 from extender.planner.holds import heeded_by
 from extender.planner.outlook import Outlook
+from extender.planner.plan import Cause, Plan, flavors_of
 from extender.planner.remedies import Remedies
 from extender.planner.search import Search, Terms
-from extender.planner.workload import Cause, Plan, Request, Workload, flavors_of
+from extender.planner.workload import Request, Workload
 from profiles import keys
 from profiles.keys import Json
 

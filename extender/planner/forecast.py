@@ -14,9 +14,10 @@ from extender.planner.clearing import Sliced, at_once
 from extender.planner.facts import Shape
 from extender.planner.fleet import Pool, Room
 from extender.planner.outlook import Outlook
+from extender.planner.plan import Cause, Plan
 from extender.planner.quota import Charges
 from extender.planner.search import Search
-from extender.planner.workload import Cause, Member, Plan, Request
+from extender.planner.workload import Member, Request
 
 MAX_REQUESTS = 200
 """Estimates further down the line would rest on too much else."""

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from extender.planner.facts import Shape
 from extender.planner.fleet import Room
-from extender.planner.workload import Cause, Hold, Member, Plan, Rank, Request
+from extender.planner.plan import Cause, Hold, Plan
+from extender.planner.workload import Member, Rank, Request
 from profiles.policy import Account, Policy
 
 K = TypeVar("K")

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from extender.planner.admission import Domain
 from extender.planner.facts import Shape
 from extender.planner.fleet import Pool
-from extender.planner.workload import Choice, flavors_of
+from extender.planner.plan import Choice, flavors_of
 from profiles import resources
 from profiles.policy import Account, Flavor, Policy
 from profiles.refusal import quote

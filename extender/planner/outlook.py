@@ -12,8 +12,9 @@ from extender.planner.books import Books
 from extender.planner.facts import Shape
 from extender.planner.fleet import Pool, Room, Space, Tally
 from extender.planner.holds import seats_by_room
+from extender.planner.plan import Hold, Plan, flavors_of
 from extender.planner.quota import Charges
-from extender.planner.workload import Hold, Member, Plan, flavors_of
+from extender.planner.workload import Member
 from profiles.policy import Account
 
 

@@ -11,10 +11,11 @@ from extender.planner.facts import Pod
 from extender.planner.holds import heeded_by
 from extender.planner.obstacles import NoNode, NoQuota, NoRoom, Obstacle, of_flavor
 from extender.planner.outlook import Outlook
+from extender.planner.plan import Cause, Choice
 from extender.planner.preemption import Preemption
 from extender.planner.search import Search, Terms
 from extender.planner.victims import Victims
-from extender.planner.workload import Cause, Choice, Member, Request, Workload
+from extender.planner.workload import Member, Request, Workload
 from profiles import keys, resources
 from profiles.refusal import quote
 from profiles.topology import Strategy, Topology

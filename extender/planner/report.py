@@ -6,7 +6,8 @@ from extender.planner import census, quota, steering
 from extender.planner.books import Books
 from extender.planner.census import Roll
 from extender.planner.clearing import Sliced, at_once
-from extender.planner.workload import Cause, Workload
+from extender.planner.plan import Cause
+from extender.planner.workload import Workload
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Account, Queue

@@ -7,8 +7,9 @@ from extender.planner.books import STUCK_MARGIN, Books
 from extender.planner.clearing import PASSED_OVER, Clearer, Effort, Sliced, Unit
 from extender.planner.facts import Role
 from extender.planner.holds import seats_by_room
+from extender.planner.plan import Cause, Hold, Plan
 from extender.planner.search import Search, Terms
-from extender.planner.workload import Cause, Hold, Member, Patience, Plan, Rank, Request
+from extender.planner.workload import Member, Patience, Rank, Request
 from profiles.config.models import DEFAULT_HOLD_AFTER
 
 MAX_HOLDS = 8

@@ -12,8 +12,9 @@ from extender.planner.admission import Claim
 from extender.planner.books import Books
 from extender.planner.decisions import Notice, Rewrite
 from extender.planner.outlook import Outlook
+from extender.planner.plan import Cause, Hold, Plan, flavors_of
 from extender.planner.search import Search, Terms
-from extender.planner.workload import Cause, Hold, Member, Plan, Request, flavors_of
+from extender.planner.workload import Member, Request
 from profiles.refusal import quote
 
 

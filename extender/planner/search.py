@@ -12,8 +12,9 @@ from extender.planner.facts import Shape
 from extender.planner.fleet import Pool, Room, Tally
 from extender.planner.outlook import Outlook
 from extender.planner.placement import Placer
+from extender.planner.plan import Choice, Option, Plan, Seat, flavors_of
 from extender.planner.quota import Charges
-from extender.planner.workload import Choice, Member, Option, Plan, Request, Seat, flavors_of
+from extender.planner.workload import Member, Request
 from profiles import node_keys
 from profiles.policy import Account, Flavor, Group
 from profiles.topology import Topology

@@ -8,8 +8,9 @@ from extender.planner.books import Books
 from extender.planner.clearing import Sliced
 from extender.planner.decisions import Remove
 from extender.planner.facts import Pod
+from extender.planner.plan import Hold
 from extender.planner.planner import Planner
-from extender.planner.workload import Hold, Member, Workload
+from extender.planner.workload import Member, Workload
 from profiles.policy import Policy
 
 

@@ -4,17 +4,8 @@ from extender.planner import removals
 from extender.planner.admission import Admission
 from extender.planner.books import Books
 from extender.planner.decisions import Admitted, Commit, Rewrite, Withdrawn
-from extender.planner.workload import (
-    Plan,
-    Rank,
-    Request,
-    Retry,
-    Slot,
-    Start,
-    Unfinished,
-    Workload,
-    flavors_of,
-)
+from extender.planner.plan import Plan, flavors_of
+from extender.planner.workload import Rank, Request, Retry, Slot, Start, Unfinished, Workload
 from profiles import selectors
 from profiles.policy import Flavor
 from profiles.workloads.kinds.outline import SUBMITTER

@@ -12,7 +12,8 @@ from extender.planner.fleet import Room
 from extender.planner.layout import Layout
 from extender.planner.line import UNPLANNED, Reason
 from extender.planner.outlook import Outlook
-from extender.planner.workload import Cause, Hold, Member, Offers, Slot
+from extender.planner.plan import Cause, Hold
+from extender.planner.workload import Member, Offers, Slot
 from profiles import keys
 from profiles.topology import Strategy
 

@@ -12,11 +12,12 @@ from extender.planner.decisions import Notice, Rewrite
 from extender.planner.holds import heeded_by, seats_by_room
 from extender.planner.line import Reason
 from extender.planner.outlook import Outlook
+from extender.planner.plan import Cause, Hold, Plan
 from extender.planner.preemption import Preemption
 from extender.planner.reservations import Reservation
 from extender.planner.search import Search, Terms
 from extender.planner.victims import Victims
-from extender.planner.workload import Cause, Hold, Member, Plan, Rank, Request
+from extender.planner.workload import Member, Rank, Request
 from profiles import keys
 
 _FREE_EFFORT = 2000

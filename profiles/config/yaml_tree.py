@@ -83,6 +83,9 @@ def read(
         message = f"not valid YAML or JSON: {error.problem} {error.context or ''}".strip()
         if line and "\t" in "".join(str(content).splitlines()[line - first_line :][:1]):
             message += ". This line has a tab; indent with spaces."
+        elif (at := str(content).find("\N{NO-BREAK SPACE}")) >= 0:
+            where = str(content).count("\n", 0, at) + first_line
+            message += f". Line {where} has a no-break space; type a plain one."
         raise ConfigError([Problem((), message, source, line)]) from None
     except yaml.YAMLError as error:
         message = f"not valid YAML or JSON: {str(error).splitlines()[0]}"

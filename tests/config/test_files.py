@@ -181,6 +181,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         ("a: &a [*a]", "no anchor &a ends before this alias"),
         ("resource_queues:\n\t- name: a", "0.yaml:2: not valid YAML"),
         ("resource_queues:\n\t- name: a", "indent with spaces"),
+        ("a: 1\nb:\xa02\nc: 3", "Line 2 has a no-break space"),
         ("name: {{ team }}", "Is a template left unfilled?"),
         ("name: é".encode("latin-1"), "Save it as UTF-8"),
         (b"a: \x01", "not valid YAML"),
