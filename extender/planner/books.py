@@ -43,6 +43,8 @@ class Books:
         """By queue: the lowest priority first, and of those the latest to start."""
         self.out_of_stock: dict[tuple[str, str], float] = {}
         """By the UID of a pod's controller and a flavor: until when to ask for no nodes of it."""
+        self.last_served = math.inf, 0.0
+        """Of the start that kube-scheduler reached last: when it was admitted, and when reached."""
         self.to_review: dict[Workload, None] = {}
         self.retold: dict[Workload, None] = {}
         """Those with waiting members whose reason may be new."""

@@ -63,6 +63,7 @@ def hold(books: Books, slot: Slot, now: float) -> None:
     start = slot.start
     if not start.clock_runs:
         start.clock_runs, start.deadline = True, now + books.defaults(start.workload).hold
+        books.last_served = slot.admission.at, now
     start.held += not slot.held
     slot.held, slot.stuck = True, None
     if start.staged or start.held == len(start.slots):
@@ -103,6 +104,10 @@ def advance(books: Books, start: Start, now: float) -> float | None:
     if stuck and now >= stuck[0] + STUCK_GRACE:
         fail(books, start, stuck[1], now)
         return None
+    admitted_at, served_at = books.last_served
+    if not start.clock_runs and admitted_at <= next(iter(slots)).admission.at:
+        # kube-scheduler is still working through the pods before it, and those are finitely many.
+        start.deadline = max(start.deadline, served_at + books.defaults(workload).hold)
     if now >= start.deadline:
         late = next(slot.member.pod for slot in slots if not slot.held)
         why = late.refusal or f"is a kube-scheduler running with the profile {late.profile}?"

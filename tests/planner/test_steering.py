@@ -221,3 +221,29 @@ def test_a_replacement_that_cannot_be_bound_never_costs_the_survivors():
         world.restart()
 
     assert world.evicted == []
+
+
+def test_a_start_waits_out_kube_schedulers_backlog_and_not_work_admitted_after_it():
+    world = World(one_queue())
+    world.rack("r", 1)
+    for name in ("first", "second", "last", "after"):
+        world.pod(name, gpu=1)
+        world.plan()
+        world.now += 1
+    [last] = world.members("last")
+    slot = last.slot
+
+    def serve(name):
+        world.now += 40
+        world.plan()
+        starts.hold(world.books, world.members(name)[0].slot, world.now)
+        world.plan()
+
+    serve("first")
+    serve("second")
+    serve("after")
+    assert last.slot is slot
+
+    world.now += 40
+    world.plan()
+    assert "did not place pod last in time" in world.reason("last")
