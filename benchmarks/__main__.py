@@ -1,6 +1,7 @@
 """Runs the benchmarks, each in a process of its own, so that none inherits another's heap."""
 
 import argparse
+import asyncio
 import os
 import platform
 import subprocess
@@ -20,8 +21,8 @@ _PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "churn": lambda _: planning.churn(),
     "trace": lambda given: uvloop.run(trace.compare(given.trace)),
     "mix": lambda _: mix.compare(),
-    "failover": lambda given: uvloop.run(failover.measure(given.rounds)),
-    "burst": lambda _: uvloop.run(burst.measure()),
+    "failover": lambda given: asyncio.run(failover.measure(given.rounds)),
+    "burst": lambda _: asyncio.run(burst.measure()),
     "readings": lambda _: uvloop.run(readings.measure()),
 }
 

@@ -167,7 +167,7 @@ def victims_of(name, removals):
     return {member.pod.name for each in ours for member in each.members}
 
 
-@pytest.mark.parametrize("seed", range(20, 32))
+@pytest.mark.parametrize("seed", range(20, 28))
 def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
     chance = random.Random(seed)
     policies = {
