@@ -6,9 +6,8 @@ It calls the views on a planner in memory, and counts CPU time, which other load
 import asyncio
 import gc
 import time
-from collections.abc import Awaitable
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 from aiohttp.test_utils import make_mocked_request
 
@@ -16,7 +15,13 @@ from benchmarks import tables
 from berth.questions.asking import paced
 from berth.server import scrape
 from berth.server.views import Views
+from extender.planner.books import Books
 from tests.support import scenes
+
+
+class _Engine(NamedTuple):
+    books: Books
+    clock: Callable[[], float]
 
 
 class _Nowhere:
@@ -26,7 +31,7 @@ class _Nowhere:
 
 async def measure() -> None:
     planner = scenes.crowd(nodes=5000, running=25_000, waiting=25_000, now=time.time())
-    engine: Any = SimpleNamespace(books=planner.books, clock=time.time)
+    engine: Any = _Engine(planner.books, time.time)
     views = Views()
     gc.collect()
     gc.freeze()

@@ -164,8 +164,7 @@ class Clearer:
         outlook, lifts = self.outlook, self._lifts
         for unit in units:
             if outlook.books.holds.all:
-                ignored = outlook.ignored
-                (ignored.update if step > 0 else ignored.difference_update)(unit.holds)
+                outlook.ignore(unit.holds, ignores=step > 0)
             for member in unit.members:
                 count = lifts[member] = lifts.get(member, 0) + step
                 (outlook.lift if count else outlook.put_back)(member)

@@ -32,7 +32,8 @@ class Outlook:
         self._changed: list[Room] = []
         self._tallies: dict[object, Tally] = {}
         self._stages: dict[Account, list[Counter[Account]]] = {}
-        self.ignored: set[Hold] = set()
+        self._stages_at = 0, 0
+        self._ignored: set[Hold] = set()
 
     @property
     def is_idle(self) -> bool:
@@ -43,7 +44,12 @@ class Outlook:
         for kept in (self._lifted, self._spaces, self._usage, self._tallies, self._stages):
             kept.clear()
         self._changed.clear()
-        self.ignored.clear()
+        self._ignored.clear()
+
+    def ignore(self, holds: list[Hold], *, ignores: bool) -> None:
+        if holds:
+            (self._ignored.update if ignores else self._ignored.difference_update)(holds)
+            self._stages.clear()
 
     def lift(self, member: Member) -> None:
         """As if it had left."""
@@ -51,10 +57,12 @@ class Outlook:
             shape = room.occupants[member.pod.uid]
             self._lifted[member] = room, shape, member.charges
             self.give_back(room, shape, member.charges)
+            self._note_moved(member)
 
     def put_back(self, member: Member) -> None:
         if seat := self._lifted.pop(member, None):
             self.take(*seat)
+            self._note_moved(member)
 
     def take(self, room: Room, shape: Shape, charges: Charges = ()) -> None:
         self._own_space(room).take(shape)
@@ -158,10 +166,17 @@ class Outlook:
     def _charge(self, charges: Charges, sign: int) -> None:
         for account, amount in charges:
             self._usage[account] += sign * amount
-        self._stages.clear()
+
+    def _note_moved(self, member: Member) -> None:
+        """Stages cost a pass over all that holds await, so other pods' moves leave them be."""
+        if member in self.books.holds.awaiting:
+            self._stages.clear()
 
     def _stages_of(self, account: Account) -> list[Counter[Account]]:
         """What holds add to its sharers' use: now, once the firm ones are due, then one by one."""
+        if self._stages_at != (state := (self.books.fleet.changes, len(self.books.holds.all))):
+            self._stages_at = state
+            self._stages.clear()
         if (stages := self._stages.get(account)) is None:
             sharers, on_account = self.books.policy.sharers(account), self.books.holds.on_account
             holds = {hold: None for sharer in sharers for hold in on_account.get(sharer, ())}
@@ -178,7 +193,7 @@ class Outlook:
         return stages
 
     def _in_stages(self, holds: Iterable[Hold]) -> Iterator[list[Hold]]:
-        heeded = [hold for hold in holds if hold not in self.ignored and self._heeds(hold)]
+        heeded = [hold for hold in holds if hold not in self._ignored and self._heeds(hold)]
         yield [hold for hold in heeded if hold.is_firm]
         later = (hold for hold in heeded if not hold.is_firm)
         yield from ([hold] for hold in sorted(later, key=lambda hold: hold.at))
