@@ -6,7 +6,8 @@ invariant 5, and the end of each run checks 4 and 6.
 
 from collections import Counter
 
-from hypothesis import settings
+import pytest
+from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -197,8 +198,16 @@ class Sharing(RuleBasedStateMachine):
         raise AssertionError(f"evictions never stop: {world.evicted[-12:]}")
 
 
+@pytest.mark.timeout(900)
 def test_the_invariants_hold_under_every_mix_of_policies():
-    run_state_machine_as_test(Sharing, settings=settings(max_examples=150, stateful_step_count=30))
-
+    """Hypothesis also draws on the constants in whichever modules are loaded, so one seed may miss
+    the rarest policy. Further seeds are tried until each has had a victim."""
     policies = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_cohort"}
-    assert SEEN.keys() >= {*policies, removals.OUT_OF_TIME}
+    wanted, limits = {*policies, removals.OUT_OF_TIME}, settings(max_examples=100)
+    for number in range(10):
+        machine = seed(number)(Sharing)
+        run_state_machine_as_test(machine, settings=settings(limits, stateful_step_count=30))
+        if SEEN.keys() >= wanted:
+            break
+
+    assert SEEN.keys() >= wanted
