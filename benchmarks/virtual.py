@@ -70,12 +70,13 @@ class Virtual:
         self.plan()
         return pods
 
-    def plan(self) -> float:
-        """Returns the seconds that it took. Nothing is bound."""
+    def plan(self, tick: float = 0) -> float:
+        """Returns the seconds that it took. Nothing is bound. A step moves the clock by `tick`."""
         began = last = time.perf_counter()
         while self.planner.step(self.now):
             self.longest_step = max(self.longest_step, time.perf_counter() - last)
             last = time.perf_counter()
+            self.now += tick
         return time.perf_counter() - began
 
     def run(self) -> None:

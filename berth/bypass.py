@@ -10,6 +10,7 @@ from typing import NamedTuple
 from berth import paths, publishing
 from berth.errors import BerthError
 from berth.manifests import webhooks
+from extender.cluster import evictions, pinning
 from extender.cluster.client import ApiError, Client, pauses, pod_path
 from profiles import keys
 from profiles.keys import Json
@@ -94,7 +95,7 @@ async def _comes_to(client: Client, *, is_called: bool, timeout: float) -> bool:
 
 async def _release_all(client: Client) -> int:
     unbound = await client.items("/api/v1/pods", {"fieldSelector": "spec.nodeName="})
-    held = [pod for pod in unbound if _release_patch(pod)]
+    held = [pod for pod in unbound if _release_patch(pod) or _is_pinned(pod)]
     remaining, failures = iter(held), []
 
     async def work() -> None:
@@ -114,12 +115,16 @@ async def _release_all(client: Client) -> int:
 
 
 async def _release(client: Client, pod: Json) -> None:
-    path = pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    path = pod_path(namespace, name)
     current: Json | None = pod
     for tries, delay in enumerate(pauses(longest=2)):
         try:
             current = await client.find(path) if tries else current
-            if current and (patch := _release_patch(current)):
+            if current and _is_pinned(current):
+                uid = current["metadata"]["uid"]
+                await evictions.evict(client, namespace, name, uid, of_job=True)
+            elif current and (patch := _release_patch(current)):
                 await client.patch(path, patch)
             return
         except ApiError as error:
@@ -141,6 +146,12 @@ def _release_patch(pod: Json) -> Json | None:
         },
         "spec": {"schedulingGates": gates},
     }
+
+
+def _is_pinned(pod: Json) -> bool:
+    """Nothing will keep its node free for it, so its Job must make another."""
+    is_waiting = not (pod["spec"].get("nodeName") or "deletionTimestamp" in pod["metadata"])
+    return is_waiting and not _is_gated(pod) and pinning.split(pod)[0] is not None
 
 
 def _is_gated(pod: Json) -> bool:

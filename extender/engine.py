@@ -119,7 +119,6 @@ class Engine:
             if self.planner.step(began := self.clock()):
                 for listener in self.listeners:
                     listener.stepped(self.clock() - began)
-                self._act()
                 await pacer.breathe()
                 continue
             self._poked.clear()

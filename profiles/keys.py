@@ -40,6 +40,9 @@ PREEMPTION_POLICY = "berth.dev/preemption-policy"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
 
+PIN = "berth.dev/pin"
+"""A label that no node has. Node affinity that Berth wrote asks for its absence."""
+
 NEVER = "cannot fit even when idle"
 """Begins the reason of a workload that no amount of waiting will start."""
 

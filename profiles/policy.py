@@ -112,6 +112,7 @@ class GangDefaults(NamedTuple):
     hold: int
     """Seconds for the members to assemble. Less than a backoff, and they may never meet."""
     repair_timeout: int | None
+    pins_jobs: bool
 
 
 class Policy:
@@ -191,7 +192,14 @@ class Policy:
     def _gang_defaults(self, profile: Profile) -> GangDefaults:
         args = profile.gang_topology
         topology, timeout = Topology.read(args.topology_strategy), args.timeout_seconds
-        return GangDefaults(topology, timeout, self._hold(timeout), args.repair_timeout_seconds)
+        # These can rule out a node behind the planner's back.
+        narrows = any(
+            c.name in ("NodeAffinity", "PodTopologySpread") for c in profile.plugin_config
+        )
+        pins = args.pin_jobs and not narrows
+        return GangDefaults(
+            topology, timeout, self._hold(timeout), args.repair_timeout_seconds, pins
+        )
 
     def _hold(self, timeout: int) -> int:
         return max(timeout, self.config.pod_max_backoff_seconds + _SCHEDULING_MARGIN)

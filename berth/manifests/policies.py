@@ -20,6 +20,8 @@ _IS_TRUSTED = (
 _MODE = f"namespaceObject.metadata.?labels[?'{keys.MANAGED}'].orValue('')"
 _CLASS_PREFIX = keys.priority_class(0).removesuffix("0")
 _OURS = f"key.startsWith('{keys.GROUP}/')"
+_EVERYWHERE = {"namespaceSelector": {}, "objectSelector": {}, "matchPolicy": "Equivalent"}
+"""Part of what is one field to server-side apply, so the defaults are spelled out."""
 _IS_A_MARK = f"key in {list(marks.ANNOTATIONS)}"
 
 
@@ -41,13 +43,7 @@ def _policy(
     passes = " && ".join(f"({test})" for test in harmless or checks.values())
     spec = {
         "failurePolicy": "Fail",
-        "matchConstraints": {
-            "resourceRules": rules,
-            "namespaceSelector": scope,
-            # The whole is one field to server-side apply, so its defaults are spelled out.
-            "objectSelector": {},
-            "matchPolicy": "Equivalent",
-        },
+        "matchConstraints": _EVERYWHERE | {"resourceRules": rules},
         "matchConditions": [{"name": "suspect", "expression": f"!({passes} || {_IS_TRUSTED})"}],
         "validations": [
             {"expression": test, "message": why, "reason": "Forbidden"}
@@ -56,7 +52,12 @@ def _policy(
     }
     if variables:
         spec["variables"] = [{"name": key, "expression": text} for key, text in variables.items()]
-    binding = {"policyName": f"berth-{name}", "validationActions": ["Deny"]}
+    binding = {
+        "policyName": f"berth-{name}",
+        "validationActions": ["Deny"],
+        # The API server would parse a policy's own selector again for every request of any kind.
+        "matchResources": _EVERYWHERE | {"namespaceSelector": scope},
+    }
     return [
         head | {"kind": "ValidatingAdmissionPolicy", "spec": spec},
         head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},

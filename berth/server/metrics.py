@@ -25,6 +25,7 @@ CAUSES = (
     removals.BEYOND_REPAIR,
     removals.UNDONE,
     removals.NO_NODES,
+    removals.UNPINNED,
 )
 _FORWARDED = "Berth-Forwarded"
 _QUICK = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)

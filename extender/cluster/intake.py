@@ -116,6 +116,9 @@ class Intake:
     def _tell(self, seen: Seen) -> None:
         pod = self.classifier.classify(seen)
         if pod.role is not Role.UNMANAGED and seen.lacks_owners and pod.uid not in self._lookups:
+            if owners := self.owners.watched_chain(pod.namespace, seen.submission.parent):
+                self._adopt(seen, owners)
+                return
             self._lookups[pod.uid] = self._tasks.start(self._look_up(pod.uid))
         self._planner.put_pod(pod, self._clock())
         self._on_change(pod.uid)
@@ -131,12 +134,15 @@ class Intake:
                     await asyncio.sleep(next(delays))
                     continue
                 if (seen := self.seen.get(uid)) and seen.submission.parent == parent:
-                    before = seen.sources
-                    self._refresh_owners(seen, owners)
-                    self._relink(uid, before, seen.sources)
-                    self._tell(seen)
+                    self._adopt(seen, owners)
         finally:
             del self._lookups[uid]
+
+    def _adopt(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
+        before = seen.sources
+        self._refresh_owners(seen, owners)
+        self._relink(seen.pod.uid, before, seen.sources)
+        self._tell(seen)
 
     def _refresh_owners(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
         latest = (self.owners.latest(seen.pod.namespace, each.ref) or each for each in owners)

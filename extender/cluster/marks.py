@@ -9,10 +9,10 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from extender.cluster import reading
+from extender.cluster import pinning, reading
 from extender.cluster.client import ApiError, Client, pauses, pod_path
 from extender.cluster.pacing import Clock, Tasks
-from extender.planner import starts, steering
+from extender.planner import pins, starts, steering
 from extender.planner.books import Books
 from extender.planner.facts import Role
 from extender.planner.workload import Member, Slot
@@ -32,6 +32,7 @@ class _Written(NamedTuple):
     annotations: Mapping[str, str | None]
     gates: tuple[str, ...]
     tolerations: list[Json]
+    node_terms: list[Json]
     nominated: str | None
 
     @classmethod
@@ -42,6 +43,7 @@ class _Written(NamedTuple):
             {key: annotations.get(key) for key in _OURS},
             reading.gates(raw),
             raw["spec"].get("tolerations") or [],
+            pinning.terms_of(raw["spec"]),
             raw.get("status", {}).get("nominatedNodeName") or None,
         )
 
@@ -144,6 +146,9 @@ class Marks:
                 if write.subresource:
                     steering.forgo_hints(member.slot, self._clock())
                     return True
+                if "affinity" in write.patch["spec"]:
+                    pins.forgo(member)
+                    return True
                 why = f"the API server refused to release pod {member.pod.name}: {error}"
                 starts.mark_stuck(self._books, member.slot, why, self._clock())
                 self._poke()
@@ -173,6 +178,8 @@ def _release(slot: Slot, written: _Written) -> _Write | None:
         return None
     patch = _with_flavors(slot.flavors, written, scaling=False)
     patch["metadata"]["annotations"] |= dict.fromkeys(_OURS) | admission_annotations(slot)
+    if slot.member.pin and written.gates:
+        patch["spec"]["affinity"] = pinning.affinity(written.node_terms, slot.member.pin)
     return _Write("", patch)
 
 

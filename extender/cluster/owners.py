@@ -37,6 +37,16 @@ class Owners:
             ref = owners[-1].parent
         return tuple(owners)
 
+    def watched_chain(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
+        """As `chain`, with no wait. Empty unless every one of them is watched."""
+        owners: list[Owner] = []
+        while ref and len(owners) < _MAX_DEPTH:
+            if (owner := self.latest(namespace, ref)) is None:
+                return ()
+            owners.append(owner)
+            ref = owner.parent
+        return tuple(owners)
+
     def latest(self, namespace: str, ref: OwnerRef) -> Owner | None:
         """A reference is the submitter's text, so one to another namespace's object finds none."""
         home, owner = self.watched.get(ref.uid, ("", None))

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 _SLICE = 0.002
+_TURNS = 4
+"""Of the event loop: as many as a call takes from its arrival to its answer."""
 
 
 class Pacer:
@@ -17,7 +19,8 @@ class Pacer:
 
     async def breathe(self) -> None:
         if time.perf_counter() > self._until:
-            await asyncio.sleep(0)
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
             self._until = time.perf_counter() + _SLICE
 
 

@@ -7,8 +7,19 @@ from typing import Any
 
 import orjson
 
+from extender.cluster import evictions, pinning
 from extender.planner.admission import Admission, Claim
-from extender.planner.facts import ANY_ADDRESS, Budget, HostPort, Node, NodeNeeds, Pod, Shape, Term
+from extender.planner.facts import (
+    ANY_ADDRESS,
+    NOWHERE,
+    Budget,
+    HostPort,
+    Node,
+    NodeNeeds,
+    Pod,
+    Shape,
+    Term,
+)
 from profiles import keys, node_keys, resources, selectors
 from profiles.keys import Json
 from profiles.selectors import Selector, Taint, Toleration
@@ -17,8 +28,7 @@ from profiles.workloads.submission import shared_texts
 REFUSAL_MARK = "berth: "
 """Begins each of filter's reasons, and so shows in a pod's status that filter was reached."""
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_SHAPING_SPEC = ("resources", "overhead", "nodeSelector", "affinity", "tolerations")
+_SHAPING_SPEC = ("resources", "overhead", "nodeSelector", "tolerations")
 _SHAPING_CONTAINER = ("name", "resources", "allocatedResources", "restartPolicy", "ports")
 _HARMLESS_VOLUMES = {
     "name",
@@ -60,11 +70,12 @@ def pod(raw: Json) -> Pod:
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
     annotations, created = metadata.get("annotations") or {}, metadata.get("creationTimestamp")
     record, deleted = annotations.get(keys.ADMISSION), metadata.get("deletionTimestamp")
+    pin, affinity = pinning.split(raw)
     facts = Pod(
         uid=metadata["uid"],
         namespace=sys.intern(metadata["namespace"]),
         name=metadata["name"],
-        shape=shape(raw),
+        shape=_shape(raw, affinity),
         created=_seconds(created) if created else 0,
         priority=spec.get("priority") or 0,
         preempts=keys.NO_PREEMPTION
@@ -82,7 +93,11 @@ def pod(raw: Json) -> Pod:
     )
     if facts.node:
         return facts
+    is_tracked = evictions.JOB_TRACKING in (metadata.get("finalizers") or ())
     return facts._replace(
+        takes_pin=is_tracked and keys.GATE in gates(raw) and evictions.is_a_jobs(raw),
+        # An eviction that was cut short must be finished: the Job would never hear that it ran.
+        pin=pin if is_tracked else pin and NOWHERE,
         claim=Claim.decode(annotations[keys.CLAIM]) if keys.CLAIM in annotations else None,
         unforeseeable=_is_unforeseeable(spec),
         follows=_follows(spec),
@@ -91,9 +106,14 @@ def pod(raw: Json) -> Pod:
 
 
 def shape(raw: Json) -> Shape:
+    return _shape(raw, pinning.split(raw)[1])
+
+
+def _shape(raw: Json, affinity: Json | None) -> Shape:
     """Most pods have the shape of an earlier one, so it is worked out from a short excerpt."""
     spec, status = raw["spec"], raw.get("status") or {}
     of_spec = {key: spec[key] for key in _SHAPING_SPEC if key in spec}
+    of_spec["affinity"] = affinity
     of_status: Json = {}
     for excerpt, whole, lists in (
         (of_spec, spec, ("containers", "initContainers")),
@@ -204,7 +224,7 @@ def _node_needs(spec: Json) -> NodeNeeds:
 
 
 def _required(spec: Json, kind: str) -> Any:
-    return ((spec.get("affinity") or {}).get(kind) or {}).get(_REQUIRED)
+    return ((spec.get("affinity") or {}).get(kind) or {}).get(pinning.REQUIRED)
 
 
 def _is_unforeseeable(spec: Json) -> bool:

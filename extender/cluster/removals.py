@@ -4,7 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from extender.cluster.client import ApiError, Client, pauses, pod_path
+from extender.cluster import evictions
+from extender.cluster.client import ApiError, Client, pauses
 from extender.cluster.events import Events, Level
 from extender.cluster.marks import Marks
 from extender.cluster.pacing import Pacer, Tasks
@@ -13,15 +14,12 @@ from extender.planner.books import Books
 from extender.planner.decisions import Remove
 from extender.planner.facts import Pod
 from extender.planner.workload import Member
-from profiles.keys import Json
 from profiles.workloads.kinds import batch
 
 log = logging.getLogger(__name__)
 
 _OWNER_SECONDS = 10
 """For a suspended owner's controller to delete its pods. After that they are evicted."""
-_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
-_STRATEGIC = "application/strategic-merge-patch+json"
 
 
 class Removals:
@@ -89,28 +87,5 @@ class Removals:
                 await asyncio.sleep(delay)
 
     async def _try(self, pod: Pod) -> None:
-        path = pod_path(pod.namespace, pod.name)
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        if not (pod.parent and pod.parent.kind == batch.JOB.name):
-            await self._client.post(f"{path}/eviction", eviction)
-            return
-        # A Job counts a pod as failed only if it has this finalizer. Its own controller takes the
-        # finalizer off in the same way when it scales down, so the Job spends no retry.
-        await self._client.post(f"{path}/eviction", eviction, {"dryRun": "All"})
-        try:
-            await self._patch(pod, {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]})
-            await self._client.post(f"{path}/eviction", eviction)
-        except ApiError:
-            # Or the Job would not hear of it if the pod ran on and succeeded.
-            with suppress(ApiError):
-                await self._patch(pod, {"finalizers": [_JOB_TRACKING]})
-            raise
-
-    async def _patch(self, pod: Pod, metadata: Json) -> None:
-        patch, path = {"metadata": {"uid": pod.uid, **metadata}}, pod_path(pod.namespace, pod.name)
-        await self._client.request("PATCH", path, patch, content_type=_STRATEGIC)
+        of_job = pod.parent is not None and pod.parent.kind == batch.JOB.name
+        await evictions.evict(self._client, pod.namespace, pod.name, pod.uid, of_job=of_job)

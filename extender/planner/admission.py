@@ -32,8 +32,7 @@ class Admission(NamedTuple):
         return list(dict.fromkeys(flavor for _, flavor in self.flavors))
 
     def encode(self) -> str:
-        fields = self._asdict() | {"flavors": dict(self.flavors), "domain": dict(self.domain)}
-        return orjson.dumps({"version": FORMAT, **fields}).decode()
+        return _encoded(self)
 
     @classmethod
     def decode(cls, text: str) -> "Admission | None":
@@ -55,6 +54,12 @@ class Admission(NamedTuple):
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
         return record if is_sound else None
+
+
+@lru_cache(maxsize=1024)
+def _encoded(record: Admission) -> str:
+    fields = record._asdict() | {"flavors": dict(record.flavors), "domain": dict(record.domain)}
+    return orjson.dumps({"version": FORMAT, **fields}).decode()
 
 
 @lru_cache(maxsize=4096)

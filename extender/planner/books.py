@@ -4,6 +4,8 @@ import bisect
 import heapq
 import itertools
 import math
+from collections import deque
+from typing import NamedTuple
 
 from extender.planner import quota
 from extender.planner.admission import Admission
@@ -19,6 +21,14 @@ from profiles.policy import GangDefaults, Policy
 
 STUCK_MARGIN = 15
 """Seconds past its grace period after which a pod is no longer counted on to leave."""
+
+
+class Doom(NamedTuple):
+    lots: list[list[Member]]
+    """Each is removed in one go."""
+    why: str
+    at: float
+    claimant: Member
 
 
 class Books:
@@ -43,9 +53,15 @@ class Books:
         """By queue: the lowest priority first, and of those the latest to start."""
         self.out_of_stock: dict[tuple[str, str], float] = {}
         """By the UID of a pod's controller and a flavor: until when to ask for no nodes of it."""
+        self.unpinned: dict[str, float] = {}
+        """By the UID of a Job: until when to pin none of its pods. The soonest first."""
         self.last_served = math.inf, 0.0
         """Of the start that kube-scheduler reached last: when it was admitted, and when reached."""
+        self.doomed: deque[Doom] = deque()
+        """Victims that are chosen and not yet marked. No one takes a turn until they all are."""
         self.to_review: dict[Workload, None] = {}
+        self.reviews = 0
+        """How many have been asked for. Every change to a workload asks for one."""
         self.retold: dict[Workload, None] = {}
         """Those with waiting members whose reason may be new."""
         self.retrying: dict[Workload, None] = {}
@@ -152,6 +168,7 @@ class Books:
     def review(self, workload: Workload | None) -> None:
         if workload:
             self.to_review[workload] = None
+            workload.review = self.reviews = self.reviews + 1
 
     def set_alarm(self, workload: Workload, at: float | None) -> None:
         """An earlier alarm stands: a review that finds nothing due sets the next."""

@@ -6,7 +6,6 @@ may change meanwhile, so what they return is checked again before anything is do
 
 import itertools
 from collections.abc import Generator, Iterable
-from functools import partial
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from extender.planner.fleet import Room
@@ -35,16 +34,32 @@ class Unit(NamedTuple):
 
     @property
     def holds(self) -> list[Hold]:
-        workloads = {member.workload for member in self.members} if self.is_whole else ()
-        return [hold for workload in workloads if workload for hold in workload.holds.values()]
+        holds: dict[Hold, None] = {}
+        for member in self.members if self.is_whole else ():
+            if member.workload and member.workload.holds:
+                holds |= dict.fromkeys(member.workload.holds.values())
+        return list(holds)
 
     @property
     def rooms(self) -> set[Room]:
         """Those that its going would free."""
-        rooms = {member.room for member in self.members if member.room}
-        for hold in self.holds:
+        rooms, has_holds = set(), False
+        for member in self.members:
+            if member.room:
+                rooms.add(member.room)
+            if member.workload and member.workload.holds:
+                has_holds = True
+        for hold in self.holds if has_holds else ():
             rooms.update(hold.seats)
         return rooms
+
+    @property
+    def likeness(self) -> object:
+        """Equal for lone pods whose going would free just the same."""
+        member = self.members[0]
+        if len(self.members) > 1 or member.pod.gang or not self.policy or self.holds:
+            return self
+        return member.room, member.pod.shape, member.charges
 
 
 PASSED_OVER = Unit(())
@@ -79,10 +94,13 @@ class Effort:
 class Clearer:
     def __init__(self, search: Search, terms: Terms, effort: Effort) -> None:
         self.search, self.outlook = search, search.outlook
-        self.terms, self._effort = terms, effort
+        self.terms, self.effort = terms, effort
         self._lifts: dict[Member, int] = {}
         """Units may overlap: a gang's spare members are also in the whole gang."""
         self._needed_by_any_plan: set[Unit] = set()
+
+    def has_quota(self, plan: Plan) -> bool:
+        return self.outlook.has_quota(plan, may_borrow=self.terms.borrows)
 
     def shortest(self, units: Iterable[Unit]) -> Sliced[Clearing | None]:
         """The fewest from the front, left lifted. It doubles its step and then halves it."""
@@ -93,14 +111,14 @@ class Clearer:
             more = itertools.islice(rest, max(too_few, 1))
             while some := list(itertools.islice(more, _UNITS_AT_ONCE)):
                 taken += some
-                yield from self._move(some, 1)
+                yield from self.move(some, 1)
             if len(taken) == too_few:
                 return None
             plan = yield from self._trial()
         lifted = enough = len(taken)
         while lifted != (middle := max((too_few + enough) // 2, too_few + 1)) or lifted != enough:
             between = taken[min(lifted, middle) : max(lifted, middle)]
-            yield from self._move(between, 1 if middle > lifted else -1)
+            yield from self.move(between, 1 if middle > lifted else -1)
             lifted = middle
             if middle < enough and (better := (yield from self._trial())):
                 plan, enough = better, middle
@@ -112,43 +130,50 @@ class Clearer:
         """Puts back, from the last, each unit that the plan as it stands can do without."""
         plan, units = clearing
         seats, outlook = seats_by_room(plan), self.outlook
-        has_quota = partial(outlook.has_quota, plan, may_borrow=self.terms.borrows)
         # Most are on other nodes, and unless quota is short they can all go back at once.
         near, far = list[Unit](), list[Unit]()
         for unit in units:
             (far if seats.keys().isdisjoint(unit.rooms) else near).append(unit)
             if not (len(near) + len(far)) % _UNITS_AT_ONCE:
-                yield from self._effort.spend(_UNITS_AT_ONCE // 2)
-        outlook.reset()
-        self._lifts.clear()
-        yield from self._move(near, 1)
-        if has_quota():
-            units = near
-        else:
-            yield from self._move(far, 1)
-
+                yield from self.effort.spend(_UNITS_AT_ONCE // 2)
         has_one_way = len(self.search.pools()) == len(self.search.parts)
+        if far:
+            outlook.reset()
+            self._lifts.clear()
+            yield from self.move(near, 1)
+            if self.has_quota(plan):
+                units = near
+                # Another plan may count on the quota of those that leave anyway.
+                has_one_way &= all(unit.policy for unit in far)
+            else:
+                yield from self.move(far, 1)
+
         needed = []
         for unit in reversed(units):
             self.lift([unit], -1)
-            if not (is_in_quota := has_quota()) and has_one_way:
+            if not (is_in_quota := self.has_quota(plan)) and has_one_way:
                 self._needed_by_any_plan.add(unit)
             if not (is_in_quota and outlook.has_room(seats, unit.rooms)):
                 needed.append(unit)
                 self.lift([unit])
-            yield from self._effort.spend(2 * len(unit.members) + 2)
+            yield from self.effort.spend(2 * len(unit.members) + 2)
         return Clearing(plan, needed[::-1])
 
     def spare_by_replanning(self, clearing: Clearing) -> Sliced[Clearing]:
         """Puts back, from the last, each unit without which there is some other plan."""
-        plan, needed = clearing.plan, []
+        plan, needed, tried = clearing.plan, [], set()
+        awaited = self.outlook.books.holds.awaiting
         for unit in reversed(clearing.units):
-            if unit not in self._needed_by_any_plan:
+            # Where there was no plan without one, there is none without its like.
+            like = None if unit in self._needed_by_any_plan else unit.likeness
+            if like and (like not in tried or unit.members[0] in awaited):
                 self.lift([unit], -1)
                 if other := (yield from self._trial()):
                     plan = other
                     continue
                 self.lift([unit])
+                if unit.members[0] not in awaited:
+                    tried.add(like)
             needed.append(unit)
         return Clearing(plan, needed[::-1])
 
@@ -162,20 +187,22 @@ class Clearer:
     def lift(self, units: Iterable[Unit], step: int = 1) -> None:
         """A step of -1 puts them back."""
         outlook, lifts = self.outlook, self._lifts
+        lift, put_back, has_holds = outlook.lift, outlook.put_back, outlook.books.holds.all
         for unit in units:
-            if outlook.books.holds.all:
+            if has_holds:
                 outlook.ignore(unit.holds, ignores=step > 0)
             for member in unit.members:
                 count = lifts[member] = lifts.get(member, 0) + step
-                (outlook.lift if count else outlook.put_back)(member)
+                (lift if count else put_back)(member)
 
     def _trial(self) -> Sliced[Plan | None]:
         plan = self.search.run(self.terms)
-        yield from self._effort.spend(_TRIAL + (len(plan.seats) if plan else 0))
+        yield from self.effort.spend(_TRIAL + (len(plan.seats) if plan else 0))
         return plan
 
-    def _move(self, units: list[Unit], step: int) -> Sliced[None]:
+    def move(self, units: list[Unit], step: int) -> Sliced[None]:
+        """As `lift`, with pauses."""
         for first in range(0, len(units), _UNITS_AT_ONCE):
             some = units[first : first + _UNITS_AT_ONCE]
             self.lift(some, step)
-            yield from self._effort.spend(sum(len(unit.members) + 1 for unit in some))
+            yield from self.effort.spend(sum(len(unit.members) + 1 for unit in some))

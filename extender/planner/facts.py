@@ -13,6 +13,8 @@ from profiles.workloads.gangs import Gang
 from profiles.workloads.submission import OwnerRef
 
 ANY_ADDRESS = "0.0.0.0"
+NOWHERE = "-"
+"""No node has this name."""
 
 
 class Node(NamedTuple):
@@ -125,6 +127,10 @@ class Pod(NamedTuple):
     suspendable: OwnerRef | None = None
     submitter: Shape | None = None
     """Of the pod that comes once its gang runs."""
+    takes_pin: bool = False
+    """It is still gated, and its Job would replace it at no cost."""
+    pin: str | None = None
+    """Until it is bound, the node that Berth has pinned it to. Its shape leaves that out."""
 
     # What only kube-scheduler can judge.
     unforeseeable: bool = False

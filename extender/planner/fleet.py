@@ -40,8 +40,9 @@ class Space:
         return count
 
     def take(self, shape: Shape) -> None:
+        free = self.free
         for name, amount in shape.requests:
-            self.free[name] = self.free.get(name, 0) - amount
+            free[name] = free.get(name, 0) - amount
         self.ports += shape.ports
 
     def least(self, other: "Space") -> "Space":
@@ -50,8 +51,9 @@ class Space:
         return Space(free, self.ports + other.ports)
 
     def give_back(self, shape: Shape) -> None:
+        free = self.free
         for name, amount in shape.requests:
-            self.free[name] = self.free.get(name, 0) + amount
+            free[name] = free.get(name, 0) + amount
         # A copy that is older than the pod has none of its ports.
         for port in shape.ports:
             if port in self.ports:
@@ -199,6 +201,12 @@ class Fleet:
         room.space.give_back(room.occupants.pop(uid))
         self._note_change(room)
         self._forget_if_unused(room)
+
+    def changed_since(self, changes: int) -> set[Room] | None:
+        """None if that is too long ago to tell."""
+        behind = self.changes - changes
+        kept = len(self._changed)
+        return set(self._changed[kept - behind :]) if behind <= kept else None
 
     def tally(self, pool: Pool, shape: Shape, domain_keys: tuple[str, ...], *, idle: bool) -> Tally:
         key = pool, shape, domain_keys, idle

@@ -22,8 +22,10 @@ class Holds:
         self.on_room: dict[Room, dict[Hold, None]] = {}
         self.on_account: dict[Account, dict[Hold, None]] = {}
         self.awaiting: dict[Member, dict[Hold, None]] = {}
+        self.changes = 0
 
     def add(self, hold: Hold) -> None:
+        self.changes += 1
         hold.request.workload.holds[hold.request.key] = hold
         hold.seats = seats_by_room(hold.plan)
         self.all[hold] = None
@@ -37,6 +39,7 @@ class Holds:
             self.awaiting.setdefault(member, {})[hold] = None
 
     def remove(self, hold: Hold) -> None:
+        self.changes += 1
         del hold.request.workload.holds[hold.request.key]
         del self.all[hold]
         self.yielding.pop(hold, None)
@@ -48,6 +51,7 @@ class Holds:
             _unlist(self.awaiting, member, hold)
 
     def await_too(self, hold: Hold, member: Member) -> None:
+        self.changes += 1
         hold.awaits.add(member)
         self.awaiting.setdefault(member, {})[hold] = None
 

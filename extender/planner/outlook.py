@@ -6,6 +6,8 @@ which that hold awaits have left, and its own have taken their place.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import NamedTuple
 
 from extender.planner import quota
 from extender.planner.books import Books
@@ -16,6 +18,15 @@ from extender.planner.plan import Hold, Plan, flavors_of
 from extender.planner.quota import Charges
 from extender.planner.workload import Member
 from profiles.policy import Account
+
+_CHARGES = attrgetter("charges")
+
+
+class _Stage(NamedTuple):
+    holds: set[Hold]
+    """Those that come due in it."""
+    more: Counter[Account]
+    """What all that are due by then add to the use of an account's sharers."""
 
 
 class Outlook:
@@ -31,8 +42,10 @@ class Outlook:
         """Over the ledger's."""
         self._changed: list[Room] = []
         self._tallies: dict[object, Tally] = {}
-        self._stages: dict[Account, list[Counter[Account]]] = {}
-        self._stages_at = 0, 0
+        self._stages: dict[Account, list[_Stage]] = {}
+        self._held_spaces: dict[Room, Space] = {}
+        self._holds_at = 0, 0
+        """The state of the books that the two above were worked out for."""
         self._ignored: set[Hold] = set()
 
     @property
@@ -41,15 +54,16 @@ class Outlook:
 
     def reset(self) -> None:
         """Puts back everything at once."""
-        for kept in (self._lifted, self._spaces, self._usage, self._tallies, self._stages):
+        for kept in (self._lifted, self._spaces, self._usage, self._tallies):
             kept.clear()
         self._changed.clear()
         self._ignored.clear()
+        self._forget_holds()
 
     def ignore(self, holds: list[Hold], *, ignores: bool) -> None:
         if holds:
             (self._ignored.update if ignores else self._ignored.difference_update)(holds)
-            self._stages.clear()
+            self._forget_holds()
 
     def lift(self, member: Member) -> None:
         """As if it had left."""
@@ -57,20 +71,24 @@ class Outlook:
             shape = room.occupants[member.pod.uid]
             self._lifted[member] = room, shape, member.charges
             self.give_back(room, shape, member.charges)
-            self._note_moved(member)
+            if self._stages:
+                self._restage(member, member.charges, 1)
 
     def put_back(self, member: Member) -> None:
         if seat := self._lifted.pop(member, None):
             self.take(*seat)
-            self._note_moved(member)
+            if self._stages:
+                self._restage(member, seat[2], -1)
 
     def take(self, room: Room, shape: Shape, charges: Charges = ()) -> None:
         self._own_space(room).take(shape)
-        self._charge(charges, 1)
+        for account, amount in charges:
+            self._usage[account] += amount
 
     def give_back(self, room: Room, shape: Shape, charges: Charges = ()) -> None:
         self._own_space(room).give_back(shape)
-        self._charge(charges, -1)
+        for account, amount in charges:
+            self._usage[account] -= amount
 
     def space(self, room: Room) -> Space:
         """Not to be changed."""
@@ -79,6 +97,12 @@ class Outlook:
         space = self._spaces.get(room) or room.space
         if not (holds := self.books.holds.on_room.get(room)):
             return space
+        self._catch_up()
+        if room not in self._held_spaces:
+            self._held_spaces[room] = self._space_under(holds, room, space)
+        return self._held_spaces[room]
+
+    def _space_under(self, holds: Iterable[Hold], room: Room, space: Space) -> Space:
         then, gone = space.copy(), set[Member]()
         for stage in self._in_stages(holds):
             for hold in stage:
@@ -108,21 +132,22 @@ class Outlook:
         """With what firm holds will bring."""
         if not self.books.holds.on_account:
             return self._bare_use(account)
-        return self._bare_use(account) + max(self._stages_of(account)[1][account], 0)
+        return self._bare_use(account) + max(self._stages_of(account)[1].more[account], 0)
 
     def available(self, account: Account) -> float:
         if not self.books.holds.on_account:
             return quota.available(self.books.policy, account, self._bare_use)
-        return min(self._available(account, more) for more in self._stages_of(account))
+        return min(self._available(account, more) for _, more in self._stages_of(account))
 
     def borrows(self, charges: Iterable[tuple[Account, int]]) -> bool:
         policy = self.books.policy
         return any(quota.borrowed(policy, a, self.used(a) + need) for a, need in charges)
 
     def has_quota(self, plan: Plan, *, may_borrow: bool = True) -> bool:
-        return all(self.available(account) >= need for account, need in plan.charges) and (
-            may_borrow or not self.borrows(plan.charges)
-        )
+        for account, need in plan.charges:
+            if self.available(account) < need:
+                return False
+        return may_borrow or not self.borrows(plan.charges)
 
     def has_room(self, seats: Mapping[Room, list[Shape]], rooms: Iterable[Room]) -> bool:
         """Whether the seats on these rooms fit."""
@@ -156,6 +181,8 @@ class Outlook:
 
     def _own_space(self, room: Room) -> Space:
         self._changed.append(room)
+        if self._held_spaces:
+            self._held_spaces.pop(room, None)
         if (space := self._spaces.get(room)) is None:
             space = self._spaces[room] = self._bare_space(room).copy()
         return space
@@ -163,32 +190,41 @@ class Outlook:
     def _bare_use(self, account: Account) -> int:
         return self._usage[account] + (0 if self._idle else self.books.ledger.usage.get(account, 0))
 
-    def _charge(self, charges: Charges, sign: int) -> None:
-        for account, amount in charges:
-            self._usage[account] += sign * amount
+    def _catch_up(self) -> None:
+        if self._holds_at != (state := (self.books.fleet.changes, self.books.holds.changes)):
+            self._holds_at = state
+            self._forget_holds()
 
-    def _note_moved(self, member: Member) -> None:
-        """Stages cost a pass over all that holds await, so other pods' moves leave them be."""
-        if member in self.books.holds.awaiting:
-            self._stages.clear()
+    def _forget_holds(self) -> None:
+        self._stages.clear()
+        self._held_spaces.clear()
 
-    def _stages_of(self, account: Account) -> list[Counter[Account]]:
-        """What holds add to its sharers' use: now, once the firm ones are due, then one by one."""
-        if self._stages_at != (state := (self.books.fleet.changes, len(self.books.holds.all))):
-            self._stages_at = state
-            self._stages.clear()
+    def _restage(self, member: Member, charges: Charges, sign: int) -> None:
+        """The stages that await a member give back its charges, unless it is lifted already."""
+        if awaiting := self.books.holds.awaiting.get(member):
+            for stages in self._stages.values():
+                is_gone = False
+                for due, more in stages:
+                    is_gone = is_gone or not due.isdisjoint(awaiting)
+                    for account, amount in charges if is_gone else ():
+                        more[account] += sign * amount
+
+    def _stages_of(self, account: Account) -> list[_Stage]:
+        """Now, once the firm holds are due, and then after each of the others."""
+        self._catch_up()
         if (stages := self._stages.get(account)) is None:
             sharers, on_account = self.books.policy.sharers(account), self.books.holds.on_account
             holds = {hold: None for sharer in sharers for hold in on_account.get(sharer, ())}
-            stages, gone = [Counter()], set[Member]()
-            for stage in self._in_stages(() if self._idle else holds):
-                more = stages[-1].copy()
-                for hold in stage:
+            stages, gone = [_Stage(set(), Counter())], set[Member]()
+            for due in self._in_stages(() if self._idle else holds):
+                more = stages[-1].more.copy()
+                for hold in due:
                     more.update(dict(hold.plan.charges))
-                    for member in hold.awaits.difference(gone, self._lifted):
-                        more.subtract(dict(member.charges))
+                    going = hold.awaits.difference(gone, self._lifted)
+                    for charges, count in Counter(map(_CHARGES, going)).items():
+                        more.subtract({each: amount * count for each, amount in charges})
                     gone |= hold.awaits
-                stages.append(more)
+                stages.append(_Stage(set(due), more))
             self._stages[account] = stages
         return stages
 

@@ -8,7 +8,7 @@ import heapq
 import logging
 from functools import partial
 
-from extender.planner import quota, removals, roster, starts
+from extender.planner import claims, pins, quota, removals, roster, starts
 from extender.planner.books import Books
 from extender.planner.clearing import Sliced
 from extender.planner.decisions import Decision, Rewrite
@@ -90,12 +90,14 @@ class Planner:
         self._list_under_owner(member, pod.suspendable)
         before, member.pod = member.pod, pod
         admission = pod.record or member.admission
+        pin, member.pin = member.pin, pod.pin or (member.pin if pod.takes_pin else None)
         if slot := member.slot:
             if pod.node:
                 starts.note_bound(books, slot)
                 self._has_new_victims |= not slot.start.slots
             elif WorkloadKey.of(pod) != slot.start.workload.key or (
-                not slot.start.committing and _as_admitted(before) != _as_admitted(pod)
+                not slot.start.committing
+                and (_as_admitted(before) != _as_admitted(pod) or pod.pin not in (None, pin))
             ):
                 starts.lose(books, slot, f"pod {pod.name} was changed")
             elif pod.refusal and pod.refusal != before.refusal:
@@ -109,6 +111,8 @@ class Planner:
             is_stranger = member.room is None
             books.seat(member, pod.node, admission)
             self._check_slots(books.fleet.rooms[pod.node], moves_holds=is_stranger)
+        elif pod.pin and pod.refusal and not (member.workload or member.evicting):
+            pins.replace(books, [member], now)
 
     def drop_pod(self, uid: str, now: float) -> None:
         if member := self.books.members.pop(uid, None):
@@ -164,6 +168,9 @@ class Planner:
         if books.to_review:
             self._review(books.to_review.popitem()[0], now)
             return True
+        if books.doomed:
+            claims.mark_victims(books)
+            return True
         if self._turn is None or self._turn[0].is_void:
             turn = self._next_turn(now)
             self._turn = (turn, turn.take()) if turn else None
@@ -217,6 +224,7 @@ class Planner:
         books.rank(workload)
         requests, workload.reason = roster.requests_of(workload, now)
         self._line_up(workload, requests)
+        pins.review(books, workload, now)
         if any(member.waits for member in workload.members.values()):
             books.retold[workload] = None
         else:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from extender.planner import roster, shortages, turns
 from extender.planner.books import Books
@@ -69,7 +70,7 @@ class Remedies:
             return ", to go ahead of what is held"
         if not (request.preempts and (queue := self._books.policy.queues.get(request.queue))):
             return None
-        allowed = Victims(self._books, queue, [m.pod for m in request.members], self._now)
+        allowed = partial(Victims, self._books, queue, [m.pod for m in request.members], self._now)
         preemption = Preemption(lambda: self._search(request), allowed, Terms(), Effort())
         found = at_once(preemption.find()) if preemption.has_candidates() else None
         count = sum(len(unit.members) for unit in found.units if unit.policy) if found else 0

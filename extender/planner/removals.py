@@ -14,6 +14,7 @@ OUT_OF_TIME = "MaxRuntimeExceeded"
 BEYOND_REPAIR = "RepairTimedOut"
 UNDONE = "StartUndone"
 NO_NODES = "ScaleUpTimedOut"
+UNPINNED = "PinGivenUp"
 
 SPOT_REPAIR_TIMEOUT = 600
 _LET_OFF_SECONDS = 300
@@ -26,6 +27,8 @@ def remove(
     message: str,
     now: float,
     claimant: Member | None = None,
+    *,
+    may_suspend: bool = True,
 ) -> None:
     """An owner is suspended where all that it runs is going anyway."""
     by_owner: dict[OwnerRef | None, list[Member]] = {}
@@ -34,14 +37,12 @@ def remove(
         member.evicted_with = members if cause == PREEMPTED else ()
         books.note_end(member)
         books.review(member.workload)
-        by_owner.setdefault(member.pod.suspendable, []).append(member)
+        by_owner.setdefault(member.pod.suspendable if may_suspend else None, []).append(member)
     for owner, own in by_owner.items():
-        others = books.by_owner[owner.uid] if owner and cause != OUT_OF_TIME else ()
-        stays = any(member.runs or member.slot for member in others)
+        requeues = cause != OUT_OF_TIME
+        stays = owner and requeues and any(m.runs or m.slot for m in books.by_owner[owner.uid])
         suspends = None if stays else owner
-        books.decisions.append(
-            Remove(own, cause, message, suspends, cause != OUT_OF_TIME, claimant)
-        )
+        books.decisions.append(Remove(own, cause, message, suspends, requeues, claimant))
 
 
 def review(books: Books, workload: Workload, now: float) -> list[float]:

@@ -94,13 +94,15 @@ class _Roster:
             rank = Rank.CLAIMED
         priority = max(member.pod.priority for member in members)
         shapes = Counter((m.pod.shape, m.group, gang and self._binds(m.pod)) for m in members)
-        has_past = workload.retry or (hold and hold.is_ripe)
+        pins = tuple(member.pin for member in members if member.pin)
+        has_past = workload.retry or (hold and hold.is_ripe) or pins
         kind = (
             (rank, priority, first.queue, first.namespace, first.workload_type, can_start),
             frozenset(shapes.items()),
             all(member.pod.preempts for member in members),
             gang and (gang.topology, gang.within_groups, gang.crew.min_resources),
             hold.cause if hold and hold.is_firm else None,
+            pins,
             # What has a past is like nothing else, and what has siblings on nodes is like those.
             first.uid if has_past or rank is Rank.KEPT else workload.key if self._placed else None,
         )

@@ -282,6 +282,8 @@ class Search:
         return all(each.holds(known) for each in needs if each.key in known)
 
     def _offered(self, member: Member) -> frozenset[str] | None:
+        if member.pin:
+            return frozenset([member.pin])
         return member.offers.latest if self._terms.by_offers and member.offers else None
 
     def _pool(self, part: Part, choice: Choice) -> Pool:

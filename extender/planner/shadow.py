@@ -21,6 +21,7 @@ def of(
     planner = Planner(policy)
     planner.books.feuds = copy.deepcopy(books.feuds)
     planner.books.out_of_stock = books.out_of_stock.copy()
+    planner.books.unpinned = books.unpinned.copy()
     planner.books.budgets = {namespace: known.copy() for namespace, known in books.budgets.items()}
     for room in list(books.fleet.rooms.values()):
         if room.node:

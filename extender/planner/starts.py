@@ -1,6 +1,6 @@
 """The life of a start: admitted, assembled in bind calls, then bound whole or withdrawn."""
 
-from extender.planner import removals
+from extender.planner import pins, removals
 from extender.planner.admission import Admission
 from extender.planner.books import Books
 from extender.planner.decisions import Admitted, Commit, Rewrite, Withdrawn
@@ -31,6 +31,7 @@ def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
     # A hint takes room in kube-scheduler's eyes. Where the planner is only guessing, one
     # member's hint may shut another out of the only node that it can use.
     hinted = all(seat.member.pod.gang and not seat.member.pod.unforeseeable for seat in seats)
+    pinned = hinted and pins.suit(books, request, now)
     alike: dict[object, tuple[Admission, tuple[Flavor, ...]]] = {}
     for member, room, choice, inside, domain in seats:
         assert room is not None
@@ -45,7 +46,8 @@ def admit(books: Books, request: Request, plan: Plan, now: float) -> Start:
             alike[kind] = Admission(pod.queue, charged, domain, *facts), flavors_of(choice)
         admission, flavors = alike[kind]
         member.claim = member.told = None
-        slot = Slot(member, start, admission, flavors, inside, steered=hinted)
+        member.pin = room.name if pinned else member.pin
+        slot = Slot(member, start, admission, flavors, inside, steered=hinted and not member.pin)
         member.slot = start.slots[pod.uid] = slot
         books.seat(member, room.name, admission)
     for slot in start.slots.values():

@@ -42,7 +42,8 @@ def waiting_reason(books: Books, member: Member) -> str:
 
 def reason_of(books: Books, member: Member) -> Reason:
     if member.evicting:
-        return Reason("it is being replaced, so that its successor can try another flavor")
+        other = "node" if member.pin else "flavor"
+        return Reason(f"it is being replaced, so that its successor can try another {other}")
     if member.request and member.request.can_start:
         return books.line.reason(member.request)
     return (
@@ -120,8 +121,10 @@ class _Scope:
         return self._slot.start.workload.layout(without=self._member)
 
     def covers(self, room: Room) -> bool:
-        return room in self._pool.members and (
-            not self._domain or room.domain(self._domain_keys) == self._domain
+        return (
+            room in self._pool.members
+            and self._member.pin in (None, room.name)
+            and (not self._domain or room.domain(self._domain_keys) == self._domain)
         )
 
     def suits_strategy(self, room: Room) -> int:
@@ -211,7 +214,7 @@ class _Scope:
             other = self._books.members[uid]
             if (
                 (theirs := other.slot)
-                and not theirs.held
+                and not (theirs.held or other.pin)
                 and (theirs.start is slot.start or (trades_freely and _is_loose(other)))
                 and (other.group, theirs.inside) == (member.group, slot.inside)
                 and (other.pod.shape, theirs.flavors) == (member.pod.shape, slot.flavors)
@@ -238,7 +241,7 @@ class _Scope:
     def _untried(self) -> Room | None:
         if len(self._slot.refused) >= _MAX_REFUSED:
             return None
-        rooms = self._pool.within(self._domain)
+        rooms = filter(self.covers, self._pool.within(self._domain))
         untried = (r for r in rooms if r not in self._slot.refused and self._is_open(r))
         # Anti-affinity to the siblings is the likeliest cause, so a node without them first.
         return min(
@@ -257,7 +260,9 @@ class _Scope:
 def _is_loose(member: Member) -> bool:
     """A lone pod's slot that could as well be on any other node."""
     slot = member.slot
-    return slot is not None and member.pod.gang is None and not (slot.held or slot.steered)
+    if slot is None or member.pod.gang:
+        return False
+    return not (slot.held or slot.steered or member.pin)
 
 
 def _spares_slots(books: Books, member: Member, room: Room) -> bool:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Hashable
 from functools import cached_property
 
-from extender.planner import obstacles, removals, reservations, scale_ups, starts
-from extender.planner.admission import Claim
+from extender.planner import claims, obstacles, pins, reservations, scale_ups, starts
 from extender.planner.books import STUCK_MARGIN, Books
-from extender.planner.clearing import Clearing, Effort, Sliced
+from extender.planner.clearing import Effort, Sliced
 from extender.planner.decisions import Notice, Rewrite
 from extender.planner.holds import heeded_by, seats_by_room
 from extender.planner.line import Reason
@@ -17,7 +16,7 @@ from extender.planner.preemption import Preemption
 from extender.planner.reservations import Reservation
 from extender.planner.search import Search, Terms
 from extender.planner.victims import Victims
-from extender.planner.workload import Member, Rank, Request
+from extender.planner.workload import Rank, Request
 from profiles import keys
 
 _FREE_EFFORT = 2000
@@ -48,6 +47,9 @@ class Turn:
             return
         ends = self.now + request.likeness.time_needed
         search = self._search(ends if request.can_start else math.inf)
+        if request.pinned:
+            yield from self._keep_to_pins(search)
+            return
         plan = self._find(search)
         if plan and plan.borrows and not self._may_borrow and books.holds.yielding:
             # As a borrower it will heed more holds. If those stop it, it tries its own quota now.
@@ -152,6 +154,17 @@ class Turn:
                     return plan
         return None
 
+    def _keep_to_pins(self, search: Search) -> Sliced[None]:
+        """No one is preempted and nothing held for its nodes, as new pods could use any others."""
+        if self.request.can_start and (plan := search.run()):
+            yield from self._follow(plan, search.outlook)
+        elif self._workload.keeps_records:
+            self._keep_quota(search)
+            self._block("it waits for the nodes that it is pinned to, until its start times out")
+        else:
+            self._books.line.remove(self.request)
+            pins.replace(self._books, self.request.pinned, self.now)
+
     def _follow(self, plan: Plan, outlook: Outlook) -> Sliced[None]:
         request, hold = self.request, self.request.hold
         if plan.borrows and not self._may_borrow:
@@ -203,58 +216,26 @@ class Turn:
         pods = [member.pod for member in request.members]
         if not (books.running or request.rank is Rank.CLAIMED):
             return False
-        allowed = Victims(books, queue, pods, self.now)
-        preemption = Preemption(self._search, allowed, terms, self._effort)
+        preemption = Preemption(
+            self._search, lambda: Victims(books, queue, pods, self.now), terms, self._effort
+        )
         changes, began = books.fleet.changes, self.now
         found = None
         if request.rank is Rank.CLAIMED or preemption.has_candidates():
             found = yield from preemption.find()
-        if found and (books.fleet.changes, self.now) != (changes, began):
-            allowed = Victims(books, queue, pods, self.now)
-            if (found := Preemption(self._search, allowed, terms, Effort()).confirm(found)) is None:
-                return True
+            yield from self._effort.spend(len(found.units) if found else 0)
+        is_stale = (books.fleet.changes, self.now) != (changes, began)
+        if found and is_stale and (found := (yield from preemption.confirm(found))) is None:
+            return True
         if found is None or (found.plan.borrows and not self._may_borrow):
-            books.set_alarm(self._workload, allowed.more_at)
-            if allowed.met_a_budget:
+            books.set_alarm(self._workload, preemption.allowed.more_at)
+            if preemption.allowed.met_a_budget:
                 self._hindrance = "; a PodDisruptionBudget protects pods that it could preempt"
             elif terms.avoid:
                 self._hindrance = "; it preempts no more, as kube-scheduler refused the room it got"
             return False
-        self._claim(found)
+        self._set_firm_hold(claims.stake(books, request, found, self.now))
         return True
-
-    def _claim(self, found: Clearing) -> None:
-        books, request, now = self._books, self.request, self.now
-        claimant = next(member for member in request.members if not member.expected)
-        taken = [unit for unit in found.units if unit.policy]
-        whole = (u.members[0].admission for u in taken if u.is_whole and len(u.members) > 1)
-        before = claimant.claim.gangs if claimant.claim else ()
-        runs = dict.fromkeys((*before, *(admission.run for admission in whole if admission)))
-        claimant.claim = Claim(round(now, 3), gangs=tuple(runs))
-        books.decisions.append(Rewrite(claimant))
-        who = f"{self._workload.key} (queue {request.queue}, priority {request.priority})"
-        by_policy: dict[tuple[str, object], list[Member]] = {}
-        for unit in taken:
-            # An owner's pods are removed together, so that it is suspended if all of them go.
-            owner = unit.members[0].pod.suspendable
-            by_policy.setdefault((unit.policy, owner or unit), []).extend(unit.members)
-        for (policy, _), members in by_policy.items():
-            why = f"preempted by {who} under {policy}"
-            removals.remove(books, members, removals.PREEMPTED, why, now, claimant)
-        if taken:
-            self._workload.preempted_for = found.plan.option
-            sides = {
-                m.workload.standing[:2]
-                for u in taken
-                for m in u.members
-                if m.workload and m.workload.standing
-            }
-            books.feuds.note((request.queue, request.priority), sides, borrows=found.plan.borrows)
-            count = sum(len(unit.members) for unit in taken)
-            books.decisions.append(Notice(claimant, "Preempting", f"{count} pods make way for it"))
-        awaits = {member for unit in found.units for member in unit.members}
-        at = max((member.ends for member in awaits), default=now) + STUCK_MARGIN
-        self._set_firm_hold(Hold(request, Cause.PREEMPTION, found.plan, awaits, at))
 
     def _reserve(self) -> Sliced[None]:
         books, request, hold = self._books, self.request, self.request.hold

@@ -5,6 +5,8 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from operator import attrgetter
 
 from extender.planner import quota, roster
 from extender.planner.books import STUCK_MARGIN, Books
@@ -21,6 +23,7 @@ from profiles.workloads.kinds import batch
 WITHIN = "within_resource_queue"
 RECLAIM = "reclaim_within_cohort"
 BORROW = "borrow_within_cohort"
+_RUNS = attrgetter("runs")
 
 
 class Victims:
@@ -37,17 +40,31 @@ class Victims:
             for flavor in group.flavors
             if (flavor.name, meter.name) in group.quotas
         }
-        self.leaving = [Unit((m,)) for m in books.leaving if now < m.ends + STUCK_MARGIN]
-        self._after = Outlook(books, lambda hold: hold.is_firm)
-        for member in books.leaving:
-            self._after.lift(member)
-        self._spent = Counter(
-            budget for m in books.leaving if not m.pod.ending for budget in self._budgets(m)
-        )
         self.more_at = math.inf
         """When work that was passed over as too young may be taken."""
         self.has_passed_over = False
         self.met_a_budget = False
+
+    def on_their_way(self) -> list[Member]:
+        """Those whose room will be free with no one evicted."""
+        return [m for m in self._books.leaving if self._now < m.ends + STUCK_MARGIN]
+
+    @cached_property
+    def leaving(self) -> list[Unit]:
+        return [Unit((member,)) for member in self.on_their_way()]
+
+    @cached_property
+    def _after(self) -> Outlook:
+        """Its quota is as it will be once all that are leaving have left."""
+        after = Outlook(self._books, lambda hold: hold.is_firm)
+        for member in self._books.leaving:
+            after.lift(member)
+        return after
+
+    @cached_property
+    def _spent(self) -> Counter[Budget]:
+        going = self._books.leaving if self._books.budgets else ()
+        return Counter(budget for m in going if not m.pod.ending for budget in self._budgets(m))
 
     def lenders(self, policy: str) -> list[Queue]:
         """The other queues that this policy lets it take from: those above their nominal quota."""
@@ -71,7 +88,7 @@ class Victims:
             for unit in self._units(workload, policy, seen):
                 yield unit if any(map(self._borrowed, self._charges(unit))) else PASSED_OVER
         if self._queue.preempts_own:
-            for *_, workload in self._running(self._queue, self._priority):
+            for _, _, _, workload in self._running(self._queue, self._priority):
                 yield from self._units(workload, WITHIN, seen) if workload is not own else ()
 
     def within_bounds(self, units: Iterable[Unit]) -> Iterator[Unit]:
@@ -79,7 +96,7 @@ class Victims:
         taken: Counter[Account] = Counter()
         spent, seen = self._spent.copy(), set[Member]()
         for unit in units:
-            if not unit.policy or (unit.policy == WITHIN and not self._books.budgets):
+            if not unit.policy or (unit.policy == WITHIN and not self._has_budgets(unit)):
                 yield unit
                 continue
             new = unit._replace(members=tuple(m for m in unit.members if m not in seen))
@@ -134,16 +151,6 @@ class Victims:
         is_lender = any(peer.name == queue for peer in self.lenders(policy))
         return policy if is_lender and priority < self._bound(policy) else None
 
-    def stands(self, unit: Unit) -> bool:
-        """Whether a unit that was chosen earlier is still the same piece of its workloads."""
-        going = set(unit.members)
-        workloads = {member.workload for member in going if member.workload}
-        return all(member.runs for member in going) and all(
-            going.issuperset(workload.placed())
-            or not (unit.is_whole or workload.shortfall(without=going))
-            for workload in workloads
-        )
-
     def _bound(self, policy: str) -> float:
         """Victims have a priority below this."""
         return math.inf if getattr(self._queue.preemption, policy) == "any" else self._priority
@@ -154,7 +161,7 @@ class Victims:
 
     def _units(self, workload: Workload, policy: str, seen: set[str]) -> Iterator[Unit]:
         """The members that it can spare, singly, and then all of it."""
-        members = [member for member in workload.members.values() if member.runs]
+        members = list(filter(_RUNS, workload.members.values()))
         if not self._is_free_game(workload, members):
             yield PASSED_OVER
             return
@@ -173,7 +180,7 @@ class Victims:
             if not all(self.allows(m, borrows=policy == BORROW) for m in members):
                 yield PASSED_OVER
                 return
-        yield Unit(tuple(members), policy, is_whole=True)
+        yield Unit(tuple(members), policy, True)
 
     def _is_free_game(self, workload: Workload, members: list[Member]) -> bool:
         for member in members:
@@ -189,9 +196,10 @@ class Victims:
         if workload.standing is None:
             return False
         name, _, minus_start, _ = workload.standing
-        queue = self._books.policy.queues.get(name)
-        least = queue.preemption.min_runtime_seconds if queue else 0
-        if (old_at := max(least - minus_start if least else 0, workload.spared_until)) > self._now:
+        old_at, queue = workload.spared_until, self._books.policy.queues.get(name)
+        if queue and (least := queue.preemption.min_runtime_seconds):
+            old_at = max(old_at, least - minus_start)
+        if old_at > self._now:
             self.more_at = min(self.more_at, old_at)
         return old_at <= self._now
 
@@ -241,6 +249,10 @@ class Victims:
                 return True
         return False
 
+    def _has_budgets(self, unit: Unit) -> bool:
+        """A unit's members are all of one namespace."""
+        return unit.members[0].pod.namespace in self._books.budgets
+
     def _budgets(self, member: Member) -> list[Budget]:
         pod = member.pod
         known = self._books.budgets.get(pod.namespace)
@@ -251,6 +263,22 @@ class Victims:
         )
         # The API server refuses to evict a pod that is under more than one.
         return [found[0]._replace(allowed=0)] if len(found) > 1 else found
+
+
+def stands(unit: Unit) -> bool:
+    """Whether a unit that was chosen earlier is still the same piece of its workloads."""
+    going = set(unit.members)
+    for member in going:
+        if not (member.runs and member.room and member.workload):
+            return False
+    for workload in {member.workload for member in going if member.workload}:
+        if going.issuperset(workload.members.values()):
+            continue
+        if not going.issuperset(workload.placed()) and (
+            unit.is_whole or workload.shortfall(without=going)
+        ):
+            return False
+    return True
 
 
 def spare_members(workload: Workload) -> Iterator[list[Member]]:

@@ -44,6 +44,8 @@ class Member:
     ends: float = math.inf
     """When its room is sure to be free."""
     claim: Claim | None = None
+    pin: str | None = None
+    """The only node that it can use. It counts from its admission, as the write may yet land."""
     offers: Offers | None = None
     told: str | None = None
     """The reason that is to be written on it."""
@@ -183,6 +185,10 @@ class Request:
         return self.members[0].pod.queue or ""
 
     @property
+    def pinned(self) -> list[Member]:
+        return [member for member in self.members if member.pin]
+
+    @property
     def preempts(self) -> bool:
         return all(member.pod.preempts for member in self.members)
 
@@ -254,6 +260,8 @@ class Workload:
     undone: frozenset[str] = frozenset()
     """Starts whose members must not run, even one whose Binding lands late."""
     alarm: float | None = None
+    review: int = 0
+    """The number of the latest that was asked for."""
     requests: list[Request] = field(default_factory=list)
     holds: dict[tuple[str, ...], Hold] = field(default_factory=dict)
     """By the key of their request, which they outlive."""

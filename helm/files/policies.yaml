@@ -6,6 +6,9 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
     - apiGroups:
       - ''
@@ -16,15 +19,6 @@ spec:
       operations:
       - CREATE
       scope: '*'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - berth-system
-    objectSelector: {}
-    matchPolicy: Equivalent
   matchConditions:
   - name: suspect
     expression: '!((!object.metadata.?annotations[?''berth.dev/admission''].hasValue()) && (!object.metadata.?annotations[?''berth.dev/claim''].hasValue())
@@ -65,6 +59,16 @@ spec:
   policyName: berth-new-pods
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -73,6 +77,9 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
     - apiGroups:
       - ''
@@ -83,15 +90,6 @@ spec:
       operations:
       - UPDATE
       scope: '*'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - berth-system
-    objectSelector: {}
-    matchPolicy: Equivalent
   matchConditions:
   - name: suspect
     expression: '!((!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')
@@ -147,6 +145,16 @@ spec:
   policyName: berth-pod-changes
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -155,6 +163,9 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
     - apiGroups:
       - ''
@@ -165,15 +176,6 @@ spec:
       operations:
       - UPDATE
       scope: '*'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - berth-system
-    objectSelector: {}
-    matchPolicy: Equivalent
   matchConditions:
   - name: suspect
     expression: '!((object.spec == oldObject.spec) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
@@ -200,6 +202,16 @@ spec:
   policyName: berth-resizes
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -208,6 +220,9 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
     - apiGroups:
       - ''
@@ -219,19 +234,6 @@ spec:
       operations:
       - CREATE
       scope: '*'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - berth-system
-      - key: berth.dev/managed
-        operator: In
-        values:
-        - 'true'
-    objectSelector: {}
-    matchPolicy: Equivalent
   matchConditions:
   - name: suspect
     expression: '!((authorizer.group('''').resource(''pods'').subresource(''binding'').check(''create'').allowed())
@@ -249,25 +251,7 @@ spec:
   policyName: berth-bindings
   validationActions:
   - Deny
----
-apiVersion: admissionregistration.k8s.io/v1
-metadata:
-  name: berth-daemon-sets
-kind: ValidatingAdmissionPolicy
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-    - apiGroups:
-      - apps
-      apiVersions:
-      - v1
-      resources:
-      - daemonsets
-      operations:
-      - CREATE
-      - UPDATE
-      scope: '*'
+  matchResources:
     namespaceSelector:
       matchExpressions:
       - key: kubernetes.io/metadata.name
@@ -281,6 +265,28 @@ spec:
         - 'true'
     objectSelector: {}
     matchPolicy: Equivalent
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-daemon-sets
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - daemonsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
   matchConditions:
   - name: suspect
     expression: '!((oldObject != null && object.spec == oldObject.spec) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
@@ -304,6 +310,20 @@ spec:
   policyName: berth-daemon-sets
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+      - key: berth.dev/managed
+        operator: In
+        values:
+        - 'true'
+    objectSelector: {}
+    matchPolicy: Equivalent
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -312,6 +332,9 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
     resourceRules:
     - apiGroups:
       - batch
@@ -357,15 +380,6 @@ spec:
       - CREATE
       - UPDATE
       scope: '*'
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values:
-        - kube-system
-        - berth-system
-    objectSelector: {}
-    matchPolicy: Equivalent
   matchConditions:
   - name: suspect
     expression: '!((!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
@@ -385,3 +399,13 @@ spec:
   policyName: berth-owners
   validationActions:
   - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent

@@ -7,13 +7,13 @@ from functools import partial
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import starts
+from extender.planner import removals, starts
 from extender.planner.facts import Role
 from extender.planner.outlook import Outlook
 from extender.planner.search import Search
 from profiles.topology import Strategy
 from tests.support.build import config, flavor, queue
-from tests.support.world import World
+from tests.support.world import World, pinnable
 
 POOLS = ("a", "b")
 QUEUES = ("main", "other")
@@ -82,12 +82,14 @@ class History:
     def gang_arrives(self):
         chance = self.chance
         size, kinds = chance.randint(1, 5), [self.shape(1), self.shape(1)]
+        name = self.name("gang")
         self.world.gang(
-            self.name("gang"),
+            name,
             size,
             shapes=chance.choices(kinds, [3, 1], k=max(1, size + chance.choice([-1, 0, 0, 0, 2]))),
             strategy=chance.choice(list(Strategy)),
             within=chance.choice([(), (RACK,)]),
+            **chance.choice([{}, pinnable(name)]),
             **self.submitter(),
         )
 
@@ -202,7 +204,8 @@ def test_the_histories_reach_the_hard_cases():
                 }
 
     assert seen == {"retry", "unfinished", "undone"}
-    assert any(history.world.evicted for history in histories)
+    causes = {removal.cause for history in histories for removal in history.world.removals}
+    assert causes >= {removals.UNDONE, removals.UNPINNED}
 
 
 def test_the_same_history_gives_the_same_placements():

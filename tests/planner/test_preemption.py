@@ -3,7 +3,7 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import clearing, starts, vetoes, victims
+from extender.planner import starts, vetoes, victims
 from extender.planner.facts import Role
 from tests.support.build import HOSTNAME, PREEMPTS, cohort, one_queue, sharer
 from tests.support.world import World, owner
@@ -412,23 +412,6 @@ def test_a_preemptor_that_kube_scheduler_then_refuses_takes_no_more_victims():
 
     assert (len(world.evicted), world.runs("low")) == (1, 1)
     assert "preempts no more" in world.reason("urgent")
-
-
-def test_a_long_search_pauses_and_its_choice_is_checked_again(monkeypatch):
-    monkeypatch.setattr(clearing, "_SLICE", 1)
-    world = preempting(nodes=2)
-    world.several("low", 16, gpu=1)
-    world.run()
-    world.pod("urgent", gpu=8, priority=9)
-    for _ in range(8):
-        world.planner.step(world.now)
-    assert world.planner.take_decisions() == []
-
-    for pod in [pod for pod in world.named("low") if pod.node == "r-2"]:
-        world.delete(pod.name)
-    world.settle()
-
-    assert (world.runs("urgent"), world.evicted) == (1, [])
 
 
 @pytest.mark.parametrize(

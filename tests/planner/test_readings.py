@@ -1,7 +1,6 @@
 """The readings behind the status page and the metrics, which are taken in slices."""
 
 import itertools
-import sys
 
 import pytest
 
@@ -9,30 +8,14 @@ from extender.planner import census, floor_plan, report
 from extender.planner.clearing import at_once
 from tests.support import scenes
 from tests.support.build import one_queue
+from tests.support.slices import calls_by_slice
 from tests.support.world import World
-
-
-def longest_slice(work):
-    """In calls of Python functions, which no load on the machine can change."""
-    calls = [0]
-
-    def count(*_):
-        calls[-1] += 1
-
-    before = sys.gettrace()
-    sys.settrace(count)
-    try:
-        for _ in work:
-            calls.append(0)
-    finally:
-        sys.settrace(before)
-    return max(calls)
 
 
 def test_no_slice_grows_with_the_number_of_workloads():
     def longest(scale):
         books = scenes.crowd(nodes=60, running=80 * scale, waiting=600 * scale, now=0.5).books
-        return longest_slice(census.call_roll(books, 1))
+        return max(calls_by_slice(census.call_roll(books, 1)))
 
     assert longest(5) < 1.5 * longest(1)
 

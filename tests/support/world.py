@@ -23,12 +23,18 @@ from profiles.workloads.submission import OwnerRef
 from tests.support import audit, build
 
 _FACTS = ("role", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
+_FACTS += ("takes_pin", "record")
 
 
 def owner(kind, name="owner"):
     """The facts of a pod whose owner can be suspended."""
     ref = OwnerRef("batch/v1", kind, name, f"uid-of-{name}")
     return {"parent": ref, "suspendable": ref}
+
+
+def pinnable(name="owner"):
+    """The facts of a Job's gated pod."""
+    return owner("Job", name) | {"takes_pin": True}
 
 
 class World:
@@ -90,6 +96,7 @@ class World:
         """As a controller does for a pod that has gone."""
         uid = f"uid-{next(self._uids)}"
         fresh = {"node": None, "ending": False, "record": None, "claim": None, "gone_by": None}
+        fresh |= {"pin": None, "takes_pin": pod.takes_pin or bool(pod.pin)}
         name = f"{pod.name.rpartition('-')[0] or pod.name}-{uid[4:]}"
         self._put(pod._replace(uid=uid, name=name, created=self.now, bound_at=None, **fresh))
 
@@ -157,7 +164,9 @@ class World:
         member = self.books.members.get(uid)
         if member and not member.pod.node:
             if member.slot:
-                self._put(self.pods[uid]._replace(record=member.slot.admission, claim=None))
+                pod = self.pods[uid]
+                pin = {"takes_pin": False, "pin": member.pin} if pod.takes_pin else {}
+                self._put(pod._replace(record=member.slot.admission, claim=None, **pin))
             elif member.workload and not member.workload.keeps_records:
                 self._put(self.pods[uid]._replace(record=None))
 
@@ -179,6 +188,7 @@ class World:
             for uid in slot.start.slots:
                 self.write(uid)
             pod = self.pods[member.pod.uid]
+            assert pod.pin in (None, member.room.name)
             self.pods[pod.uid] = pod._replace(
                 node=member.room.name, record=slot.admission, bound_at=self.now, claim=None
             )
@@ -246,6 +256,10 @@ class World:
             member = members[pod.uid]
             if pod.role is Role.MANAGED and not pod.node and not member.slot:
                 assert "its turn" not in steering.waiting_reason(self.books, member)
+            if pod.pin and not pod.node and member.slot:
+                assert member.room.name == pod.pin
+            elif pod.pin and member.waits:
+                assert member.workload.keeps_records, f"{pod.name} is stranded by its pin"
             if member.slot and not member.slot.start.committing:
                 assert not self._overfull(member.room.name, pod, taken)
         for name, room in self.books.fleet.rooms.items():
@@ -308,7 +322,7 @@ class World:
                 is_leaving = pod.ending and (self.now < pod.gone_by + 15 or member in awaited)
                 if member.room and pod not in gone and not is_leaving:
                     taken[member.room.name].update(dict(pod.shape.requests))
-                    usage += audit.charges(pod, member.admission)
+                    usage += audit.charges(pod, member.workload and member.admission)
             for other in claims:
                 usage += dict(other.plan.charges)
                 for room, shapes in other.seats.items():

@@ -1,0 +1,154 @@
+"""A choice of victims that takes many steps, with events between them.
+
+The world checks each choice against invariant 3 at the moment that it is acted on.
+"""
+
+import itertools
+
+import pytest
+
+from extender.planner import claims, clearing, preemption
+from extender.planner.admission import Admission
+from extender.planner.decisions import Remove
+from extender.planner.facts import Role
+from tests.support.build import PREEMPTS, one_queue
+from tests.support.slices import calls_by_slice
+from tests.support.world import World
+
+RECORD = Admission("main", (("gpu", "any"),), (), "start", "start", 0)
+
+
+def full(nodes, *, spare_nodes=0):
+    """With spare nodes, it is the quota that is full."""
+    world = World(one_queue(preemption=PREEMPTS, gpu=8 * nodes if spare_nodes else None))
+    world.rack("r", nodes)
+    world.several("low", 8 * nodes, gpu=1)
+    world.run()
+    world.rack("spare", spare_nodes)
+    return world
+
+
+def steps(world):
+    while world.planner.step(world.now):
+        world.now += 0.001
+        yield
+
+
+def node_of(world, name):
+    return world.named(name)[0].node
+
+
+def empty_a_node(world):
+    node = node_of(world, BYSTANDER)
+    for pod in [pod for pod in world.named("low") if pod.node == node]:
+        world.delete(pod.name)
+
+
+def a_stranger_lands(world):
+    world.pod("stranger", on=node_of(world, VICTIM), cpu=64, role=Role.UNMANAGED)
+
+
+BYSTANDER, VICTIM = "low-0", "low-22"
+HARMS = {
+    "a victim ends": lambda world: world.delete(VICTIM),
+    "a victim is deleted": lambda world: world.terminate(VICTIM),
+    "a victim is disowned": lambda world: world.change(VICTIM, role=Role.UNMANAGED, record=None),
+    "a node goes": lambda world: world.remove_node(node_of(world, VICTIM)),
+    "a stranger lands": a_stranger_lands,
+    "a budget comes": lambda world: world.budget(0),
+}
+RELIEFS = {
+    "a bystander ends": lambda world: world.delete(BYSTANDER),
+    "a bystander is deleted": lambda world: world.terminate(BYSTANDER),
+    "a node empties": empty_a_node,
+}
+
+
+def at_each_step(event, spare_nodes):
+    """Yields the outcome with the event after the first step, then after the second, and so on."""
+    for taken in itertools.count():
+        world = full(3, spare_nodes=spare_nodes)
+        world.gang("urgent", 2, gpu=8, cpu=1, priority=9)
+        work = steps(world)
+        list(itertools.islice(work, 2))
+        # So that the choice is checked in full, and the event may come during that too.
+        world.change("low-23", grace=1)
+        list(itertools.islice(work, taken))
+        if world.books.decisions:
+            assert taken > 5
+            return
+        event(world)
+        world.settle()
+        yield world
+
+
+@pytest.mark.parametrize("spare_nodes", [0, 2], ids=["short of room", "short of quota"])
+@pytest.mark.parametrize(
+    ("event", "confirmed_at_once"),
+    [*itertools.product(HARMS, (2, 50)), *itertools.product(RELIEFS, (50,))],
+)
+def test_an_event_at_any_step_is_heeded(monkeypatch, event, confirmed_at_once, spare_nodes):
+    monkeypatch.setattr(clearing, "_SLICE", 30)
+    monkeypatch.setattr(preemption, "_CONFIRMED_AT_ONCE", confirmed_at_once)
+
+    for world in at_each_step((HARMS | RELIEFS)[event], spare_nodes):
+        is_barred = event == "a budget comes"
+        assert (world.runs("urgent"), bool(world.evicted)) == (0 if is_barred else 2, not is_barred)
+
+
+def test_a_large_choice_is_dropped_at_any_step_if_no_one_need_go(monkeypatch):
+    monkeypatch.setattr(clearing, "_SLICE", 30)
+    monkeypatch.setattr(preemption, "_CONFIRMED_AT_ONCE", 2)
+
+    for world in at_each_step(lambda world: world.rack("new", 2), 0):
+        assert (world.runs("urgent"), world.evicted) == (2, [])
+
+
+def test_events_that_never_cease_do_not_keep_it_from_choosing(monkeypatch):
+    monkeypatch.setattr(clearing, "_SLICE", 1)
+    monkeypatch.setattr(preemption, "_CONFIRMED_AT_ONCE", 2)
+    world = full(1)
+    world.pod("urgent", gpu=8, priority=9)
+
+    for grace, _ in enumerate(itertools.islice(steps(world), 1000), 1):
+        if grace % 3 == 0:
+            world.change("low-0", grace=grace)
+
+    assert sum(isinstance(each, Remove) for each in world.planner.take_decisions()) == 8
+
+
+def test_victims_are_marked_a_few_at_a_time_and_no_one_is_planned_meanwhile(monkeypatch):
+    monkeypatch.setattr(claims, "_LOTS_AT_ONCE", 3)
+    world = full(2)
+    world.pod("urgent", gpu=8, priority=9)
+    world.pod("next", gpu=8, priority=8)
+    batches, gone = [], None
+
+    for _ in steps(world):
+        if removals := [d for d in world.planner.take_decisions() if isinstance(d, Remove)]:
+            batches.append((removals[0].claimant.pod.name, len(removals)))
+        if world.books.doomed and gone is None:
+            [gone] = world.books.doomed[0].lots[-1]
+            world.delete(gone.pod.name)
+
+    assert batches == [("urgent", n) for n in (3, 3, 1)] + [("next", n) for n in (3, 3, 2)]
+
+
+def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
+    world = World(one_queue(preemption=PREEMPTS))
+    world.rack("r", 400)
+    for node in world.nodes:
+        world.several(f"low-{node}", 8, gpu=1, on=node, record=RECORD)
+    world.plan()
+    world.gang("urgent", 200, gpu=8, priority=9)
+
+    def disturbed():
+        for number, _ in enumerate(steps(world)):
+            if number == 10:
+                world.planner.drop_pod(next(iter(world.pods)), world.now)
+            yield
+
+    calls = calls_by_slice(disturbed())
+
+    assert len(world.books.leaving) >= 1599
+    assert max(calls) < 12 * 1600
