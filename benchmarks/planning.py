@@ -44,7 +44,8 @@ def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
     gc.collect()
     gc.freeze()
     world.longest_step = 0
-    seconds = world.plan()
+    # Time passes between steps, so the choice is checked again before it takes effect.
+    seconds = world.plan(tick=0.002)
     gc.unfreeze()
     wanted = Remove if per_node else Admitted
     assert any(isinstance(each, wanted) for each in world.planner.take_decisions())

@@ -1,10 +1,11 @@
 """A sandbox for timing: one kube-scheduler, with Berth or without, and no kubelet."""
 
 import asyncio
+import os
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import aiohttp
 import psutil
@@ -22,6 +23,7 @@ from profiles.keys import Json
 
 PODS = "/api/v1/namespaces/default/pods"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
+CAN_SET_CORES = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
 _AT_ONCE = 16
 _PATIENCE = 600
 _QUIET = 100
@@ -105,6 +107,19 @@ class Rig:
     def process(self, name: str) -> psutil.Process:
         return psutil.Process(self.box.processes.running[name].pid)
 
+    @contextmanager
+    def core_of_its_own(self, name: str) -> Iterator[None]:
+        """The other processes share the rest, and so does this one."""
+        own, *rest = cores = os.sched_getaffinity(0)
+        others = [self.process(each) for each in self.box.processes.running if each != name]
+        processes = [self.process(name), *others, psutil.Process()]
+        _keep_to({own}, processes[:1])
+        _keep_to(rest, processes[1:])
+        try:
+            yield
+        finally:
+            _keep_to(cores, processes)
+
     def cpu(self) -> Counter[str]:
         """Milliseconds so far, by process."""
         times = {name: self.process(name).cpu_times() for name in self.box.processes.running}
@@ -130,6 +145,13 @@ class Rig:
         async with aiohttp.ClientSession() as http, http.get(f"{url}/metrics", ssl=tls) as response:
             response.raise_for_status()
             return _samples(await response.text(), name)
+
+
+def _keep_to(cores: Iterable[int], processes: list[psutil.Process]) -> None:
+    for process in processes:
+        for thread in process.threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, cores)
 
 
 def _samples(text: str, name: str) -> list[Sample]:

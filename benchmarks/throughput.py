@@ -13,15 +13,19 @@ from profiles.keys import Json
 
 _PODS, _GANG = 2000, 8
 _SINGLE_GANGS, _SINGLE_PODS = 15, 300
-_WORK: dict[str, tuple[str, list[Json]]] = {
-    "Gangs of bare pods": (
-        rig.PODS,
-        [objects.pod(f"member-{n}", gang=f"gang-{n // _GANG}") for n in range(_PODS)],
-    ),
-    "Gangs owned by Jobs": (rig.JOBS, [objects.job(f"job-{n}") for n in range(_PODS // _GANG)]),
-    "Lone pods": (rig.PODS, [objects.pod(f"lone-{n}") for n in range(_PODS)]),
-}
+_APART = 600
+"""Pods of each kind of work, for the handlers' times on a core of their own."""
 _HANDLERS = {"filter": "verb", "prioritize": "verb", "pods": "webhook"}
+
+
+def _work(prefix: str, pods: int) -> dict[str, tuple[str, list[Json]]]:
+    members = [objects.pod(f"{prefix}-{n}", gang=f"{prefix}-{n // _GANG}") for n in range(pods)]
+    jobs = [objects.job(f"{prefix}-job-{n}") for n in range(pods // _GANG)]
+    return {
+        "Gangs of bare pods": (rig.PODS, members),
+        "Gangs owned by Jobs": (rig.JOBS, jobs),
+        "Lone pods": (rig.PODS, [objects.pod(f"{prefix}-lone-{n}") for n in range(pods)]),
+    }
 
 
 class Run(NamedTuple):
@@ -52,7 +56,7 @@ async def compare(rounds: int) -> None:
         await _measure(berth, with_berth=True)
 
     tables.head("Work", "kube-scheduler alone", "With Berth", "Ratio")
-    for work in _WORK:
+    for work in stock.runs:
         ratio = berth.typical(work).rate / stock.typical(work).rate
         tables.row(work, _rates(stock, work), _rates(berth, work), f"{ratio:.2f}")
     alone, ours = median(stock.single_gangs), median(berth.single_gangs)
@@ -61,7 +65,7 @@ async def compare(rounds: int) -> None:
 
     parts = ("kube-apiserver", "etcd", "kube-controller-manager")
     tables.head("For one pod", "API writes", "Nodes examined", *parts, "kube-scheduler", "Berth")
-    for work in _WORK:
+    for work in stock.runs:
         for side, how in ((stock, "alone"), (berth, "with Berth")):
             run = side.typical(work)
             scheduler = BERTH_SCHEDULER if side is berth else DEFAULT_SCHEDULER
@@ -70,11 +74,13 @@ async def compare(rounds: int) -> None:
             )
             tables.row(f"{work}, {how}", f"{run.writes:.1f}", f"{run.examined:.0f}", *cpu)
 
-    tables.head("Handler", "Pods come", "Calls", "Median", "99th percentile")
-    for (load, name), calls in berth.calls.items():
-        quantiles = (tables.ms(_quantile(calls, share)) for share in (0.5, 0.99))
-        handler = "webhook" if name == "pods" else name
-        tables.row(handler, load, f"{max(calls.values()):,}", *quantiles)
+    tables.head("Median and 99th percentile, where pods come", "filter", "prioritize", "webhook")
+    for load in dict.fromkeys(load for load, _ in berth.calls):
+        cells = (
+            (tables.ms(_quantile(berth.calls[load, name], share)) for share in (0.5, 0.99))
+            for name in _HANDLERS
+        )
+        tables.row(load, *map(", ".join, cells))
 
 
 async def _measure(side: Side, *, with_berth: bool) -> None:
@@ -86,17 +92,31 @@ async def _measure(side: Side, *, with_berth: bool) -> None:
             gang = [objects.pod(f"one-{number}-{n}", gang=f"one-{number}") for n in range(_GANG)]
             side.single_gangs.append(await site.time_to_bind(rig.PODS, gang, _GANG))
             await asyncio.sleep(0.8)
-        for work, (path, manifests) in _WORK.items():
+        before = await _calls(site) if with_berth else {}
+        for work, (path, manifests) in _work("burst", _PODS).items():
             side.runs[work].append(await run(site, path, manifests))
         if with_berth:
-            in_bursts = await _calls(site)
-            for number in range(_SINGLE_PODS):
-                await site.time_to_bind(rig.PODS, [objects.pod(f"single-{number}")], 1)
-            for name, calls in (await _calls(site)).items():
-                calls.subtract(in_bursts[name])
-                side.calls["one at a time", name].update(calls)
-            for name, calls in in_bursts.items():
-                side.calls["16 at a time", name].update(calls)
+            await _time_handlers(side, site, before)
+
+
+async def _time_handlers(side: Side, site: Rig, before: dict[str, Counter[float]]) -> None:
+    """`before` has the calls up to the bursts, which have just ended."""
+
+    async def count_as(load: str) -> None:
+        for name, calls in (await _calls(site)).items():
+            side.calls[load, name].update(calls)
+            side.calls[load, name].subtract(before[name])
+            before[name] = calls
+
+    await count_as("16 at a time, on shared cores")
+    for number in range(_SINGLE_PODS):
+        await site.time_to_bind(rig.PODS, [objects.pod(f"single-{number}")], 1)
+    await count_as("one at a time, on shared cores")
+    if rig.CAN_SET_CORES:
+        with site.core_of_its_own(BERTH):
+            for path, manifests in _work("apart", _APART).values():
+                await site.time_to_bind(path, manifests, _APART)
+        await count_as("16 at a time, with a core for Berth")
 
 
 async def run(site: Rig, path: str, manifests: list[Json]) -> Run:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import Protocol
 
 from extender.barrier import Barrier
@@ -58,6 +57,7 @@ class Engine:
         self._marks = Marks(client, self.books, tasks, self.clock, self.poke)
         self.barrier = Barrier(client, self.planner, self._marks, self.clock, self.poke)
         self._poked = asyncio.Event()
+        self._alarm: tuple[float, asyncio.TimerHandle] | None = None
         self.loaded = asyncio.Event()
         """Set once every first list is in. Until then nothing is decided and nothing written."""
         self._events = Events(client)
@@ -123,10 +123,22 @@ class Engine:
                 continue
             self._poked.clear()
             self._telling.poke()
-            alarm = self.planner.next_alarm()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(alarm and max(alarm - self.clock(), 0.001)):
-                    await self._poked.wait()
+            self._wake_at(self.planner.next_alarm())
+            await self._poked.wait()
+            pacer.resume()
+
+    def _wake_at(self, alarm: float | None) -> None:
+        """The planner rests after nearly every event, and mostly with the alarm that it had."""
+        if self._alarm and self._alarm[0] != alarm:
+            self._alarm[1].cancel()
+            self._alarm = None
+        if alarm and not self._alarm:
+            delay = max(alarm - self.clock(), 0.001)
+            self._alarm = alarm, asyncio.get_running_loop().call_later(delay, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self._poked.set()
 
     def _act(self) -> None:
         for decision in self.planner.take_decisions():

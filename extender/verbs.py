@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import orjson
 from aiohttp import web
 
 from extender import wire
@@ -47,7 +48,7 @@ class Verbs:
             return {"Error": REFUSAL_MARK + verdict.reason}
         return offer.filter_result(verdict.passed, REFUSAL_MARK + verdict.reason)
 
-    async def prioritize(self, body: bytes) -> list[Json]:
+    async def prioritize(self, body: bytes) -> orjson.Fragment:
         offer = wire.Offer.read(body)
         with self._member(offer.pod) as member:
             return offer.priorities(steering.scores(self._books, member, offer.names))
@@ -95,7 +96,7 @@ class Bypassed:
         offer = wire.Offer.read(body)
         return offer.filter_result(offer.names, "")
 
-    async def prioritize(self, body: bytes) -> list[Json]:
+    async def prioritize(self, body: bytes) -> orjson.Fragment:
         offer = wire.Offer.read(body)
         return offer.priorities([0] * len(offer.names))
 

@@ -53,8 +53,10 @@ class Offer(NamedTuple):
         items = [node for node, name in zip(self.nodes, self.names, strict=True) if name in kept]
         return {"Nodes": {"items": items}, "FailedAndUnresolvableNodes": failed}
 
-    def priorities(self, scores: list[int]) -> list[Json]:
-        return [{"Host": n, "Score": score} for n, score in zip(self.names, scores, strict=True)]
+    def priorities(self, scores: list[int]) -> orjson.Fragment:
+        """As text, since an object for each node would set off the garbage collector."""
+        pairs = zip(map(orjson.dumps, self.names), scores, strict=True)
+        return orjson.Fragment(b"[%b]" % b",".join(b'{"Host":%b,"Score":%d}' % p for p in pairs))
 
 
 class Preemption(NamedTuple):

@@ -1,5 +1,6 @@
 """A JSON Patch that holds only what differs, so that a second call finds nothing to do."""
 
+from functools import lru_cache
 from typing import Any
 
 from profiles.keys import Json
@@ -44,5 +45,9 @@ class Patch:
         return parent
 
     def _add(self, operation: str, path: tuple[str, ...], **value: Any) -> None:
-        pointer = "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in path)
-        self.operations.append({"op": operation, "path": pointer, **value})
+        self.operations.append({"op": operation, "path": _pointer(path), **value})
+
+
+@lru_cache(maxsize=256)
+def _pointer(path: tuple[str, ...]) -> str:
+    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in path)

@@ -1,6 +1,5 @@
 """Routes a new pod: its queue, priority and profile, and the gate that holds it until admitted."""
 
-from dataclasses import replace
 from typing import Protocol
 
 from profiles import keys, resources, routing
@@ -48,7 +47,7 @@ async def route(cluster: Cluster, request: Request) -> Answer:
     if mode == "observe" or not (mode == "true" or opts_in):
         return Answer()
     owners = await cluster.owners(request.namespace, submission.parent)
-    submission = replace(submission, owners=owners, in_managed_namespace=mode == "true")
+    submission = submission._replace(owners=owners, in_managed_namespace=mode == "true")
     return _route(policy, submission, pod, _own_class(cluster, pod["spec"]))
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from urllib.parse import quote as in_url
 
 from berth import paths
@@ -154,7 +153,7 @@ async def _route(
                 f"pod {quote(pod['metadata']['name'])} is not valid: {error}"
             ) from None
         seen.pod = seen.pod._replace(created=now, node=None)
-        seen.submission = replace(seen.submission, owners=owners)
+        seen.submission = seen.submission._replace(owners=owners)
         submitted.append(seen)
         await pacer.breathe()
     return submitted

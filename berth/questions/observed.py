@@ -60,7 +60,7 @@ async def answer(engine: Engine) -> list[Json]:
 async def _with_owners(engine: Engine, seen: Seen) -> Seen:
     with suppress(ApiError):
         owners = await engine.intake.owners.chain(seen.pod.namespace, seen.submission.parent)
-        return replace(seen, submission=replace(seen.submission, owners=owners), matched=None)
+        return replace(seen, submission=seen.submission._replace(owners=owners), matched=None)
     return replace(seen, matched=None)
 
 
@@ -80,7 +80,7 @@ def _as_routed(classifier: Classifier, seen: Seen) -> Pod:
         **seen.submission.annotations,
         keys.ASKED_PROFILE: routing.asked_profile(policy, submission),
     }
-    routed = replace(seen, pod=unbound, submission=replace(seen.submission, annotations=notes))
+    routed = replace(seen, pod=unbound, submission=seen.submission._replace(annotations=notes))
     return classifier.classify(routed)
 
 

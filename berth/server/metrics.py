@@ -95,13 +95,16 @@ class Metrics:
 
 
 async def _timed(times: Histogram, request: web.Request, handler: Handler) -> web.StreamResponse:
+    # Only a path that has a route, as a caller may ask for any.
+    if request.match_info.http_exception:
+        return await handler(request)
+    # Until the body is in, the time is the caller's.
+    await request.read()
     began = time.perf_counter()
     try:
         return await handler(request)
     finally:
-        # Only a path that has a route, as a caller may ask for any.
-        if request.match_info.http_exception is None:
-            times.labels(request.path.removeprefix("/")).observe(time.perf_counter() - began)
+        times.labels(request.path.removeprefix("/")).observe(time.perf_counter() - began)
 
 
 class _Listener:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.cluster import reading, suspensions
@@ -111,7 +111,7 @@ class Classifier(NamedTuple):
             return seen.submission
         noted = seen.submission.annotations.get(keys.INHERITS)
         inherits = "true" in (self.mode(seen.pod.namespace), noted)
-        return replace(seen.submission, in_managed_namespace=inherits)
+        return seen.submission._replace(in_managed_namespace=inherits)
 
     def _with_settings(self, pod: Pod, submission: Submission) -> Pod:
         default = self.policy.gang_defaults(pod.profile).topology

@@ -56,8 +56,11 @@ class Intake:
             return
         seen, before = Seen.read(raw), self.seen.get(uid)
         if before and before.submission.parent == seen.submission.parent:
-            seen.submission = replace(seen.submission, owners=before.submission.owners)
+            seen.submission = seen.submission._replace(owners=before.submission.owners)
             seen.matched = before.matched
+        elif seen.was_routed and seen.lacks_owners:
+            owners = self.owners.watched_chain(seen.pod.namespace, seen.submission.parent)
+            seen.submission = seen.submission._replace(owners=owners)
         self._count_profile(seen, 1)
         self._count_profile(before, -1)
         self.seen[uid] = seen
@@ -146,7 +149,7 @@ class Intake:
 
     def _refresh_owners(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
         latest = (self.owners.latest(seen.pod.namespace, each.ref) or each for each in owners)
-        seen.submission = replace(seen.submission, owners=tuple(latest))
+        seen.submission = seen.submission._replace(owners=tuple(latest))
 
     def _relink(self, uid: str, old: list[str | GroupRef], new: list[str | GroupRef]) -> None:
         if old == new:

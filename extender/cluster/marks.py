@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from extender.cluster import pinning, reading
 from extender.cluster.client import ApiError, Client, pauses, pod_path
+from extender.cluster.copies import Copies
 from extender.cluster.pacing import Clock, Tasks
 from extender.planner import pins, starts, steering
 from extender.planner.books import Books
@@ -24,6 +25,8 @@ from profiles.selectors import Toleration
 log = logging.getLogger(__name__)
 
 _WRITERS = 16
+_UNCHECKED = {"fieldValidation": "Ignore"}
+"""The fields of a copy are the API server's own."""
 _OURS = (keys.ADMISSION, keys.CLAIM, keys.FLAVOR, keys.QUEUE, keys.REASON)
 
 
@@ -67,6 +70,8 @@ class Marks:
         self._client, self._books, self._tasks = client, books, tasks
         self._clock, self._poke = clock, poke
         self._written: dict[str, _Written] = {}
+        self._copies = Copies()
+        """Each is of the version that `_written` has."""
         self._writing: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_WRITERS)
 
@@ -79,9 +84,14 @@ class Marks:
         now, before = _Written.read(raw), self._written.get(uid)
         if before is None or now.version > before.version:
             self._written[uid] = now
+            if keys.GATE in now.gates:
+                self._copies.keep(raw)
+            else:
+                self._copies.forget(uid)
 
     def forget(self, uid: str) -> None:
         self._written.pop(uid, None)
+        self._copies.forget(uid)
 
     def sync(self, uid: str) -> None:
         if uid not in self._writing and self._next_write(uid):
@@ -132,7 +142,7 @@ class Marks:
         write.patch.setdefault("metadata", {})["resourceVersion"] = str(version)
         try:
             try:
-                raw = await self._client.patch(path + write.subresource, write.patch)
+                raw = await self._send(uid, path, write)
             except ApiError as error:
                 if error.status != 409:
                     raise
@@ -159,6 +169,16 @@ class Marks:
             self.observe(raw)
         # Something in admission may have undone the change. Then do not try again at once.
         return uid not in self._written or self._written[uid].version > version
+
+    async def _send(self, uid: str, path: str, write: _Write) -> Json:
+        if not write.subresource and (pod := self._copies.take(uid, write.patch)):
+            try:
+                return await self._client.request("PUT", path, pod, _UNCHECKED)
+            except ApiError as error:
+                # Berth may lack the right, or an older API server left a field out of the copy.
+                if error.is_passing or error.status in (404, 409):
+                    raise
+        return await self._client.patch(path + write.subresource, write.patch)
 
     def _next_write(self, uid: str) -> _Write | None:
         member, written = self._books.members.get(uid), self._written.get(uid)

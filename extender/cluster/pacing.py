@@ -15,13 +15,17 @@ class Pacer:
     """Lets the verbs and the webhook in, every few milliseconds of unbroken work."""
 
     def __init__(self) -> None:
+        self.resume()
+
+    def resume(self) -> None:
+        """Call after a wait, in which the others have had their turn."""
         self._until = time.perf_counter() + _SLICE
 
     async def breathe(self) -> None:
         if time.perf_counter() > self._until:
             for _ in range(_TURNS):
                 await asyncio.sleep(0)
-            self._until = time.perf_counter() + _SLICE
+            self.resume()
 
 
 class Clock:

@@ -60,10 +60,11 @@ class Telling:
         books, pacer = self._books, Pacer()
         while True:
             await self._has_news.wait()
-            await asyncio.sleep(_SETTLE)
             self._has_news.clear()
             books.retold |= {request.workload: None for request in books.line.take_retold()}
-            for workload in list(books.retold):
+            settling = list(books.retold)
+            await asyncio.sleep(_SETTLE)
+            for workload in settling:
                 count, at = workload.tellings
                 quiet = min(2 ** (count - _FREE_TELLINGS), _LONGEST_QUIET)
                 if workload in books.retold and (

@@ -83,6 +83,7 @@ class Watch:
         async with self._client.open("GET", self._path, params=params, timeout=_TIMEOUT) as stream:
             partial = b""
             async for chunk in stream.content.iter_any():
+                self._pacer.resume()
                 *lines, partial = (partial + chunk).split(b"\n")
                 for line in lines:
                     event = decode(line)

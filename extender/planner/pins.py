@@ -1,6 +1,6 @@
 """Pins a gang's pods to their nodes where that is safe, and replaces those whose pin is in the way.
 
-A pin is node affinity, written in the same patch that removes the gate. It spares each pod the
+A pin is node affinity, added in the same write that removes the gate. It spares each pod the
 write that a hint needs, but it can never be taken back. So only a Job's pods are pinned, as a Job
 makes new ones at no cost, and only when they have no wait behind them that they could lose.
 """

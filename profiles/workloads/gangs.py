@@ -116,7 +116,7 @@ def _by_markers(pod: Submission, pod_group: Outline | None) -> Gang | None:
 
 def _up_to(pod: Submission, annotation: str) -> tuple[Owner, ...]:
     """The owners up to the outermost that has the annotation, since some copy theirs inwards."""
-    levels = list(pod.levels())
+    levels = pod.levels()
     last = max(i for i, level in enumerate(levels) if annotation in level.annotations)
     # These two spread one gang over several owners, whichever has the annotation.
     wholes = (leader_worker_set.LEADER_WORKER_SET.name, ray.RAY_JOB.name)

@@ -1,7 +1,7 @@
 """A pod together with the workloads that own it."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -63,8 +63,7 @@ class Owner:
         return cls(ref, labels, _read_annotations(metadata), OwnerRef.of(metadata), outline)
 
 
-@dataclass(frozen=True, slots=True)
-class Submission:
+class Submission(NamedTuple):
     """What routing needs of a pod. It is kept for every pod in the cluster, so it is small."""
 
     namespace: str
@@ -111,18 +110,21 @@ class Submission:
             return outlined[-1]
         return None
 
-    def levels(self) -> Iterator["Submission | Owner"]:
+    def levels(self) -> "tuple[Submission | Owner, ...]":
         """Where settings may sit. The nearest wins."""
-        yield self
-        if self.in_managed_namespace:
-            yield from self.owners
+        return (self, *self.owners) if self.in_managed_namespace else (self,)
 
     def label(self, key: str) -> str | None:
-        return next((level.labels[key] for level in self.levels() if key in level.labels), None)
+        for level in self.levels():
+            if key in level.labels:
+                return level.labels[key]
+        return None
 
     def annotation(self, key: str) -> str | None:
-        given = (level.annotations[key] for level in self.levels() if key in level.annotations)
-        return next(given, None)
+        for level in self.levels():
+            if key in level.annotations:
+                return level.annotations[key]
+        return None
 
 
 def shared_texts(given: Mapping[str, str] | None) -> Mapping[str, str]:

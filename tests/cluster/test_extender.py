@@ -6,7 +6,7 @@ from profiles import keys
 from tests.support import build
 from tests.support.build import config, flavor, gang, one_queue, pod, queue
 from tests.support.cluster import until
-from tests.support.observer import node_of
+from tests.support.observer import node_of, notes_of
 
 both_forms = pytest.mark.parametrize("whole_nodes", [False, True], ids=["names", "whole-nodes"])
 PREEMPTS = {"within_resource_queue": "lower_priority"}
@@ -176,7 +176,7 @@ async def test_a_system_pod_is_not_obstructed_even_by_a_gang(cluster):
 )
 async def test_a_malformed_request_gets_a_clear_400_and_changes_nothing(cluster, verb, body, fault):
     await cluster.create(*gang("waiting", 1, gpu=1))
-    await cluster.waits("waiting", "no node")
+    await until(lambda: "no node" in notes_of(cluster.pod("waiting-0")).get(keys.REASON, ""))
     before = await cluster.status(), cluster.pod("waiting-0")
 
     status, answer = await cluster.call(verb, body(before[1]) if callable(body) else body)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from collections import Counter
 
 import pytest
@@ -53,6 +54,18 @@ async def stuck_job(cluster):
     await cluster.running("busy", 2)
     await cluster.create(job("train", pod("x", gpu=4, priority=90), 4, notes=IN_ONE_RACK))
     await cluster.waits("train", "no room")
+
+
+async def test_no_reason_is_written_on_a_pod_before_it_has_waited_a_second(cluster):
+    await cluster.configure(one_queue(gpu=8))
+    await cluster.create(pod("early", gpu=1))
+    await cluster.waits("early", "no node")
+    began = time.monotonic()
+
+    await cluster.create(pod("late", gpu=1))
+
+    await until(lambda: keys.REASON in notes_of(cluster.pod("late")))
+    assert time.monotonic() - began >= 1
 
 
 async def test_kubectl_describe_says_why_it_waits_once_and_then_that_it_started(cluster):

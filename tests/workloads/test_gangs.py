@@ -1,7 +1,6 @@
 """What the adapters and the annotations make of a manifest."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -24,7 +23,7 @@ KUEUE = "kueue.x-k8s.io"
 def submissions(manifest, managed=True):
     made = offspring.pods_of(manifest, map(str, itertools.count()))
     return [
-        replace(Submission.read("ns", p), owners=o, in_managed_namespace=managed) for p, o in made
+        Submission.read("ns", p)._replace(owners=o, in_managed_namespace=managed) for p, o in made
     ]
 
 
@@ -206,7 +205,7 @@ def test_a_mangled_owner_gives_a_gang_or_a_refusal_and_nothing_else(name):
     def read(spec):
         owner = type(top).read(top.ref, manifest | {"spec": spec})
         try:
-            gang = gangs.gang_of(replace(submission, owners=(*inner, owner)), Topology())
+            gang = gangs.gang_of(submission._replace(owners=(*inner, owner)), Topology())
         except Refusal:
             outcomes.add("refusal")
         else:
