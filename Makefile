@@ -2,6 +2,8 @@ PYTHON ?= python3
 # Each has a sandbox of its own, and spends most of its time waiting for it.
 WORKERS ?= 3
 BIN := .venv/bin
+# Modules are compiled as they are first imported, since most of what is installed never is.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench chart pins
 
@@ -9,8 +11,6 @@ demo: .venv/installed
 	$(BIN)/berth demo
 
 test: lint
-	@# The tests start Berth hundreds of times, also where Python is told to cache no bytecode.
-	$(BIN)/python -m compileall -q berth extender profiles webhook
 	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed
@@ -35,5 +35,5 @@ pins:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Berth needs Python 3.11 or later. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	@touch $@

@@ -30,7 +30,7 @@ _PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(_PARTS)}; by default all")
-    parser.add_argument("--rounds", type=int, default=3, help="for throughput and failover")
+    parser.add_argument("--rounds", type=int, default=5, help="for throughput and failover")
     parser.add_argument("--trace", type=Path, help=f"the folder with {' and '.join(trace.FILES)}")
     given = parser.parse_args()
     if unknown := set(given.parts) - _PARTS.keys():

@@ -19,6 +19,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _forked_servers():
+    from tests.support import forks
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("berth.sandbox.processes.Popen", forks.popen)
+        yield
+
+
 _FIRST = ("program", "chart", "cluster")
 
 

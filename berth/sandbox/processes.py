@@ -5,7 +5,6 @@ import os
 import random
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from shutil import rmtree
+from subprocess import DEVNULL, PIPE, Popen
 
 from berth.certs import LOOPBACK
 from berth.errors import BerthError
@@ -39,13 +39,13 @@ def free_ports(count: int) -> list[int]:
 class Processes:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="berth-sandbox-"))
-        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self.running: dict[str, Popen[bytes]] = {}
         # A group of their own, so that Ctrl-C reaches only the sandbox, which then ends them.
-        self._reaper = subprocess.Popen(
+        self._reaper = Popen(
             [sys.executable, "-I", reaper.__file__, self.folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdin=PIPE,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
             process_group=0,
         )
 
@@ -56,9 +56,9 @@ class Processes:
         env = {key: value for key, value in os.environ.items() if not key.startswith("ETCD_")}
         try:
             with self.log(name).open("ab") as log:
-                self.running[name] = subprocess.Popen(
+                self.running[name] = Popen(
                     command,
-                    stdin=subprocess.DEVNULL,
+                    stdin=DEVNULL,
                     stdout=log,
                     stderr=log,
                     cwd=self.folder,

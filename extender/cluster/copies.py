@@ -21,9 +21,9 @@ class Copies:
         self._size = 0
 
     def keep(self, raw: Json) -> None:
-        # Where these two are left out of a replacement, the API server keeps its own.
+        # Where a replacement has no managedFields, the API server keeps its own.
         metadata = {key: value for key, value in raw["metadata"].items() if key != "managedFields"}
-        text = orjson.dumps({"metadata": metadata, "spec": raw["spec"]})
+        text = orjson.dumps(raw | {"metadata": metadata})
         self.forget(metadata["uid"])
         self._texts[metadata["uid"]] = text
         self._size += len(text)

@@ -142,7 +142,7 @@ class Marks:
         write.patch.setdefault("metadata", {})["resourceVersion"] = str(version)
         try:
             try:
-                raw = await self._send(uid, path, write)
+                raw = await self._send(uid, path + write.subresource, write.patch)
             except ApiError as error:
                 if error.status != 409:
                     raise
@@ -170,15 +170,15 @@ class Marks:
         # Something in admission may have undone the change. Then do not try again at once.
         return uid not in self._written or self._written[uid].version > version
 
-    async def _send(self, uid: str, path: str, write: _Write) -> Json:
-        if not write.subresource and (pod := self._copies.take(uid, write.patch)):
+    async def _send(self, uid: str, path: str, patch: Json) -> Json:
+        if pod := self._copies.take(uid, patch):
             try:
                 return await self._client.request("PUT", path, pod, _UNCHECKED)
             except ApiError as error:
                 # Berth may lack the right, or an older API server left a field out of the copy.
                 if error.is_passing or error.status in (404, 409):
                     raise
-        return await self._client.patch(path + write.subresource, write.patch)
+        return await self._client.patch(path, patch)
 
     def _next_write(self, uid: str) -> _Write | None:
         member, written = self._books.members.get(uid), self._written.get(uid)

@@ -100,7 +100,7 @@ async def test_the_standby_completes_what_a_killed_leader_left_half_done(cluster
     leader, ban = await cluster.box.leader(), await half_bound(cluster)
 
     leader.stays_down = True
-    leader.process.kill()
+    leader.process.send_signal(signal.SIGKILL)
     await cluster.client.delete(ban)
 
     await cluster.running("g", 2)
@@ -115,7 +115,7 @@ async def test_a_leader_that_is_stopped_hands_over_its_lease_and_its_open_calls(
     watch = {"watch": "true", "fieldSelector": f"metadata.name={paths.SERVER}"}
 
     async with cluster.client.open("GET", paths.LEASES, params=watch) as states:
-        leader.process.terminate()
+        leader.process.send_signal(signal.SIGTERM)
         while b'holderIdentity":"' in await states.content.readline():
             pass
 

@@ -51,6 +51,19 @@ async def test_a_new_pod_is_replaced_or_else_patched_to_the_same_end(
     assert managers_of_containers(released) == managers_of_containers(created) != []
 
 
+async def test_a_hint_leaves_the_rest_of_the_status_as_it_was(cluster, api_relay):
+    path = await set_up(cluster, api_relay)
+    api_relay.stall(path)
+
+    [created] = await cluster.create(
+        pod("p", gpu=1, labels={keys.GANG: "g"}, notes={keys.GANG_SIZE: "1"})
+    )
+
+    await until(lambda: "nominatedNodeName" in cluster.pod("p")["status"])
+    assert cluster.pod("p")["status"] == created["status"] | {"nominatedNodeName": "node-1"}
+    assert [method for method, to, _ in api_relay.requests if to == f"{path}/status"] == ["PUT"]
+
+
 async def test_a_change_made_while_the_release_is_on_its_way_is_kept(cluster, api_relay):
     path = await set_up(cluster, api_relay)
     arrives = api_relay.stall(path)
