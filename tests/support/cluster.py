@@ -270,6 +270,7 @@ class Cluster:
     # Afterwards.
 
     async def clean_up(self):
+        self.observer.is_cleaning_up = True
         for path in reversed(self._created):
             await self.client.delete(path, {"propagationPolicy": "Background"})
 

@@ -176,6 +176,7 @@ class Installation(Cluster):
         self.box.excused |= set(self.refusals())
 
     async def clean_up(self):
+        self.observer.is_cleaning_up = True
         for path in reversed(self._created):
             await self.client.delete(path, {"propagationPolicy": "Background"})
 

@@ -34,6 +34,11 @@ def requests_of(pod):
     return total
 
 
+def records_of(pods):
+    admitted = (pod for pod in pods if keys.ADMISSION in notes_of(pod))
+    return [(pod, json.loads(notes_of(pod)[keys.ADMISSION])) for pod in admitted]
+
+
 class Observer:
     def __init__(self, client):
         self.pods, self.nodes = {}, {}
@@ -41,8 +46,12 @@ class Observer:
         self.violations = []
         self.history = []
         """Every state that a pod has had, in order."""
+        self.is_cleaning_up = False
+        self._cleaned_up = []
+        """A clean-up frees room for a gang that waits, and may then delete one member while the
+        others are being bound. That one was admitted all the same."""
         self.watches = [
-            Watch(client, "/api/v1/pods", self._put_pod, self.pods.pop),
+            Watch(client, "/api/v1/pods", self._put_pod, self._drop_pod),
             Watch(client, "/api/v1/nodes", self._put_node, self.nodes.pop, key="name"),
         ]
 
@@ -72,6 +81,11 @@ class Observer:
         ]:
             self.violations.append(f"{pod['metadata']['name']} has a finalizer")
 
+    def _drop_pod(self, uid):
+        pod = self.pods.pop(uid)
+        if self.is_cleaning_up:
+            self._cleaned_up.append(pod)
+
     def _faults(self, before, pod):
         bound = [other for other in self.pods.values() if node_of(other) and is_live(other)]
         if node := self.nodes.get(node_of(pod)):
@@ -85,11 +99,7 @@ class Observer:
                 yield "bound with no admission"
             return
         record = json.loads(notes_of(pod)[keys.ADMISSION])
-        records = [
-            (other, json.loads(notes_of(other)[keys.ADMISSION]))
-            for other in self.pods.values()
-            if keys.ADMISSION in notes_of(other)
-        ]
+        records = records_of(self.pods.values())
         for meter, flavor in record["flavors"].items():
             if (limit := self.quotas.get((record["queue"], flavor, meter))) is not None:
                 resource, unit = METERS[meter]
@@ -106,6 +116,7 @@ class Observer:
         if before["spec"].get("schedulingGates"):
             yield "bound while gated"
         size = notes_of(pod).get(keys.GANG_SIZE, "1")
+        records += records_of(self._cleaned_up)
         mates = [theirs for _, theirs in records if theirs["run"] == record["run"]]
         if size.isdigit() and len(mates) < int(size):
             yield f"bound with only {len(mates)} of its gang admitted"
