@@ -45,10 +45,14 @@ def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
     gc.freeze()
     world.longest_step = 0
     # Time passes between steps, so the choice is checked again before it takes effect.
-    seconds = world.plan(tick=0.002)
+    seconds = world.plan(in_real_time=True)
     gc.unfreeze()
-    wanted = Remove if per_node else Admitted
-    assert any(isinstance(each, wanted) for each in world.planner.take_decisions())
+    decisions = world.planner.take_decisions()
+    if per_node:
+        victims = sum(len(each.members) for each in decisions if isinstance(each, Remove))
+        assert victims == 1000 * gpus * per_node // 8, victims
+    else:
+        assert any(isinstance(each, Admitted) for each in decisions)
     return seconds, world.longest_step
 
 

@@ -70,13 +70,15 @@ class Virtual:
         self.plan()
         return pods
 
-    def plan(self, tick: float = 0) -> float:
-        """Returns the seconds that it took. Nothing is bound. A step moves the clock by `tick`."""
+    def plan(self, *, in_real_time: bool = False) -> float:
+        """Returns the seconds that it took. Nothing is bound."""
         began = last = time.perf_counter()
         while self.planner.step(self.now):
-            self.longest_step = max(self.longest_step, time.perf_counter() - last)
-            last = time.perf_counter()
-            self.now += tick
+            step = time.perf_counter() - last
+            last += step
+            self.longest_step = max(self.longest_step, step)
+            if in_real_time:
+                self.now += step
         return time.perf_counter() - began
 
     def run(self) -> None:
