@@ -28,6 +28,8 @@ _AT_ONCE = 16
 _PATIENCE = 600
 _QUIET = 100
 """Milliseconds of CPU in a second, for all the processes together."""
+_QUIET_SECONDS = 3
+"""In a row. Berth rests for a second before each round of writing why pods wait."""
 _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 
 
@@ -97,12 +99,15 @@ class Rig:
 
     async def settle(self) -> None:
         """Until the processes have done what they put off, such as writing Events."""
+        quiet = 0
         async with asyncio.timeout(_PATIENCE):
-            while True:
-                before = self.cpu().total()
-                await asyncio.sleep(1)
-                if self.cpu().total() - before < _QUIET:
-                    return
+            while quiet < _QUIET_SECONDS:
+                quiet = quiet + 1 if await self.cpu_in_a_second() < _QUIET else 0
+
+    async def cpu_in_a_second(self) -> int:
+        before = self.cpu().total()
+        await asyncio.sleep(1)
+        return self.cpu().total() - before
 
     def process(self, name: str) -> psutil.Process:
         return psutil.Process(self.box.processes.running[name].pid)
