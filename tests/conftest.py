@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,10 @@ pytest.register_assert_rewrite("tests.support")
 
 # The control planes trade some memory for a good part of their CPU time.
 os.environ.setdefault("GOGC", "300")
+
+# A shell's `&` has Ctrl-C ignored, which the commands that tests end with it would inherit.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

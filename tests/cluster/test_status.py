@@ -31,7 +31,11 @@ async def watching(cluster, output, *flags):
         yield
     finally:
         process.send_signal(signal.SIGINT)
-        await process.wait()
+        try:
+            await asyncio.wait_for(process.wait(), 60)
+        except TimeoutError:
+            process.kill()
+            await process.wait()
     assert process.returncode == 0
 
 
