@@ -6,13 +6,14 @@ generated models are left out: they are slow to build and drop fields that they 
 
 import asyncio
 import copy
+import json
 import logging
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Any, Self, TypeAlias, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -25,6 +26,13 @@ log = logging.getLogger(__name__)
 
 MERGE_PATCH = "application/merge-patch+json"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
+_HEADERS = {
+    "Accept": "application/json",
+    # Compressing a list of pods takes the API server longer than sending it.
+    "Accept-Encoding": "identity",
+    "User-Agent": "berth",
+}
+_UNANSWERED = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _PAGE = 500
 _MAX_DEPTH = 200
 _NESTING = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]', re.DOTALL)
@@ -66,7 +74,8 @@ class Client:
         settings.proxy = settings.proxy or _proxy_for(str(settings.host))
         settings.trust_env = False
         self._settings = settings
-        self._api = client.ApiClient(settings)
+        # The library's stubs leave out the members that `_send` uses.
+        self._api: Any = client.ApiClient(settings)
         self._fence: Fence = nullcontext
 
     @classmethod
@@ -165,8 +174,11 @@ class Client:
         params: Params | None = None,
         content_type: str = "application/json",
     ) -> Json:
-        async with self.open(method, path, body, params, content_type) as response:
-            return decode(await response.read())
+        try:
+            async with await self._send(method, path, body, params, content_type) as response:
+                return decode(await response.read())
+        except _UNANSWERED as error:
+            raise self._no_answer(error) from None
 
     @asynccontextmanager
     async def open(
@@ -179,34 +191,54 @@ class Client:
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {
-            "Content-Type": content_type,
-            "Accept": "application/json",
-            # Compressing a list of pods takes the API server longer than sending it.
-            "Accept-Encoding": "identity",
-            "User-Agent": "berth",
-            **(headers or {}),
-        }
-        api: Any = self._api  # The library's stubs leave out these two members.
-        await api.update_params_for_auth(headers, [], ["BearerToken"])
         try:
-            with nullcontext() if method == "GET" else self._fence():
-                response = await api.rest_client.request(
-                    method,
-                    self.server + path,
-                    query_params=params,
-                    headers=headers,
-                    body=body,
-                    _preload_content=False,
-                    _request_timeout=timeout,
-                )
-            async with response:
-                if response.status >= 300:
-                    raise ApiError.of(response.status, await response.read())
+            sent = self._send(method, path, body, params, content_type, timeout, headers)
+            async with await sent as response:
                 yield response
-        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
-            why = str(error) or type(error).__name__
-            raise ApiError(0, f"no answer from the cluster at {self.server}: {why}") from None
+        except _UNANSWERED as error:
+            raise self._no_answer(error) from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Any,
+        params: Params | None,
+        content_type: str,
+        timeout: aiohttp.ClientTimeout = _TIMEOUT,
+        headers: Mapping[str, str] | None = None,
+    ) -> aiohttp.ClientResponse:
+        """Straight to the library's session, as its own `request` encodes a body slowly."""
+        headers = {"Content-Type": content_type, **_HEADERS, **(headers or {})}
+        await self._api.update_params_for_auth(headers, [], ["BearerToken"])
+        rest = self._api.rest_client
+        with nullcontext() if method == "GET" else self._fence():
+            response: aiohttp.ClientResponse = await rest.pool_manager.request(
+                method,
+                f"{self.server}{path}?{urlencode(params)}" if params else self.server + path,
+                data=None if body is None else _encode(body),
+                headers=headers,
+                timeout=timeout,
+                proxy=rest.proxy or None,
+                proxy_headers=rest.proxy_headers,
+                server_hostname=rest.server_hostname or None,
+            )
+        if response.status >= 300:
+            async with response:
+                raise ApiError.of(response.status, await response.read())
+        return response
+
+    def _no_answer(self, error: Exception) -> ApiError:
+        why = str(error) or type(error).__name__
+        return ApiError(0, f"no answer from the cluster at {self.server}: {why}")
+
+
+def _encode(body: Any) -> bytes:
+    try:
+        return orjson.dumps(body)
+    # A user's file may have half a surrogate pair, a huge number or very deep nesting.
+    except orjson.JSONEncodeError:
+        return json.dumps(body).encode()
 
 
 def _proxy_for(server: str) -> str | None:

@@ -94,7 +94,7 @@ class Marks:
         self._copies.forget(uid)
 
     def sync(self, uid: str) -> None:
-        if uid not in self._writing and self._next_write(uid):
+        if uid not in self._writing and self._owes_write(uid):
             self._writing[uid] = self._tasks.start(self._write(uid))
 
     def is_released(self, slot: Slot) -> bool:
@@ -125,7 +125,7 @@ class Marks:
     async def _write(self, uid: str) -> None:
         delays = pauses()
         try:
-            while self._next_write(uid):
+            while self._owes_write(uid):
                 async with self._turns:
                     done = await self._try(uid)
                 if not done:
@@ -180,22 +180,27 @@ class Marks:
                     raise
         return await self._client.patch(path, patch)
 
-    def _next_write(self, uid: str) -> _Write | None:
+    def _owes_write(self, uid: str) -> bool:
+        """It is asked at every event, and so spares itself the making of a release."""
         member, written = self._books.members.get(uid), self._written.get(uid)
         if member is None or written is None or member.pod.node:
+            return False
+        if slot := member.slot:
+            return slot.released and (_lacks_hint(slot, written) or not _is_released(slot, written))
+        return _withhold(self._books.policy, member, written) is not None
+
+    def _next_write(self, uid: str) -> _Write | None:
+        if not self._owes_write(uid):
             return None
+        member, written = self._books.members[uid], self._written[uid]
         if member.slot:
-            return _release(member.slot, written) if member.slot.released else None
+            return _release(member.slot, written)
         return _withhold(self._books.policy, member, written)
 
 
-def _release(slot: Slot, written: _Written) -> _Write | None:
-    node = slot.member.room.name if slot.member.room else None
-    needs_hint = slot.steered and slot.takes_hints and not (slot.held or slot.stuck)
-    if needs_hint and written.nominated != node:
-        return _hint(node)
-    if _is_released(slot, written):
-        return None
+def _release(slot: Slot, written: _Written) -> _Write:
+    if _lacks_hint(slot, written):
+        return _hint(_node_of(slot))
     patch = _with_flavors(slot.flavors, written, scaling=False)
     patch["metadata"]["annotations"] |= dict.fromkeys(_OURS) | admission_annotations(slot)
     if slot.member.pin and written.gates:
@@ -245,6 +250,15 @@ def _withhold(policy: Policy, member: Member, written: _Written) -> _Write | Non
     if changes or spec:
         return _Write("", {"metadata": {"annotations": changes}, "spec": spec})
     return _hint(None) if pod.role is Role.MANAGED and written.nominated else None
+
+
+def _node_of(slot: Slot) -> str | None:
+    return slot.member.room.name if slot.member.room else None
+
+
+def _lacks_hint(slot: Slot, written: _Written) -> bool:
+    needs_hint = slot.steered and slot.takes_hints and not (slot.held or slot.stuck)
+    return needs_hint and written.nominated != _node_of(slot)
 
 
 def _is_released(slot: Slot, written: _Written) -> bool:

@@ -53,7 +53,7 @@ class _Roster:
     def of_gang(self, ready: list[Member]) -> tuple[list[Request], str]:
         workload, size = self._workload, self._workload.size
         if not (short := workload.shortfall()):
-            return self._joiners(ready)
+            return self._joiners(ready) if ready else ([], "")
         later = f"joins once the gang's first {size} members are bound"
         if any(start.is_core for start in workload.starts):
             return [], later

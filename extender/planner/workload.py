@@ -314,34 +314,35 @@ class Workload:
 
     def shortfall(self, without: Container[Member] = ()) -> Counter[str]:
         """By role, how far it is below its minimum."""
-        return +self._balance(without)
+        return Counter({role: n for role, n in self._balance(without).items() if n > 0})
 
     def surplus(self) -> Counter[str]:
         """By role, how many it can lose. A gang that is short of any has none to spare."""
-        balance = self._balance()
+        balance = Counter(self._balance())
         return Counter() if +balance else -balance
 
-    def _balance(self, without: Container[Member] = ()) -> Counter[str]:
+    def _balance(self, without: Container[Member] = ()) -> dict[str, int]:
         """Members that succeeded in this run count as present."""
         gang = self.gang
         running = [member for member in self.running() if member not in without]
         if gang is None:
-            return Counter({"": 1 - len(running)})
+            return {"": 1 - len(running)}
         runs = {m.admission.run for m in running if m.admission}
         done = [
             m
             for m in self.members.values()
             if m.pod.succeeded and m.pod.record and m.pod.record.run in runs and m.role != SUBMITTER
         ]
-        short = Counter(dict(gang.crew.roles) or {"": gang.size})
-        short.subtract(member.role for member in (*running, *done))
-        short[""] -= self.finished if running else 0
+        short = dict(gang.crew.roles) or {"": gang.size}
+        for role in [member.role for member in running + done]:
+            short[role] = short.get(role, 0) - 1
+        short[""] = short.get("", 0) - (self.finished if running else 0)
         if gang.crew.remaining is not None:
             short[""] = min(short[""], gang.crew.remaining - len(running))
         return short
 
     def missing(self) -> int:
-        return self.shortfall().total()
+        return sum(count for count in self._balance().values() if count > 0)
 
     def binds(self) -> Callable[[Pod], bool]:
         """Whether the topology binds a pod. In a gang that uses accelerators, it binds those."""
