@@ -36,6 +36,9 @@ _UNANSWERED = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _PAGE = 500
 _MAX_DEPTH = 200
 _NESTING = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]', re.DOTALL)
+_NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+"""YAML refuses these or takes them for line breaks. Escaping all but ASCII would not do, as it
+also refuses the pair of escapes in which JSON writes an emoji."""
 
 # It logs a missing kubeconfig, which `connect` reports with the fix.
 logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.ERROR)
@@ -140,7 +143,9 @@ class Client:
         the same manager gave before, and leaves out now, are removed."""
         path = f"{collection}/{body['metadata']['name']}"
         params = {"fieldManager": manager, "force": "true"}
-        return await self.request("PATCH", path, body, params, "application/apply-patch+yaml")
+        text = _NOT_RAW_IN_YAML.sub(lambda c: f"\\u{ord(c[0]):04x}", _encode(body).decode())
+        as_yaml = orjson.Fragment(text)
+        return await self.request("PATCH", path, as_yaml, params, "application/apply-patch+yaml")
 
     async def delete(self, path: str, options: Json | None = None) -> None:
         """What is gone already is no error."""

@@ -202,3 +202,33 @@ async def test_no_malformed_object_stops_the_loop_or_a_restart(cluster):
     assert await cluster.configure(one_queue(gpu=9)) == number + 2
     assert (await configuring.newest_first(cluster.client))[0].version == number + 2
     assert await cluster.client.find(f"{paths.CONFIG_MAPS}/berth-config-80001")
+
+
+@pytest.mark.parametrize(
+    "value", ["\ud83d", 1 << 70, json.loads(nested(300))], ids=["half", "huge", "deep"]
+)
+async def test_a_body_that_orjson_cannot_write_is_left_for_the_api_server_to_judge(cluster, value):
+    body = {"metadata": {"name": "odd"}, "data": {"text": "ünï \U0001f680"}, "unknown": value}
+    path = f"/api/v1/namespaces/{cluster.namespace}/configmaps"
+
+    assert (await cluster.client.post(path, body))["data"] == body["data"]
+
+
+@pytest.mark.parametrize(
+    "text", ["ü", "\U0001f680", "a \x85 b", "a \u2028 b", "\x7f\x9f", "\uffff"]
+)
+async def test_applied_text_is_stored_as_it_is_although_it_is_read_as_yaml(cluster, text):
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "odd"}}
+    path = f"/api/v1/namespaces/{cluster.namespace}/configmaps"
+
+    assert (await cluster.client.apply(path, body | {"data": {"a": text}}))["data"] == {"a": text}
+
+
+async def test_a_profile_with_an_emoji_in_its_name_can_be_asked_for(cluster):
+    await cluster.add_nodes(gpus=8)
+    name, namespace = "fast-\U0001f680", await cluster.other_namespace()
+
+    await cluster.configure({"profiles": [{"schedulerName": name}]})
+
+    routed = await cluster.dry_run(pod("p", schedulerName=name), namespace)
+    assert routed["metadata"]["annotations"][keys.ASKED_PROFILE] == name
