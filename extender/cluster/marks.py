@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from extender.cluster import pinning, reading
+from extender.cluster import field_owners, pinning, reading
 from extender.cluster.client import ApiError, Client, pauses, pod_path
 from extender.cluster.copies import Copies
 from extender.cluster.pacing import Clock, Tasks
@@ -37,6 +37,7 @@ class _Written(NamedTuple):
     tolerations: list[Json]
     node_terms: list[Json]
     nominated: str | None
+    is_its_jobs_alone: bool
 
     @classmethod
     def read(cls, raw: Json) -> "_Written":
@@ -48,6 +49,7 @@ class _Written(NamedTuple):
             raw["spec"].get("tolerations") or [],
             pinning.terms_of(raw["spec"]),
             raw.get("status", {}).get("nominatedNodeName") or None,
+            field_owners.has_only_its_job(raw),
         )
 
 
@@ -205,6 +207,8 @@ def _release(slot: Slot, written: _Written) -> _Write:
     patch["metadata"]["annotations"] |= dict.fromkeys(_OURS) | admission_annotations(slot)
     if slot.member.pin and written.gates:
         patch["spec"]["affinity"] = pinning.affinity(written.node_terms, slot.member.pin)
+        if written.is_its_jobs_alone:
+            patch["metadata"]["managedFields"] = field_owners.CLEARED
     return _Write("", patch)
 
 

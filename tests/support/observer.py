@@ -12,6 +12,7 @@ from extender.cluster.watch import Watch
 from profiles import keys, quantity
 
 METERS = {"cpu": ("cpu", 1), "gpu": (GPU, 1), "memory_gb": ("memory", 2**30)}
+_OTHERS_FINALIZERS = {"batch.kubernetes.io/job-tracking", "example.com/agent"}
 
 
 def node_of(pod):
@@ -76,9 +77,7 @@ class Observer:
         if before and node_of(pod) and not node_of(before):
             name = pod["metadata"]["name"]
             self.violations += [f"{name}: {fault}" for fault in self._faults(before, pod)]
-        if pod["metadata"].get("finalizers", ["batch.kubernetes.io/job-tracking"]) != [
-            "batch.kubernetes.io/job-tracking"
-        ]:
+        if not _OTHERS_FINALIZERS.issuperset(pod["metadata"].get("finalizers", ())):
             self.violations.append(f"{pod['metadata']['name']} has a finalizer")
 
     def _drop_pod(self, uid):

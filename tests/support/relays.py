@@ -14,7 +14,7 @@ from berth.certs import LOOPBACK
 
 
 @asynccontextmanager
-async def _serving(handler, tls=None):
+async def serving(handler, tls=None):
     app = web.Application(client_max_size=64 << 20)
     app.router.add_route("*", "/{path:.*}", handler)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
@@ -83,7 +83,7 @@ class Tap:
 async def tap(target):
     async with _session() as session:
         relay = Tap(session, target)
-        async with _serving(relay.handle) as port:
+        async with serving(relay.handle) as port:
             relay.url = f"http://{LOOPBACK}:{port}"
             yield relay
 
@@ -172,6 +172,6 @@ async def api_relay(control_plane):
         ssl=ssl.create_default_context(cadata=identity.authority.decode())
     ) as session:
         relay = ApiRelay(session, f"https://{LOOPBACK}:{control_plane.port}")
-        async with _serving(relay.handle, identity.server_context()) as port:
+        async with serving(relay.handle, identity.server_context()) as port:
             relay.kubeconfig = control_plane.kubeconfig("berth", port)
             yield relay
