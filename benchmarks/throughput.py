@@ -1,6 +1,7 @@
 """The same pods through kube-scheduler alone and through Berth, in turn, on 5,000 nodes."""
 
 import asyncio
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import median
@@ -51,9 +52,10 @@ class Side:
 
 async def compare(rounds: int) -> None:
     stock, berth = Side(), Side()
-    for _ in range(rounds):
+    for number in range(1, rounds + 1):
         await _measure(stock, with_berth=False)
         await _measure(berth, with_berth=True)
+        print(f"Round {number} of {rounds}. {_last_round(stock, berth)}", file=sys.stderr)
 
     tables.head("Work", "kube-scheduler alone", "With Berth", "Ratio")
     for work in stock.runs:
@@ -129,6 +131,13 @@ async def run(site: Rig, path: str, manifests: list[Json]) -> Run:
     await site.settle()
     writes, examined = await site.writes() - writes, await site.nodes_examined() - examined
     return Run(_PODS / seconds, writes / _PODS, examined / _PODS, cpu)
+
+
+def _last_round(stock: Side, berth: Side) -> str:
+    return " ".join(
+        f"{work}: {runs[-1].rate:.0f} pods/s alone, {berth.runs[work][-1].rate:.0f} with Berth."
+        for work, runs in stock.runs.items()
+    )
 
 
 def _rates(side: Side, work: str) -> str:
