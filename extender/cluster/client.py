@@ -20,6 +20,7 @@ import aiohttp
 import orjson
 from kubernetes_asyncio import client, config
 
+from extender.cluster.decoding import Page, decode, decode_page
 from profiles.keys import Json
 
 log = logging.getLogger(__name__)
@@ -34,8 +35,6 @@ _HEADERS = {
 }
 _UNANSWERED = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _PAGE = 500
-_MAX_DEPTH = 200
-_NESTING = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]', re.DOTALL)
 _NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 """YAML refuses these or takes them for line breaks. Escaping all but ASCII would not do, as it
 also refuses the pair of escapes in which JSON writes an emoji."""
@@ -156,20 +155,31 @@ class Client:
                 raise
 
     async def items(self, path: str, params: Params | None = None) -> list[Json]:
-        return [item async for page in self.pages(path, params) for item in page["items"]]
+        return [item async for page in self.pages(path, params) for item in page.items]
 
-    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
+    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Page]:
         """The API server writes each page while the caller works on the one before."""
         params = {**(params or {}), "limit": _PAGE}
-        page = await self.get(path, params)
-        while token := page["metadata"].get("continue"):
-            coming = asyncio.create_task(self.get(path, {**params, "continue": token}))
+        page = await self._page(path, params)
+        while token := page.metadata.get("continue"):
+            coming = asyncio.create_task(self._page(path, {**params, "continue": token}))
             try:
                 yield page
                 page = await coming
             finally:
                 coming.cancel()
         yield page
+
+    async def _page(self, path: str, params: Params) -> Page:
+        def checked(items: Iterator[Json]) -> Iterator[Json]:
+            try:
+                yield from items
+            except orjson.JSONDecodeError as error:
+                raise self._no_answer(error) from None
+
+        async with self.open("GET", path, params=params) as response:
+            metadata, items = decode_page(await response.read())
+        return Page(metadata, checked(items))
 
     async def request(
         self,
@@ -251,22 +261,6 @@ def _proxy_for(server: str) -> str | None:
     url = urlsplit(server)
     is_local = url.hostname in ("localhost", "127.0.0.1", "::1")
     return None if is_local or proxy_bypass(url.netloc) else getproxies().get(url.scheme)
-
-
-def decode(text: bytes) -> Json:
-    """The API server stores objects that nest deeper than orjson reads. One of those must not hide
-    the rest of a list or a stream, so what lies far too deep to mean anything becomes null."""
-    try:
-        answer: Json = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        kept, depth, start = [], 0, 0
-        for token in _NESTING.finditer(text):
-            if token[0] in b"[{" and (depth := depth + 1) == _MAX_DEPTH:
-                kept += [text[start : token.start()], b"null"]
-            elif token[0] in b"]}" and (depth := depth - 1) == _MAX_DEPTH - 1:
-                start = token.end()
-        answer = orjson.loads(b"".join([*kept, text[start:]]))
-    return answer
 
 
 def pod_path(namespace: str, name: str) -> str:

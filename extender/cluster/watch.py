@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import aiohttp
 
-from extender.cluster.client import ApiError, Client, Params, decode, pauses
+from extender.cluster.client import ApiError, Client, Params, pauses
+from extender.cluster.decoding import decode
 from extender.cluster.pacing import Pacer
 from profiles.keys import Json
 
@@ -62,14 +63,14 @@ class Watch:
     async def _list(self) -> None:
         present: set[str] = set()
         async for page in self._client.pages(self._path, self._params):
-            for item in page["items"]:
+            for item in page.items:
                 present.add(item["metadata"][self._key])
                 self._deliver("ADDED", item)
                 await self._pacer.breathe()
         for key in self._known - present:
             self._deliver("DELETED", {"metadata": {self._key: key}})
             await self._pacer.breathe()
-        self._version = page["metadata"]["resourceVersion"]
+        self._version = page.metadata["resourceVersion"]
         self.listed.set()
 
     async def _follow(self) -> None:

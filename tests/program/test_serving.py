@@ -2,19 +2,15 @@
 
 import asyncio
 import base64
-import json
 import ssl
 import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from berth import certs, keyring, paths
 from berth.errors import BerthError
-from extender.cluster.client import decode
 from extender.cluster.pacing import Tasks
 from tests.support.commands import berth, run
 
@@ -70,17 +66,6 @@ def test_a_damaged_keyring_is_none_and_a_newer_one_is_left_alone():
         assert keyring.read(secret(ring, **{name: b"junk"})) is None
     with pytest.raises(BerthError, match="newer Berth"):
         keyring.read(secret(ring, format=b"2"))
-
-
-@settings(max_examples=50)
-@given(st.text(alphabet='[]{}"\\a\n'))
-def test_what_nests_too_deep_is_cut_off_and_its_neighbours_are_kept(text):
-    deep = "[" * 3000 + json.dumps(text) + "]" * 3000
-    body = f'{{"before": {json.dumps(text)}, "deep": [{deep}, {deep}], "after": {{"a": [1]}}}}'
-
-    read = decode(body.encode())
-
-    assert (read["before"], len(read["deep"]), read["after"]) == (text, 2, {"a": [1]})
 
 
 async def test_work_that_is_started_after_its_owner_has_ended_never_runs():

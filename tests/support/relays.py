@@ -98,6 +98,8 @@ class ApiRelay:
         """How many watches the API server has told that their version is too old."""
         self.aged = set()
         """Paths whose next watch asks for a version that is long gone."""
+        self.halved = set()
+        """Paths whose next answer ends halfway, as if it were whole."""
         self.fails_writes = False
         """Of each three tries at a write, one then gets a 429, and one a 500 after it lands."""
         self.failed = Counter()
@@ -142,6 +144,10 @@ class ApiRelay:
         ) as upstream:
             if fault == 500:
                 return web.json_response({"message": "etcdserver: timed out"}, status=500)
+            if path in self.halved:
+                self.halved.discard(path)
+                whole = await upstream.read()
+                return web.Response(body=whole[: len(whole) // 2])
             response = web.StreamResponse(status=upstream.status)
             transport = request.transport
             if is_watch:
