@@ -11,7 +11,7 @@ import logging
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Self, TypeAlias, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -33,7 +33,6 @@ _HEADERS = {
     "Accept-Encoding": "identity",
     "User-Agent": "berth",
 }
-_UNANSWERED = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _PAGE = 500
 _NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 """YAML refuses these or takes them for line breaks. Escaping all but ASCII would not do, as it
@@ -172,10 +171,8 @@ class Client:
 
     async def _page(self, path: str, params: Params) -> Page:
         def checked(items: Iterator[Json]) -> Iterator[Json]:
-            try:
+            with self._expecting_answer():
                 yield from items
-            except orjson.JSONDecodeError as error:
-                raise self._no_answer(error) from None
 
         async with self.open("GET", path, params=params) as response:
             metadata, items = decode_page(await response.read())
@@ -189,11 +186,9 @@ class Client:
         params: Params | None = None,
         content_type: str = "application/json",
     ) -> Json:
-        try:
+        with self._expecting_answer():
             async with await self._send(method, path, body, params, content_type) as response:
                 return decode(await response.read())
-        except _UNANSWERED as error:
-            raise self._no_answer(error) from None
 
     @asynccontextmanager
     async def open(
@@ -206,12 +201,10 @@ class Client:
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
+        with self._expecting_answer():
             sent = self._send(method, path, body, params, content_type, timeout, headers)
             async with await sent as response:
                 yield response
-        except _UNANSWERED as error:
-            raise self._no_answer(error) from None
 
     async def _send(
         self,
@@ -243,9 +236,13 @@ class Client:
                 raise ApiError.of(response.status, await response.read())
         return response
 
-    def _no_answer(self, error: Exception) -> ApiError:
-        why = str(error) or type(error).__name__
-        return ApiError(0, f"no answer from the cluster at {self.server}: {why}")
+    @contextmanager
+    def _expecting_answer(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
+            why = str(error) or type(error).__name__
+            raise ApiError(0, f"no answer from the cluster at {self.server}: {why}") from None
 
 
 def _encode(body: Any) -> bytes:
