@@ -38,7 +38,7 @@ async def cluster(box):
         await tasks.cancel()
     box.processes.check()
     assert observer.violations == []
-    assert [line for line in cluster.log() if line["level"] == "error"] == []
+    cluster.check_log()
 
 
 @pytest.fixture

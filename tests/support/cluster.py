@@ -264,6 +264,11 @@ class Cluster:
         lines = [json.loads(line) for line in text.split("\n")[:-1]]
         return [line for line in lines if event in (None, line["event"])]
 
+    def check_log(self):
+        """With each error in full, as pytest would cut off its traceback."""
+        errors = [line for line in self.log() if line["level"] == "error"]
+        assert not errors, "\n".join(f"{k}: {v}" for line in errors for k, v in line.items())
+
     def tail(self):
         return "\n".join(map(str, self.log()[-8:]))
 

@@ -206,4 +206,4 @@ async def observed(started, namespace):
         await tasks.cancel()
     assert observer.violations == []
     assert cluster.refusals() == []
-    assert [line for line in cluster.log() if line["level"] == "error"] == []
+    cluster.check_log()
