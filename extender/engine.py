@@ -119,6 +119,8 @@ class Engine:
             if self.planner.step(began := self.clock()):
                 for listener in self.listeners:
                     listener.stepped(self.clock() - began)
+                # Not after the pause, in which an event may empty a start that has been committed.
+                self._act()
                 await pacer.breathe()
                 continue
             self._poked.clear()

@@ -1,0 +1,43 @@
+"""An engine in this process, where an event can be timed. The sandbox's own Berth is stopped."""
+
+import asyncio
+
+from extender.cluster.client import Client
+from extender.cluster.pacing import Pacer, Tasks, first_of
+from extender.engine import Engine
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.policy import Policy
+from tests.support.build import one_queue, pod
+from tests.support.cluster import until
+
+
+async def test_a_pod_that_goes_in_the_pause_after_its_commit_has_its_bind_call_answered(
+    cluster, monkeypatch
+):
+    await cluster.add_nodes(gpus=8)
+    await cluster.configure(one_queue(gpu=0))
+    [created] = await cluster.create(pod("p", gpu=1))
+    uid = created["metadata"]["uid"]
+    await cluster.box.stop_berth()
+
+    def slot():
+        return uid in engine.books.members and engine.books.members[uid].slot
+
+    class DroppingPacer(Pacer):
+        async def breathe(self):
+            # As the watch would. No real deletion can be made the first news of a pause.
+            if slot() and slot().start.committing:
+                engine.intake.drop(uid)
+
+    async def bind():
+        await until(slot)
+        call = asyncio.create_task(engine.barrier.bind(uid, cluster.namespace, "p", "node-1"))
+        await until(call.done, lambda: "the bind call is answered")
+        assert call.result() == "pod p was deleted"
+
+    monkeypatch.setattr("extender.engine.Pacer", DroppingPacer)
+    async with await Client.connect(cluster.box.control_plane.kubeconfig("berth")) as client:
+        tasks = Tasks()
+        engine = Engine(client, tasks, Policy(SchedulerConfig.from_dict(one_queue(gpu=1))))
+        tasks.start(engine.run())
+        await first_of(tasks.run(), bind())
