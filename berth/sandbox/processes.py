@@ -40,6 +40,8 @@ class Processes:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="berth-sandbox-"))
         self.running: dict[str, Popen[bytes]] = {}
+        self.supervised: set[str] = set()
+        """Those that may end by themselves, as whoever started them starts them again."""
         # A group of their own, so that Ctrl-C reaches only the sandbox, which then ends them.
         self._reaper = Popen(
             [sys.executable, "-I", reaper.__file__, self.folder],
@@ -82,7 +84,7 @@ class Processes:
     def check(self) -> None:
         """Raises if any has ended without being asked to."""
         for name, process in self.running.items():
-            if process.poll() is not None:
+            if name not in self.supervised and process.poll() is not None:
                 raise self._failure(name, f"ended with status {process.returncode}")
 
     async def wait_until(self, name: str, is_ready: Callable[[], Awaitable[object]]) -> None:

@@ -195,6 +195,20 @@ async def test_a_bypass_needs_no_server_and_outlasts_its_return(cluster):
     assert await cluster.usage() == {"any": {"gpu": 14}}
 
 
+async def test_a_container_that_ends_is_started_again_and_does_not_fail_the_site(cluster):
+    """kube-scheduler does end, whenever the API server is away for longer than its Lease."""
+    [scheduler] = cluster.box.containers.of("scheduler")
+
+    # With no await, so that the check comes before the kubelet has seen the end.
+    scheduler.process.kill()
+    scheduler.process.wait()
+    cluster.box.processes.check()
+
+    await cluster.create(pod("p", gpu=1))
+    await cluster.running("p")
+
+
+# Last, as the controller manager's watches may take a minute to come back.
 async def test_after_an_api_server_restart_that_outlasts_the_lease_work_goes_on(cluster):
     site = cluster.box
     await cluster.create(*gang("first", 2, gpu=4), *gang("second", 2, gpu=4))

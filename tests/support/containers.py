@@ -98,6 +98,7 @@ class Containers:
         kubeconfig = self._control_plane.kubeconfig_with(container.name, token)
         if container.component == "server":
             self._processes.log(container.name).symlink_to(self._processes.log(BERTH))
+        self._processes.supervised.add(container.name)
         while not container.is_deleted:
             if self._mount(container, root, kubeconfig) and not container.stays_down:
                 await self._run(container, root, kubeconfig)
