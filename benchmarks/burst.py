@@ -9,11 +9,11 @@ import re
 import time
 
 from benchmarks import tables
-from berth import configuring
+from berth.config import apply
 from berth.sandbox import sandbox
 from berth.sandbox.nodes import NodeGroup
-from extender.cluster.client import Client
-from extender.cluster.pacing import Tasks
+from extender.kube.client import Client
+from extender.kube.runtime import Tasks
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build
@@ -61,7 +61,7 @@ async def one_burst(*, is_busy: bool) -> None:
         client, tasks = box.client, Tasks()
         managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
         await client.patch("/api/v1/namespaces/default", managed)
-        await configuring.apply(client, SchedulerConfig.from_dict(CONFIG))
+        await apply.apply(client, SchedulerConfig.from_dict(CONFIG))
         if is_busy:
             tasks.start(keep_planning(client))
             await asyncio.sleep(5)

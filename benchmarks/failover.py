@@ -13,9 +13,9 @@ import time
 from contextlib import suppress
 
 from benchmarks import tables
-from extender.cluster.client import ApiError, Client
-from extender.cluster.pacing import Tasks
-from extender.cluster.watch import Watch
+from extender.kube.client import ApiError, Client
+from extender.kube.runtime import Tasks
+from extender.kube.watch import Watch
 from profiles.keys import Json
 from tests.support import installation
 from tests.support.build import one_queue, pod

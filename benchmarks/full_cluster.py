@@ -15,7 +15,7 @@ from benchmarks import objects, rig, tables
 from benchmarks.rig import Rig
 from berth.sandbox.nodes import RACK
 from berth.sandbox.sandbox import BERTH, BERTH_SCHEDULER
-from extender.planner.admission import Admission
+from extender.planner.model.records import Admission
 from profiles import keys
 from profiles.keys import Json
 

@@ -11,7 +11,7 @@ from benchmarks import tables
 from benchmarks.objects import one_queue
 from benchmarks.planning import ONE_RACK
 from benchmarks.virtual import Virtual
-from extender.planner.facts import Pod
+from extender.planner.model.objects import Pod
 
 _RACKS, _RACK_SIZE = 4, 8
 _GPUS = _RACKS * _RACK_SIZE * 8

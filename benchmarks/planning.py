@@ -10,7 +10,7 @@ from benchmarks import tables
 from benchmarks.objects import PREEMPTS, one_queue
 from benchmarks.virtual import ZONE, Virtual
 from berth.sandbox.nodes import RACK
-from extender.planner.decisions import Admitted, Remove
+from extender.planner.cache.actions import Admitted, Remove
 from profiles import keys
 from profiles.topology import Topology
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from aiohttp.test_utils import make_mocked_request
 
 from benchmarks import tables
-from berth.questions.asking import paced
+from berth.api.asking import paced
+from berth.api.status import Views
 from berth.server import scrape
-from berth.server.views import Views
-from extender.planner.books import Books
+from extender.planner.cache.state import Books
 from tests.support import scenes
 
 

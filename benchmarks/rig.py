@@ -12,11 +12,11 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from berth import configuring
+from berth.config import apply
 from berth.sandbox import nodes, sandbox
 from berth.sandbox.sandbox import BERTH_SCHEDULER, DEFAULT_SCHEDULER, Sandbox
-from extender.cluster.pacing import News
-from extender.cluster.watch import Watch
+from extender.kube.runtime import News
+from extender.kube.watch import Watch
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -65,7 +65,7 @@ class Rig:
         self._scheduler = BERTH_SCHEDULER
         self.box.launch_berth(single_scheduler=True)
         await self.box.wait_for_berth()
-        await configuring.apply(self.client, config)
+        await apply.apply(self.client, config)
         self.box.follow_scheduler_file()
         await self.box.wait_for_scheduler()
 

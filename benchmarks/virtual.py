@@ -6,17 +6,17 @@ from collections.abc import Iterable
 
 from benchmarks.objects import RACK_SIZE
 from berth.sandbox.nodes import GPU, NodeGroup
-from extender.cluster import reading
-from extender.planner import starts
-from extender.planner.admission import Admission
-from extender.planner.decisions import Admitted, Commit, Remove
-from extender.planner.facts import Pod, Role, Shape
+from extender.informers import convert
+from extender.planner.cache.actions import Admitted, Commit, Remove
+from extender.planner.lifecycle import attempts
+from extender.planner.model.objects import Pod, Role, Shape
+from extender.planner.model.records import Admission
 from extender.planner.planner import Planner
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Topology
 from profiles.workloads.gangs import Gang
-from profiles.workloads.kinds.outline import Crew
+from profiles.workloads.kinds.adapter import Crew
 
 ZONE = "topology.kubernetes.io/zone"
 _RACKS_IN_A_ZONE = 84
@@ -34,7 +34,7 @@ class Virtual:
         for first in range(0, racks, _RACKS_IN_A_ZONE):
             count, zone = min(_RACKS_IN_A_ZONE, racks - first), f"z{first}"
             for raw in NodeGroup(zone, count, rack_size, gpus=8, labels={ZONE: zone}).manifests():
-                self.planner.put_node(reading.node(raw), self.now)
+                self.planner.put_node(convert.node(raw), self.now)
 
     def pods(
         self, count: int, gpus: int = 1, topology: Topology | None = None, priority: int = 0
@@ -89,7 +89,7 @@ class Virtual:
                 match decision:
                     case Admitted(start):
                         for slot in start.slots.values():
-                            starts.hold(self.books, slot, self.now)
+                            attempts.hold(self.books, slot, self.now)
                     case Commit(start):
                         for uid, slot in list(start.slots.items()):
                             assert slot.member.room

@@ -7,14 +7,16 @@ calls and tells any replica that runs, and the field is one that no installer ma
 import asyncio
 from typing import NamedTuple
 
-from berth import paths, publishing
+from berth import paths
+from berth.config import scheduler_file
 from berth.errors import BerthError
 from berth.manifests import webhooks
-from extender.cluster import evictions, pinning
-from extender.cluster.client import ApiError, Client, pauses, pod_path
+from extender.informers import job_pods
+from extender.kube.client import ApiError, Client, pauses, pod_path
+from extender.writers import evictions
 from profiles import keys
 from profiles.keys import Json
-from webhook import marks
+from webhook import sanitize
 
 _CONDITION = {"name": "bypass", "expression": "false"}
 _MANAGER = "berth-bypass"
@@ -49,9 +51,9 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
             raise BerthError(f"the API server still calls Berth after {timeout:g} s. Try again.")
     restarts = False
     if config_map := await client.find(_SCHEDULER_FILE):
-        file = publishing.without_berth(publishing.file_in(config_map))
+        file = scheduler_file.without_berth(scheduler_file.file_in(config_map))
         try:
-            restarts = await asyncio.wait_for(publishing.publish(client, file), timeout)
+            restarts = await asyncio.wait_for(scheduler_file.publish(client, file), timeout)
         except TimeoutError:
             raise BerthError("the API server keeps failing Berth's writes. Try again.") from None
     released = await _release_all(client)
@@ -78,7 +80,9 @@ async def _comes_to(client: Client, *, is_called: bool, timeout: float) -> bool:
         marker = webhooks.probe_marker(await client.get(_REGISTRATION))
         if await webhooks.is_answered(client, marker) != is_called:
             return False
-        return not is_called or "extenders" in publishing.file_in(await client.get(_SCHEDULER_FILE))
+        return not is_called or "extenders" in scheduler_file.file_in(
+            await client.get(_SCHEDULER_FILE)
+        )
 
     deadline, delays = asyncio.get_running_loop().time() + timeout, pauses(0.02, 0.5)
     while asyncio.get_running_loop().time() < deadline:
@@ -142,7 +146,7 @@ def _release_patch(pod: Json) -> Json | None:
     return {
         "metadata": {
             "resourceVersion": pod["metadata"]["resourceVersion"],
-            "annotations": dict.fromkeys((*marks.RECORDS, keys.QUEUE, keys.FLAVOR)),
+            "annotations": dict.fromkeys((*sanitize.RECORDS, keys.QUEUE, keys.FLAVOR)),
         },
         "spec": {"schedulingGates": gates},
     }
@@ -151,7 +155,7 @@ def _release_patch(pod: Json) -> Json | None:
 def _is_pinned(pod: Json) -> bool:
     """Nothing will keep its node free for it, so its Job must make another."""
     is_waiting = not (pod["spec"].get("nodeName") or "deletionTimestamp" in pod["metadata"])
-    return is_waiting and not _is_gated(pod) and pinning.split(pod)[0] is not None
+    return is_waiting and not _is_gated(pod) and job_pods.split(pod)[0] is not None
 
 
 def _is_gated(pod: Json) -> bool:

@@ -9,9 +9,9 @@ import orjson
 from yarl import URL
 
 from berth import paths
-from berth.certs import LOOPBACK
 from berth.errors import BerthError
-from extender.cluster.client import ApiError, Client, Params, pod_path
+from berth.tls.x509 import LOOPBACK
+from extender.kube.client import ApiError, Client, Params, pod_path
 from profiles import keys
 from profiles.keys import Json
 

@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from berth import configuring
+from berth.config import apply
+from berth.config.versions import ConfigVersion
 from berth.errors import BerthError
-from berth.versions import ConfigVersion
-from extender.cluster import client as api
+from extender.kube import client as api
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 
@@ -45,20 +45,20 @@ class Client:
         self,
         config: SchedulerConfig | dict[str, Any],
         *,
-        timeout: float = configuring.DEFAULT_TIMEOUT,
+        timeout: float = apply.DEFAULT_TIMEOUT,
     ) -> int:
         """Replaces the whole configuration. Returns the new version's number once it is active."""
         if not isinstance(config, SchedulerConfig):
             config = SchedulerConfig.from_dict(config)
-        return self.run(lambda client: configuring.apply(client, config, timeout))
+        return self.run(lambda client: apply.apply(client, config, timeout))
 
     def get_config(self, version: int | None = None) -> ConfigVersion:
         """The active version, or the one with this number."""
-        return self.run(lambda client: configuring.get(client, version))
+        return self.run(lambda client: apply.get(client, version))
 
     def list_config_versions(self, max_items: int | None = None) -> list[ConfigVersion]:
         """Newest first."""
-        return self.run(configuring.newest_first)[:max_items]
+        return self.run(apply.newest_first)[:max_items]
 
     def run(self, work: Callable[[api.Client], Awaitable[T]]) -> T:
         """For Berth's own commands; not a stable part of the SDK."""

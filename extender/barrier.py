@@ -5,13 +5,14 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from extender.cluster.client import ApiError, Client, pauses, pod_path
-from extender.cluster.marks import Marks, admission_annotations
-from extender.cluster.pacing import Clock
-from extender.planner import starts, steering
-from extender.planner.facts import Pod, Role
+from extender.kube.client import ApiError, Client, pauses, pod_path
+from extender.kube.runtime import Clock
+from extender.planner.cache.workload import Member, Slot, Start
+from extender.planner.extension import filter as steering
+from extender.planner.lifecycle import attempts
+from extender.planner.model.objects import Pod, Role
 from extender.planner.planner import Planner
-from extender.planner.workload import Member, Slot, Start
+from extender.writers.pod_sync import Marks, admission_annotations
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Barrier:
             if self._holds.get(uid) is hold:
                 del self._holds[uid]
                 if member.slot:
-                    starts.drop_hold(member.slot)
+                    attempts.drop_hold(member.slot)
                     self._marks.sync(uid)
 
     def pod_changed(self, uid: str) -> None:
@@ -79,7 +80,7 @@ class Barrier:
             errors = await asyncio.gather(*map(self._bind_member, list(start.slots.values())))
             error = next(filter(None, errors), None)
         if error:
-            starts.abort(self._books, start, error, self._clock())
+            attempts.abort(self._books, start, error, self._clock())
             self._poke()
 
     async def _await_records(self, start: Start) -> str | None:
@@ -112,7 +113,7 @@ class Barrier:
         return None
 
     async def _try_binding(self, slot: Slot, node: str) -> str | None:
-        if not starts.still_fits(self._books, slot):
+        if not attempts.still_fits(self._books, slot):
             return f"node {node} no longer has room"
         return await self._post(slot.member.pod, node, admission_annotations(slot))
 

@@ -5,19 +5,13 @@ import logging
 from typing import Protocol
 
 from extender.barrier import Barrier
-from extender.cluster import reading
-from extender.cluster.client import Client
-from extender.cluster.events import Events
-from extender.cluster.intake import Intake
-from extender.cluster.kind_watch import KindWatch
-from extender.cluster.marks import Marks
-from extender.cluster.pacing import Clock, Pacer, Tasks
-from extender.cluster.pod_groups import PodGroups
-from extender.cluster.removals import Removals
-from extender.cluster.suspensions import Suspensions
-from extender.cluster.telling import Telling
-from extender.cluster.watch import Watch
-from extender.planner.decisions import (
+from extender.informers import convert
+from extender.informers.kinds import KindWatch
+from extender.informers.pods import Intake
+from extender.kube.client import Client
+from extender.kube.runtime import Clock, Pacer, Tasks
+from extender.kube.watch import Watch
+from extender.planner.cache.actions import (
     Admitted,
     Commit,
     Decision,
@@ -27,12 +21,18 @@ from extender.planner.decisions import (
     Withdrawn,
 )
 from extender.planner.planner import Planner
+from extender.writers.events import Events
+from extender.writers.evictor import Removals
+from extender.writers.pending_reasons import Telling
+from extender.writers.pod_group_status import PodGroups
+from extender.writers.pod_sync import Marks
+from extender.writers.suspensions import Suspensions
 from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.workloads import kinds
+from profiles.workloads.compat import GroupRef
 from profiles.workloads.kinds import pod_groups
-from profiles.workloads.kinds.outline import Kind
-from profiles.workloads.markers import GroupRef
+from profiles.workloads.kinds.adapter import Kind
 from profiles.workloads.submission import Owner, OwnerRef
 
 log = logging.getLogger(__name__)
@@ -191,7 +191,7 @@ class Engine:
             self._pod_groups.drop_group(uid)
 
     def _put_budget(self, raw: Json) -> None:
-        if budget := reading.budget(raw):
+        if budget := convert.budget(raw):
             self.planner.put_budget(budget)
         else:
             self.planner.drop_budget(raw["metadata"]["uid"])
@@ -202,7 +202,7 @@ class Engine:
         self.poke()
 
     def _put_node(self, raw: Json) -> None:
-        self.planner.put_node(reading.node(raw), self.clock())
+        self.planner.put_node(convert.node(raw), self.clock())
         self.poke()
 
     def _drop_node(self, name: str) -> None:

@@ -8,11 +8,11 @@ import orjson
 from aiohttp import web
 
 from extender import wire
-from extender.cluster.client import ApiError, Client, pod_path
-from extender.cluster.reading import REFUSAL_MARK
 from extender.engine import Engine
-from extender.planner import steering, vetoes
-from extender.planner.workload import Member
+from extender.informers.convert import REFUSAL_MARK
+from extender.kube.client import ApiError, Client, pod_path
+from extender.planner.cache.workload import Member
+from extender.planner.extension import filter, preempt
 from profiles.keys import Json
 
 NAMES = ("filter", "prioritize", "preempt", "bind")
@@ -42,7 +42,7 @@ class Verbs:
             return {"Error": _LOADING}
         with self._member(offer.pod) as member:
             now = self._engine.clock()
-            verdict = steering.screen(self._books, member, offer.names, offer.nominated, now)
+            verdict = filter.screen(self._books, member, offer.names, offer.nominated, now)
         self._engine.poke()
         if verdict.back_off:
             return {"Error": REFUSAL_MARK + verdict.reason}
@@ -51,7 +51,7 @@ class Verbs:
     async def prioritize(self, body: bytes) -> orjson.Fragment:
         offer = wire.Offer.read(body)
         with self._member(offer.pod) as member:
-            return offer.priorities(steering.scores(self._books, member, offer.names))
+            return offer.priorities(filter.scores(self._books, member, offer.names))
 
     async def preempt(self, body: bytes) -> Json:
         request = wire.Preemption.read(body)
@@ -64,7 +64,7 @@ class Verbs:
             if not (is_system or self._engine.loaded.is_set()):
                 return request.result([])
             victims, now = request.victims, self._engine.clock()
-            allowed = vetoes.allowed_nodes(self._books, member, victims, now, is_system=is_system)
+            allowed = preempt.allowed_nodes(self._books, member, victims, now, is_system=is_system)
         self._engine.poke()
         return request.result(allowed)
 

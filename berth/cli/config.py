@@ -12,17 +12,18 @@ from berth.cli import common, questions
 from berth.cli.common import Context, Kubeconfig, Output, SingleScheduler
 from berth.errors import BerthError
 from profiles import render as rendering
-from profiles.config import advice, scheduler_config
+from profiles.config import scheduler_config
 from profiles.config import schema as json_schema
+from profiles.config import warnings as advice
 from profiles.config.scheduler_config import Loaded, SchedulerConfig
 from profiles.config.yaml_tree import MAX_BYTES
 from profiles.policy import Policy
 from profiles.refusal import quote
 
 if TYPE_CHECKING:
-    from berth.preview import Preview
+    from berth.config.preview import Preview
+    from berth.config.versions import ConfigVersion
     from berth.scheduler import Client
-    from berth.versions import ConfigVersion
 
 app = typer.Typer(help="Check, apply and roll back the configuration.", no_args_is_help=True)
 
@@ -160,9 +161,9 @@ def diff(
     loaded = _load(files) if files else None
     cluster = common.cluster(kubeconfig, context)
     if loaded:
-        from berth import configuring
+        from berth.config import apply
 
-        old = cluster.get_config(wanted[0]) if wanted else cluster.run(configuring.active)
+        old = cluster.get_config(wanted[0]) if wanted else cluster.run(apply.active)
         after = ", ".join(files or ()), loaded.config
     else:
         new = cluster.get_config(wanted[1] if len(wanted) == 2 else None)
@@ -178,7 +179,7 @@ def diff(
 def _apply(
     cluster: "Client", loaded: Loaded, dry_run: bool, timeout: float, output: common.Format | None
 ) -> None:
-    from berth import preview
+    from berth.config import preview
 
     seen = cluster.run(lambda client: preview.of(client, loaded.config))
     warnings = [*loaded.warnings, *seen.warnings]

@@ -49,7 +49,7 @@ def bypass(
 @certs.command()
 def rotate(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Make a new authority and new certificates. The old ones are still trusted."""
-    from berth import keyring
+    from berth.tls import keyring
 
     common.cluster(kubeconfig, context).run(lambda c: keyring.change(c, keyring.Keyring.rotated))
     print("Rotated. Once kube-scheduler has its new certificate, run `berth certs retire`.")
@@ -58,7 +58,7 @@ def rotate(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
 @certs.command()
 def retire(kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """Stop trusting every authority but the newest."""
-    from berth import keyring
+    from berth.tls import keyring
 
     cluster = common.cluster(kubeconfig, context)
     cluster.run(lambda client: keyring.change(client, lambda ring, _: ring.retired()))

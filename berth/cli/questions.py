@@ -14,10 +14,10 @@ from profiles.config import scheduler_config, yaml_tree
 from profiles.config.problems import ConfigError, Problem
 from profiles.keys import Json
 from profiles.refusal import quote
-from profiles.workloads import offspring
+from profiles.workloads import expand
 
 if TYPE_CHECKING:
-    from extender.cluster.client import Client
+    from extender.kube.client import Client
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="By default, that of the kubectl context.")
@@ -38,8 +38,9 @@ def explain(
     context: Context = None,
 ) -> None:
     """Say why a workload waits, and what would let it start."""
-    from berth import lease, recorded
-    from extender.cluster.client import ApiError
+    from berth import lease
+    from berth.cli import explain_from_pods
+    from extender.kube.client import ApiError
 
     async def ask(client: "Client") -> Json:
         where = namespace or _own_namespace(kubeconfig, context)
@@ -49,7 +50,7 @@ def explain(
         except (ApiError, BerthError) as error:
             if getattr(error, "status", None) != 403 and "pods/proxy" not in str(error):
                 raise
-        answer = await recorded.explain(client, where, name)
+        answer = await explain_from_pods.explain(client, where, name)
         common.warn(["you may not ask Berth itself, so this is only the reason on the pods"])
         return answer
 
@@ -195,11 +196,11 @@ def _workloads_in(files: list[str]) -> list[Json]:
         if isinstance(each, dict)
         for item in (each.get("items") or () if each.get("kind") == "List" else [each])
     ]
-    kinds = (*offspring.KINDS, "PodGroup")
+    kinds = (*expand.KINDS, "PodGroup")
     manifests = [each for each in objects if isinstance(each, dict) and each.get("kind") in kinds]
     if not manifests:
         raise BerthError(
-            f"{', '.join(files)} holds no workload. Give one of: {', '.join(offspring.KINDS)}."
+            f"{', '.join(files)} holds no workload. Give one of: {', '.join(expand.KINDS)}."
         )
     if not all(isinstance(each.get("metadata"), dict) for each in manifests):
         raise BerthError("each workload needs metadata with a name")

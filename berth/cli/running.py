@@ -94,8 +94,8 @@ def serve(
     )
     import resource
 
-    from berth.server import heap, logs, server
-    from extender.cluster.client import Client
+    from berth.server import gc_tuning, logs, server
+    from extender.kube.client import Client
 
     # Each held member of a gang is an open connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -107,7 +107,7 @@ def serve(
             await server.serve(client, chosen)
 
     logs.to_stderr()
-    heap.shorten_pauses()
+    gc_tuning.shorten_pauses()
     _until_stopped(work)
 
 
@@ -159,7 +159,7 @@ def _until_stopped(work: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     """False if a signal ended the work."""
     import uvloop
 
-    from extender.cluster.client import ApiError, NoCluster
+    from extender.kube.client import ApiError, NoCluster
 
     async def stoppable() -> bool:
         task = asyncio.create_task(work())

@@ -21,7 +21,7 @@ from profiles.keys import Json
 from profiles.refusal import quote, suggest
 
 if TYPE_CHECKING:
-    from extender.cluster.client import Client
+    from extender.kube.client import Client
 
 _TABLE_ROWS = 200
 _POLL_SECONDS = 1
@@ -93,7 +93,7 @@ class _Source:
 
     async def follow(self, client: "Client") -> AsyncIterator[Json | str]:
         """Reports, or why there is none. Only a failure of the first ends it."""
-        from extender.cluster.client import ApiError
+        from extender.kube.client import ApiError
 
         yield await self.fetch(client)
         while True:

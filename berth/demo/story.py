@@ -7,12 +7,13 @@ from importlib import resources
 from rich.console import Console
 from rich.padding import Padding
 
-from berth import configuring, lease
+from berth import lease
+from berth.config import apply
 from berth.demo import picture
 from berth.errors import BerthError
 from berth.sandbox import sandbox
 from berth.sandbox.nodes import GPU, RACK, NodeGroup
-from extender.cluster.client import ApiError
+from extender.kube.client import ApiError
 from profiles import keys
 from profiles.config import scheduler_config
 from profiles.keys import Json
@@ -48,7 +49,7 @@ class _Story:
 
     async def set_up(self) -> None:
         text = resources.files(__package__).joinpath("config.yaml").read_text()
-        await configuring.apply(self._client, scheduler_config.load([("demo", text)]).config)
+        await apply.apply(self._client, scheduler_config.load([("demo", text)]).config)
         managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
         await self._client.patch("/api/v1/namespaces/default", managed)
 
@@ -122,7 +123,7 @@ class _Story:
 
     async def _show(self, waiting: str | None = None) -> None:
         nodes, pods = await self._client.items("/api/v1/nodes"), await self._client.items(_PODS)
-        policy = Policy((await configuring.get(self._client)).config)
+        policy = Policy((await apply.get(self._client)).config)
         self._console.print(picture.draw(nodes, pods, policy))
         if waiting:
             report = await (await lease.require_holder(self._client)).get("/api/status")

@@ -1,7 +1,7 @@
 """The custom resources: Berth's configuration, and the PodGroup of scheduler-plugins."""
 
 from berth import paths
-from extender.cluster.client import Client
+from extender.kube.client import Client
 from profiles import keys
 from profiles.keys import Json
 

@@ -7,7 +7,7 @@ from berth.manifests.webhooks import namespaces, rule
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads import kinds
-from webhook import marks
+from webhook import sanitize
 
 OVERRIDE = "override"
 """The verb on SchedulerConfigurations that exempts a user. Berth and cluster admins have it."""
@@ -22,7 +22,7 @@ _CLASS_PREFIX = keys.priority_class(0).removesuffix("0")
 _OURS = f"key.startsWith('{keys.GROUP}/')"
 _EVERYWHERE = {"namespaceSelector": {}, "objectSelector": {}, "matchPolicy": "Equivalent"}
 """Part of what is one field to server-side apply, so the defaults are spelled out."""
-_IS_A_MARK = f"key in {list(marks.ANNOTATIONS)}"
+_IS_A_MARK = f"key in {list(sanitize.ANNOTATIONS)}"
 
 
 def _policy(
@@ -109,7 +109,7 @@ _NEW_PODS = _policy(
     {
         **{
             f"only Berth writes the annotation {key}. Remove it.": f"!{_has_note('object', key)}"
-            for key in marks.RECORDS
+            for key in sanitize.RECORDS
         },
         "Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.": (
             f"!({webhooks.IS_NODE_AGENT}) || !({webhooks.IS_MARKED})"

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import orjson
 
 from berth import paths
-from extender.cluster.client import Client
+from extender.kube.client import Client
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Policy
-from webhook import marks, pods
+from webhook import pods, sanitize
 
 PROBE = "berth.dev/probe"
 """On a ConfigMap that is only ever a dry run: a digest of the registration that is to answer."""
@@ -30,7 +30,7 @@ IS_NODE_AGENT = (
     " && object.metadata.ownerReferences.exists(owner, owner.kind == 'DaemonSet'))"
 )
 IS_MARKED = (
-    f"object.metadata.?annotations.orValue({{}}).exists(key, key in {list(marks.ANNOTATIONS)})"
+    f"object.metadata.?annotations.orValue({{}}).exists(key, key in {list(sanitize.ANNOTATIONS)})"
     f" || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{keys.GATE}')"
 )
 

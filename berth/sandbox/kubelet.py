@@ -4,9 +4,9 @@ import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from extender.cluster.client import ApiError, Client, pauses, pod_path
-from extender.cluster.pacing import Tasks
-from extender.cluster.watch import Watch
+from extender.kube.client import ApiError, Client, pauses, pod_path
+from extender.kube.runtime import Tasks
+from extender.kube.watch import Watch
 from profiles.keys import Json
 
 RUN_SECONDS = "sandbox.berth.dev/run-seconds"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from berth.errors import BerthError
-from extender.cluster.client import Client
+from extender.kube.client import Client
 from profiles import quantity, selectors
 from profiles.keys import Json
 from profiles.refusal import quote, suggest

@@ -14,9 +14,9 @@ from pathlib import Path
 from shutil import rmtree
 from subprocess import DEVNULL, PIPE, Popen
 
-from berth.certs import LOOPBACK
 from berth.errors import BerthError
 from berth.sandbox import reaper
+from berth.tls.x509 import LOOPBACK
 
 _START_SECONDS = 90
 _LOG_TAIL = 1500

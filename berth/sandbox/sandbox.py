@@ -7,15 +7,16 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from berth import paths, publishing
-from berth.certs import LOOPBACK
+from berth import paths
+from berth.config import scheduler_file
 from berth.sandbox import binaries, nodes
 from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.kubelet import Kubelet
 from berth.sandbox.processes import Processes, free_ports
-from extender.cluster.client import Client
-from extender.cluster.pacing import Tasks
-from extender.cluster.watch import Watch
+from berth.tls.x509 import LOOPBACK
+from extender.kube.client import Client
+from extender.kube.runtime import Tasks
+from extender.kube.watch import Watch
 from profiles.config.plugin_args import KUBE_API_VERSION
 from profiles.keys import Json
 
@@ -128,12 +129,14 @@ class Sandbox:
 
         async def is_current() -> bool:
             config_map = await self.client.find(f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}")
-            return config_map is not None and self.scheduler_file == publishing.file_in(config_map)
+            return config_map is not None and self.scheduler_file == scheduler_file.file_in(
+                config_map
+            )
 
         await self.processes.wait_until(BERTH_SCHEDULER, is_current)
 
     def _put_file(self, config_map: Json) -> None:
-        self._published = publishing.file_in(config_map)
+        self._published = scheduler_file.file_in(config_map)
         self._was_published.set()
 
     async def _follow_file(self) -> None:

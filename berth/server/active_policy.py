@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from berth import paths, versions
+from berth import paths
+from berth.config import versions
+from berth.config.versions import ConfigVersion
 from berth.server.mirror import Mirror
-from berth.versions import ConfigVersion
-from extender.cluster.client import Client
-from extender.cluster.pacing import News
-from extender.cluster.watch import Watch
+from extender.kube.client import Client
+from extender.kube.runtime import News
+from extender.kube.watch import Watch
 from profiles import keys
 from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError

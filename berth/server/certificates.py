@@ -6,14 +6,15 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from berth import certs, keyring, paths
-from berth.certs import Identity
+from berth import paths
 from berth.errors import BerthError
-from berth.keyring import Keyring
 from berth.server.mirror import Mirror
 from berth.server.registration import Registration
-from extender.cluster.client import ApiError, Client
-from extender.cluster.pacing import News, Tasks
+from berth.tls import keyring, x509
+from berth.tls.keyring import Keyring
+from berth.tls.x509 import Identity
+from extender.kube.client import ApiError, Client
+from extender.kube.runtime import News, Tasks
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Certificates:
 
     async def start(self, tasks: Tasks) -> None:
         """Returns once there is something to serve."""
-        identity = certs.for_loopback()
+        identity = x509.for_loopback()
         self.webhook.show(identity)
         self.authorities = (identity.authority,)
 
@@ -127,7 +128,7 @@ class ClusterCertificates(Certificates):
             self.webhook.show(self._keyring.server)
         shown = self.webhook.identity
         bundles = [each.authority for each in (self._keyring.server, supplied, shown) if each]
-        self.authorities = tuple(dict.fromkeys(certs.split(b"\n".join(bundles))))
+        self.authorities = tuple(dict.fromkeys(x509.split(b"\n".join(bundles))))
         self._news.tell()
         return wait if wait > 0 else _CHECK_EVERY
 
@@ -163,9 +164,9 @@ class ClusterCertificates(Certificates):
         files = keyring.files_in(secret)
         try:
             # An issuer that gives no ca.crt leaves the end of the chain to be trusted.
-            authority = files.get("ca.crt") or certs.split(files["tls.crt"])[-1]
+            authority = files.get("ca.crt") or x509.split(files["tls.crt"])[-1]
             identity = Identity(authority, files["tls.crt"], files["tls.key"])
-            certs.check(identity, paths.SERVER_HOST)
+            x509.check(identity, paths.SERVER_HOST)
         except (LookupError, ValueError, ssl.SSLError) as error:
             why = f"it needs tls.crt and tls.key for {paths.SERVER_HOST}, and ca.crt: {error}"
             name = secret["metadata"]["name"]

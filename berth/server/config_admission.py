@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import orjson
 
-from berth import configuring, versions
-from profiles.config import advice
+from berth.config import apply, versions
+from profiles.config import warnings
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -46,7 +46,7 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
     except ConfigError as error:
         raise Refusal(f"the configuration is invalid:\n{error}") from None
     note_author(patch, resource, request.user)
-    return Answer(patch.operations, advice.warnings(config, single_scheduler=single_scheduler))
+    return Answer(patch.operations, warnings.warnings(config, single_scheduler=single_scheduler))
 
 
 def note_author(patch: Patch, resource: Json, user: str) -> None:
@@ -67,5 +67,5 @@ def author_of(resource: Json) -> str:
 
 
 def _digest(resource: Json) -> str:
-    change = [resource.get("spec"), configuring.apply_id_of(resource)]
+    change = [resource.get("spec"), apply.apply_id_of(resource)]
     return hashlib.sha256(orjson.dumps(change, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]

@@ -5,12 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
-from berth import configuring, paths, versions
+from berth import paths
+from berth.config import apply, versions
+from berth.config.versions import ConfigVersion
 from berth.server import active_policy, config_admission
-from berth.versions import ConfigVersion
-from extender.cluster.client import ApiError, Client, insist, pauses
-from extender.cluster.pacing import Tasks
-from extender.cluster.watch import Watch
+from extender.kube.client import ApiError, Client, insist, pauses
+from extender.kube.runtime import Tasks
+from extender.kube.watch import Watch
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -77,7 +78,7 @@ class ConfigFollower:
         await self._report(resource, phase, message, await self._put_in_effect(resource))
 
     async def _record(self, resource: Json, config: SchedulerConfig) -> None:
-        uid, apply_id = resource["metadata"]["uid"], configuring.apply_id_of(resource)
+        uid, apply_id = resource["metadata"]["uid"], apply.apply_id_of(resource)
         last = self._history[-1] if self._history else None
         is_same = last and (last.resource_uid, last.stored) == (uid, config.to_dict())
         if last and is_same and apply_id in ("", last.apply_id):
@@ -119,7 +120,7 @@ class ConfigFollower:
             "message": message or None,
             "activeVersion": version.version if version else None,
             "observedGeneration": resource["metadata"]["generation"],
-            "observedApplyId": configuring.apply_id_of(resource) or None,
+            "observedApplyId": apply.apply_id_of(resource) or None,
         }
         if resource.get("status") == {key: value for key, value in status.items() if value}:
             return

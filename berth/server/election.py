@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 
 from berth import lease, paths
 from berth.lease import Holder
-from extender.cluster.client import ApiError, Client, pauses
-from extender.cluster.pacing import News
-from extender.cluster.watch import Watch
+from extender.kube.client import ApiError, Client, pauses
+from extender.kube.runtime import News
+from extender.kube.watch import Watch
 from profiles.keys import Json
 
 log = logging.getLogger(__name__)

@@ -2,10 +2,11 @@
 
 import logging
 
-from berth import paths, versions
+from berth import paths
+from berth.config import versions
 from berth.errors import BerthError
 from berth.server import config_admission
-from extender.cluster.client import ApiError, Client
+from extender.kube.client import ApiError, Client
 from profiles import keys
 from profiles.config import scheduler_config
 from profiles.config.problems import ConfigError

@@ -11,8 +11,8 @@ from aiohttp import web
 
 from berth import lease, paths
 from berth.lease import Holder
+from berth.server.leader import Term
 from berth.server.replica import Replica
-from berth.server.term import Term
 
 Work: TypeAlias = Callable[[Term, web.Request], Awaitable[web.StreamResponse]]
 Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]

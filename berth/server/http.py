@@ -8,13 +8,13 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from berth import lease, page
-from berth.questions import routes
+from berth.api import routes
+from berth.api.status import Views, json_response
 from berth.server import scrape
 from berth.server.forwarding import Forwarder, Handler
+from berth.server.leader import Term
 from berth.server.options import Exposure
 from berth.server.replica import Replica
-from berth.server.term import Term
-from berth.server.views import Views, json_response
 from extender.engine import Engine
 
 MAX_BODY = 4 << 20

@@ -13,19 +13,20 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from extender import verbs
 from extender.engine import Engine
-from extender.planner import census, removals
-from extender.planner.books import Books
-from extender.planner.clearing import Sliced, at_once
-from extender.planner.decisions import Admitted, Commit, Decision, Remove, Withdrawn
-from extender.planner.workload import Member, Start
+from extender.planner.cache.actions import Admitted, Commit, Decision, Remove, Withdrawn
+from extender.planner.cache.state import Books
+from extender.planner.cache.workload import Member, Start
+from extender.planner.fit.minimal_set import Sliced, at_once
+from extender.planner.lifecycle import eviction
+from extender.planner.views import summary
 
 CAUSES = (
-    removals.PREEMPTED,
-    removals.OUT_OF_TIME,
-    removals.BEYOND_REPAIR,
-    removals.UNDONE,
-    removals.NO_NODES,
-    removals.UNPINNED,
+    eviction.PREEMPTED,
+    eviction.OUT_OF_TIME,
+    eviction.BEYOND_REPAIR,
+    eviction.UNDONE,
+    eviction.NO_NODES,
+    eviction.UNPINNED,
 )
 _FORWARDED = "Berth-Forwarded"
 _QUICK = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -130,7 +131,7 @@ class _Listener:
                     metrics.evictions.labels(self._queue(member), cause).inc()
 
     def _queue(self, member: Member) -> str:
-        return self._metrics.label(self._books, census.queue_of(member))
+        return self._metrics.label(self._books, summary.queue_of(member))
 
 
 def _members(start: Start) -> list[Member]:

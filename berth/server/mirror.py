@@ -1,8 +1,8 @@
 """One object of the cluster's, as last heard of."""
 
-from extender.cluster.client import Client
-from extender.cluster.pacing import News
-from extender.cluster.watch import Watch
+from extender.kube.client import Client
+from extender.kube.runtime import News
+from extender.kube.watch import Watch
 from profiles.keys import Json
 
 

@@ -4,9 +4,9 @@ import asyncio
 from functools import partial
 
 from berth import paths
-from extender.cluster.client import ApiError, Client, insist
-from extender.cluster.pacing import News
-from extender.cluster.watch import Watch
+from extender.kube.client import ApiError, Client, insist
+from extender.kube.runtime import News
+from extender.kube.watch import Watch
 from profiles import keys
 from profiles.keys import Json
 

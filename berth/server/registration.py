@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 import orjson
 
-from berth import bypass, certs, paths
+from berth import bypass, paths
 from berth.manifests import webhooks
 from berth.server.mirror import Mirror
-from extender.cluster.client import ApiError, Client, insist
-from extender.cluster.pacing import News
+from berth.tls import x509
+from extender.kube.client import ApiError, Client, insist
+from extender.kube.runtime import News
 from profiles.keys import Json
 from profiles.policy import Policy
 from webhook.patch import Patch
@@ -37,10 +38,10 @@ class Registration(Mirror):
     @property
     def authorities(self) -> list[bytes]:
         bundle = next((hook["clientConfig"].get("caBundle", "") for hook in self.hooks), "")
-        return certs.split(base64.b64decode(bundle))
+        return x509.split(base64.b64decode(bundle))
 
     def trusts(self, bundle: bytes) -> bool:
-        return set(certs.split(bundle)) <= set(self.authorities)
+        return set(x509.split(bundle)) <= set(self.authorities)
 
 
 class Registrar:

@@ -4,18 +4,18 @@ import asyncio
 import logging
 
 from berth.lease import Holder
-from berth.server import heap
+from berth.server import gc_tuning
 from berth.server.active_policy import ActivePolicy
 from berth.server.certificates import Certificates, ClusterCertificates
 from berth.server.election import Election
+from berth.server.leader import Setting, Term
 from berth.server.metrics import Metrics
 from berth.server.options import Options
 from berth.server.priority_classes import PriorityClasses
 from berth.server.registration import Registration
-from berth.server.term import Setting, Term
-from extender.cluster.client import Client
-from extender.cluster.namespaces import Namespaces
-from extender.cluster.pacing import News, Tasks, first_of
+from extender.informers.namespaces import Namespaces
+from extender.kube.client import Client
+from extender.kube.runtime import News, Tasks, first_of
 from profiles.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class Replica:
     async def _lead(self) -> None:
         while True:
             if self._has_led:
-                heap.sweep()
+                gc_tuning.sweep()
             self._has_led = True
             try:
                 await first_of(self.term.run(), self._until_switched())

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from berth import publishing
-from extender.cluster.client import Client, insist
+from berth.config import scheduler_file
 from extender.engine import Engine
+from extender.kube.client import Client, insist
 from profiles import render
 
 
@@ -49,8 +49,10 @@ class SchedulerFile:
             # Under a bypass no pod is watched, so any retired profile may be in use.
             in_use = policy.retired.keys() if is_bypassed else self._engine.intake.profiles_in_use
             file = render.render(policy, self._extender_url, in_use, self._tls)
-            wanted = publishing.without_berth(file) if is_bypassed else file, self._lineage()
+            wanted = scheduler_file.without_berth(file) if is_bypassed else file, self._lineage()
             if wanted != self._published:
                 self._published = None  # A write that fails may have landed all the same.
-                await publishing.publish(self._client, *wanted, rolls=not policy.single_scheduler)
+                await scheduler_file.publish(
+                    self._client, *wanted, rolls=not policy.single_scheduler
+                )
                 self._published = wanted

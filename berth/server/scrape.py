@@ -7,11 +7,12 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from berth.questions.asking import paced
+from berth.api.asking import paced
 from berth.server.replica import Replica
 from extender.engine import Engine
-from extender.planner import census, report
-from extender.planner.clearing import Sliced
+from extender.planner.fit.minimal_set import Sliced
+from extender.planner.views import status as report
+from extender.planner.views import summary
 
 _TABLES = {
     "quota": "Nominal quota, in the configuration's units. Absent where unlimited.",
@@ -59,13 +60,13 @@ async def respond(replica: Replica, _: web.Request) -> web.Response:
 
 def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
     books = engine.books
-    counts = (yield from census.take(books)).counts
+    counts = (yield from summary.take(books)).counts
     now = engine.clock()
     workloads = gauges.family("workloads", "Gangs and lone pods.", "queue", "state")
     pods = gauges.family("waiting_pods", "Pods that are not admitted.", "queue")
     oldest = gauges.family("oldest_wait_seconds", "Age of the oldest waiting pod, or 0.", "queue")
     for name, count in counts.items():
-        for state in census.STATES:
+        for state in summary.STATES:
             workloads.add_metric((name, state), count.workloads[state])
         pods.add_metric((name,), count.waiting_pods)
         oldest.add_metric((name,), max(now - count.oldest, 0))

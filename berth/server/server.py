@@ -8,17 +8,17 @@ from contextlib import AsyncExitStack
 
 from aiohttp import web
 
-from berth.certs import LOOPBACK
 from berth.errors import BerthError
 from berth.lease import Holder
-from berth.server import admission, http, listeners, standalone
+from berth.server import http, listeners, standalone, webhook_app
 from berth.server.forwarding import Forwarder
+from berth.server.leader import Term
 from berth.server.options import Options
 from berth.server.replica import Replica
-from berth.server.term import Term
+from berth.tls.x509 import LOOPBACK
 from extender import verbs
-from extender.cluster.client import Client
-from extender.cluster.pacing import first_of
+from extender.kube.client import Client
+from extender.kube.runtime import first_of
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ async def serve(client: Client, options: Options) -> None:
         forwarder = Forwarder(replica)
         stack.push_async_callback(forwarder.close)
         for app, sock, door in (
-            (admission.application(replica), webhook, replica.certificates.webhook),
+            (webhook_app.application(replica), webhook, replica.certificates.webhook),
             (_extender_application(replica, forwarder), extender, replica.certificates.extender),
             (http.application(replica, forwarder), status, None),
         ):

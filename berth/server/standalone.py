@@ -7,12 +7,12 @@ import aiohttp
 from yarl import URL
 
 from berth import lease, paths
-from berth.certs import LOOPBACK
 from berth.errors import BerthError
 from berth.lease import Holder
 from berth.manifests import crds, policies
 from berth.server.election import Election
-from extender.cluster.client import Client, insist, pauses
+from berth.tls.x509 import LOOPBACK
+from extender.kube.client import Client, insist, pauses
 from profiles import keys
 from profiles.keys import Json
 

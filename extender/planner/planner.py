@@ -8,17 +8,19 @@ import heapq
 import logging
 from functools import partial
 
-from extender.planner import claims, pins, quota, removals, roster, starts
-from extender.planner.books import Books
-from extender.planner.clearing import Sliced
-from extender.planner.decisions import Decision, Rewrite
-from extender.planner.facts import Budget, Node, Pod
-from extender.planner.fleet import Room
-from extender.planner.line import Reason
-from extender.planner.outlook import Outlook
-from extender.planner.search import Search
-from extender.planner.turns import Turn
-from extender.planner.workload import Member, Request, Unfinished, Workload, WorkloadKey
+from extender.planner.cache import quota
+from extender.planner.cache.actions import Decision, Rewrite
+from extender.planner.cache.nodes import Room
+from extender.planner.cache.queue import Reason
+from extender.planner.cache.state import Books
+from extender.planner.cache.workload import Member, Request, Unfinished, Workload, WorkloadKey
+from extender.planner.cycle.schedule_one import Turn
+from extender.planner.fit.assigner import Search
+from extender.planner.fit.minimal_set import Sliced
+from extender.planner.fit.view import Outlook
+from extender.planner.lifecycle import attempts, enqueue, eviction, pins
+from extender.planner.model.objects import Budget, Node, Pod
+from extender.planner.preemption import issue
 from profiles.policy import Policy
 from profiles.workloads.submission import OwnerRef
 
@@ -41,7 +43,7 @@ class Planner:
         books.feuds.forget()
         for workload in books.workloads.values():
             for start in [start for start in workload.starts if not start.committing]:
-                starts.withdraw(books, start, "the configuration changed")
+                attempts.withdraw(books, start, "the configuration changed")
             for member in workload.members.values():
                 books.reseat(member)
             workload.rests_until = 0
@@ -93,15 +95,15 @@ class Planner:
         pin, member.pin = member.pin, pod.pin or (member.pin if pod.takes_pin else None)
         if slot := member.slot:
             if pod.node:
-                starts.note_bound(books, slot)
+                attempts.note_bound(books, slot)
                 self._has_new_victims |= not slot.start.slots
             elif WorkloadKey.of(pod) != slot.start.workload.key or (
                 not slot.start.committing
                 and (_as_admitted(before) != _as_admitted(pod) or pod.pin not in (None, pin))
             ):
-                starts.lose(books, slot, f"pod {pod.name} was changed")
+                attempts.lose(books, slot, f"pod {pod.name} was changed")
             elif pod.refusal and pod.refusal != before.refusal:
-                starts.mark_refused(books, slot, pod.refusal, now)
+                attempts.mark_refused(books, slot, pod.refusal, now)
         else:
             books.review(member.workload)
         self._file(member, WorkloadKey.of(pod))
@@ -117,7 +119,7 @@ class Planner:
     def drop_pod(self, uid: str, now: float) -> None:
         if member := self.books.members.pop(uid, None):
             if member.slot:
-                starts.lose(self.books, member.slot, f"pod {member.pod.name} was deleted")
+                attempts.lose(self.books, member.slot, f"pod {member.pod.name} was deleted")
             _note_loss(member)
             self.books.unseat(member, now)
             self._list_under_owner(member, None)
@@ -147,12 +149,12 @@ class Planner:
                 workload.unfinished = Unfinished(min(begun), now + books.defaults(workload).timeout)
             for member in members:
                 member.claim = member.pod.claim if member.waits else None
-            requests, _ = roster.requests_of(workload, now) if pending else ([], "")
+            requests, _ = enqueue.requests_of(workload, now) if pending else ([], "")
             resumed += [each for each in requests if any(m.pod.record for m in each.members)]
         for request in sorted(resumed, key=lambda request: request.order):
             if request.can_start and (plan := Search(request, Outlook(books)).run()):
-                starts.admit(books, request, plan, now)
-        removals.finish_claimed(books, now)
+                attempts.admit(books, request, plan, now)
+        eviction.finish_claimed(books, now)
 
     def step(self, now: float) -> bool:
         """Does one piece of work. False when there is none until an event or `next_alarm`."""
@@ -169,7 +171,7 @@ class Planner:
             self._review(books.to_review.popitem()[0], now)
             return True
         if books.doomed:
-            claims.mark_victims(books)
+            issue.mark_victims(books)
             return True
         if self._turn is None or self._turn[0].is_void:
             turn = self._next_turn(now)
@@ -214,15 +216,18 @@ class Planner:
         alarms: list[float | None] = []
         if workload.members:
             alarms += [
-                starts.advance(books, s, now) for s in workload.starts[:] if not s.committing
+                attempts.advance(books, s, now) for s in workload.starts[:] if not s.committing
             ]
-            alarms += (starts.settle(books, workload, now), *removals.review(books, workload, now))
+            alarms += (
+                attempts.settle(books, workload, now),
+                *eviction.review(books, workload, now),
+            )
             _forget_past_losses(workload)
         if workload.retry and workload.retry.at > now:
             alarms.append(workload.retry.at)
         books.set_alarm(workload, min(filter(None, alarms), default=None))
         books.rank(workload)
-        requests, workload.reason = roster.requests_of(workload, now)
+        requests, workload.reason = enqueue.requests_of(workload, now)
         self._line_up(workload, requests)
         pins.review(books, workload, now)
         if any(member.waits for member in workload.members.values()):
@@ -292,8 +297,8 @@ class Planner:
             self.books.line.retry(hold.request)
         for uid in list(room.occupants):
             slot = self.books.members[uid].slot
-            if slot and not slot.start.committing and not starts.still_fits(self.books, slot):
-                starts.withdraw(self.books, slot.start, f"node {room.name} no longer has room")
+            if slot and not slot.start.committing and not attempts.still_fits(self.books, slot):
+                attempts.withdraw(self.books, slot.start, f"node {room.name} no longer has room")
 
     def _retry_all(self, now: float, changed: Room | None = None) -> None:
         self.books.line.wake()
@@ -323,14 +328,14 @@ def _note_loss(member: Member) -> None:
     if workload is None or pod.gang is None or pod.gang.is_submitter:
         return
     if member.runs and member.admission:
-        workload.lost.append(roster.stand_in(workload, pod, f"lost-{pod.uid}"))
+        workload.lost.append(enqueue.stand_in(workload, pod, f"lost-{pod.uid}"))
     elif pod.succeeded and pod.record:
         runs = {other.admission.run for other in workload.running() if other.admission}
         workload.finished += pod.record.run in runs
 
 
 def _forget_past_losses(workload: Workload) -> None:
-    if workload.lost and not roster.is_in_repair(workload):
+    if workload.lost and not enqueue.is_in_repair(workload):
         workload.lost = []
     if (workload.finished or workload.had_submitter) and not workload.placed():
         workload.finished, workload.had_submitter = 0, False

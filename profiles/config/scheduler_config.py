@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from profiles.config import fields, references
-from profiles.config.envelopes import Sections
+from profiles.config.documents import Sections
 from profiles.config.kube_profile import KubeSettings
 from profiles.config.models import Spec
 from profiles.config.problems import ConfigError, Problem

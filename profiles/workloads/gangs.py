@@ -5,9 +5,9 @@ from typing import NamedTuple
 from profiles import keys
 from profiles.refusal import Refusal, quote
 from profiles.topology import Topology
-from profiles.workloads import kinds, markers, settings
+from profiles.workloads import compat, kinds, settings
 from profiles.workloads.kinds import apps, batch, leader_worker_set, ray
-from profiles.workloads.kinds.outline import SUBMITTER, Crew, Outline, Place
+from profiles.workloads.kinds.adapter import SUBMITTER, Crew, Outline, Place
 from profiles.workloads.submission import Owner, Submission
 
 _ALL = "all"
@@ -46,7 +46,7 @@ class Gang(NamedTuple):
 
 def gang_of(pod: Submission, default: Topology, pod_group: Outline | None = None) -> Gang | None:
     """`default` is the topology of the pod's profile, and `pod_group` the one that it names."""
-    topology, kueues = settings.topology(pod, default), markers.kueue_topology(pod)
+    topology, kueues = settings.topology(pod, default), compat.kueue_topology(pod)
     within_groups, binds_all = settings.group_topology(pod), settings.binds_all(pod)
     gang = _by_own_keys(pod) or _by_markers(pod, pod_group)
     if gang is None and kueues and pod.owners and pod.owners[0].ref.kind == batch.JOB.name:
@@ -95,9 +95,9 @@ def _by_own_keys(pod: Submission) -> Gang | None:
 
 
 def _by_markers(pod: Submission, pod_group: Outline | None) -> Gang | None:
-    if group := markers.kueue_group(pod):
+    if group := compat.kueue_group(pod):
         return Gang(group[0], Crew(group[1]), abstains=True)
-    ref, size = markers.pod_group(pod), markers.volcano_size(pod)
+    ref, size = compat.pod_group(pod), compat.volcano_size(pod)
     if ref and pod_group:
         [crew] = pod_group.crews.values()
         awaits = crew.objection and f"PodGroup {quote(ref.name)}: {crew.objection}"
@@ -106,7 +106,7 @@ def _by_markers(pod: Submission, pod_group: Outline | None) -> Gang | None:
         awaits = f"there is no PodGroup {quote(ref.name)} of {ref.kind.group}. Create it."
         return Gang(ref.name, Crew(size or 1), awaits=None if size else awaits)
     if size and pod.owners:
-        return _of_owner(pod, _up_to(pod, markers.VOLCANO_SIZE), size, markers.VOLCANO_SIZE)
+        return _of_owner(pod, _up_to(pod, compat.VOLCANO_SIZE), size, compat.VOLCANO_SIZE)
     rays = [owner for owner in pod.owners if owner.ref.api_version.startswith("ray.io/")]
     enabled = next((o.labels[ray.GANG_ENABLED] for o in rays if ray.GANG_ENABLED in o.labels), None)
     if pod.in_managed_namespace and enabled is not None and enabled.lower() != "false":

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads import kinds
-from profiles.workloads.kinds.outline import Outline
+from profiles.workloads.kinds.adapter import Outline
 
 _TYPES = {
     **dict.fromkeys(("Job", "CronJob", "RayJob", "JobSet", "Workflow", "SparkApplication"), "job"),

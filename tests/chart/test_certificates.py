@@ -12,7 +12,9 @@ import aiohttp
 import pytest
 from cryptography import x509
 
-from berth import certs, keyring, paths
+from berth import paths
+from berth.tls import keyring
+from berth.tls import x509 as certs
 from tests.support import installation, traffic
 from tests.support.build import one_queue
 from tests.support.cluster import until

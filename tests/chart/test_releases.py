@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
-from berth import configuring, paths
+from berth import paths
+from berth.config import apply as configuring
 from berth.manifests import crds
-from extender.cluster.client import Client
+from extender.kube.client import Client
 from profiles import keys
 from tests.support import build, containers, installation, traffic, users
 from tests.support.build import controller, gang, job, one_queue, pod

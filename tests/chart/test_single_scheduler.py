@@ -6,9 +6,11 @@ Each test goes on from where the last one ended.
 import aiohttp
 import pytest
 
-from berth import keyring, paths, publishing
+from berth import paths
+from berth.config import scheduler_file
 from berth.manifests import crds
 from berth.sandbox.sandbox import BERTH, DEFAULT_SCHEDULER
+from berth.tls import keyring
 from profiles import keys
 from tests.support import installation
 from tests.support.build import gang, one_queue, pod
@@ -72,7 +74,9 @@ async def test_the_clusters_own_scheduler_runs_on_what_berth_gives_it(cluster):
     server.stays_down = False
     await site.settled()
 
-    file = publishing.file_in(await cluster.client.get(f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}"))
+    file = scheduler_file.file_in(
+        await cluster.client.get(f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}")
+    )
     secret = await cluster.client.get(f"{paths.SECRETS}/{paths.SCHEDULER_TLS}")
     write_at_once(site.processes.folder / "pki", keyring.files_in(secret))
     await site.control_plane.start_scheduler(DEFAULT_SCHEDULER, file, site.network.proxy_variables)
@@ -107,4 +111,4 @@ async def test_under_a_bypass_a_scheduler_that_still_calls_berth_places_every_po
     await cluster.running("held")
     await until(lambda: cluster.log("bypass on"))
     config_map = await cluster.client.get(f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}")
-    assert "extenders" not in publishing.file_in(config_map)
+    assert "extenders" not in scheduler_file.file_in(config_map)

@@ -7,7 +7,7 @@ import itertools
 import pytest
 
 from berth.sandbox import sandbox
-from extender.cluster.pacing import Tasks
+from extender.kube.runtime import Tasks
 from tests.support import relays
 from tests.support.cluster import Cluster
 from tests.support.observer import Observer

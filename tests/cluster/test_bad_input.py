@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from berth import configuring, paths, versions
-from berth.certs import LOOPBACK
+from berth import paths
+from berth.config import apply, versions
 from berth.server import http
+from berth.tls.x509 import LOOPBACK
 from extender import verbs
 from profiles import keys
 from tests.support import build, fuzz
@@ -200,7 +201,7 @@ async def test_no_malformed_object_stops_the_loop_or_a_restart(cluster):
     await until(lambda: cluster.bound("deep"))
     await cluster.waits("odd-0", "gang-size is 'many'")
     assert await cluster.configure(one_queue(gpu=9)) == number + 2
-    assert (await configuring.newest_first(cluster.client))[0].version == number + 2
+    assert (await apply.newest_first(cluster.client))[0].version == number + 2
     assert await cluster.client.find(f"{paths.CONFIG_MAPS}/berth-config-80001")
 
 

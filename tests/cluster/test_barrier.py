@@ -4,7 +4,7 @@ import asyncio
 import signal
 
 from berth.sandbox.sandbox import BERTH_SCHEDULER
-from extender.cluster.client import pod_path
+from extender.kube.client import pod_path
 from profiles import keys
 from tests.support import build
 from tests.support.build import apart, bind_call, gang, gang_profile, member, one_queue, pod

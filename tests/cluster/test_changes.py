@@ -1,6 +1,7 @@
 """A new configuration, while work runs and waits."""
 
-from berth import configuring, paths
+from berth import paths
+from berth.config import apply
 from berth.sandbox.sandbox import BERTH_SCHEDULER
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
@@ -68,9 +69,7 @@ async def test_the_scheduler_restarts_only_when_its_file_differs_and_loses_no_po
 
     await cluster.create(*gang("held", 2, gpu=1))
     await until(lambda: tap.held() == {"held-0"})
-    await configuring.apply(
-        cluster.client, SchedulerConfig.from_dict(one_queue(profiles=[TRAINING]))
-    )
+    await apply.apply(cluster.client, SchedulerConfig.from_dict(one_queue(profiles=[TRAINING])))
     await cluster.create(pod("at-once", gpu=1, schedulerName="training"))
 
     await cluster.running("held", 2)

@@ -9,8 +9,8 @@ import pytest
 from berth import lease, paths
 from berth.lease import Holder
 from berth.server.election import Election
-from extender.cluster.client import ApiError, Client
-from extender.cluster.pacing import News, Tasks
+from extender.kube.client import ApiError, Client
+from extender.kube.runtime import News, Tasks
 from tests.support import relays
 from tests.support.cluster import until
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from extender.cluster.client import Client
-from extender.cluster.pacing import Pacer, Tasks, first_of
 from extender.engine import Engine
+from extender.kube.client import Client
+from extender.kube.runtime import Pacer, Tasks, first_of
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from tests.support.build import one_queue, pod

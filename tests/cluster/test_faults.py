@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
-from berth import bypass, configuring, paths
+from berth import bypass, paths
+from berth.config import apply
 from berth.errors import BerthError
 from berth.sandbox.sandbox import BERTH
-from extender.cluster.client import pod_path
+from extender.kube.client import pod_path
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build, users
@@ -113,9 +114,7 @@ async def test_429s_and_500s_on_every_kind_of_write_lose_and_repeat_nothing(clus
     await cluster.waits("second", "quota")
     await cluster.finish("first")
     await cluster.running("second", 3)
-    assert (number, (await configuring.newest_first(cluster.client))[0].version) == (
-        before + 1,
-    ) * 2
+    assert (number, (await apply.newest_first(cluster.client))[0].version) == (before + 1,) * 2
     assert await cluster.usage() == {"any": {"gpu": 6}}
     written = ("binding", "first-0", "status", "configmaps", paths.SCHEDULER, paths.SERVER)
     assert all(api_relay.failed[path, code] for path in written for code in (429, 500))

@@ -4,11 +4,12 @@ import base64
 
 import pytest
 
-from berth import certs, paths
+from berth import paths
 from berth.manifests.webhooks import rule
 from berth.sandbox.nodes import RACK
-from extender.cluster import pinning
-from extender.cluster.client import ApiError
+from berth.tls import x509
+from extender.informers import job_pods
+from extender.kube.client import ApiError
 from profiles import keys
 from tests.support import relays
 from tests.support.build import job, pod
@@ -30,7 +31,7 @@ async def start_pinned(cluster):
     example = pod("x", gpu=8, labels={"team": "a"}, notes={"note": "own"})
     await cluster.create(job("train", example, 2, notes=GANG))
     running = await cluster.running("train", 2)
-    assert all(pinning.split(each)[0] for each in running)
+    assert all(job_pods.split(each)[0] for each in running)
     return running[0]
 
 
@@ -66,7 +67,7 @@ async def test_what_another_webhook_added_can_still_be_removed_by_its_controller
     async def is_called():
         return THEIRS in (await cluster.dry_run(pod("probe")))["metadata"].get(field, ())
 
-    identity = certs.for_loopback()
+    identity = x509.for_loopback()
     async with relays.serving(review.handler(add), identity.server_context()) as port:
         hook = {
             "name": "agent.example.com",
@@ -77,7 +78,7 @@ async def test_what_another_webhook_added_can_still_be_removed_by_its_controller
                 "matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}
             },
             "clientConfig": {
-                "url": f"https://{certs.LOOPBACK}:{port}/",
+                "url": f"https://{x509.LOOPBACK}:{port}/",
                 "caBundle": base64.b64encode(identity.authority).decode(),
             },
         }

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.cluster import client
+from extender.kube import client
 from tests.support.build import one_queue, pod
 from tests.support.cluster import until
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from playwright.async_api import Error, expect
 
 from berth import page as status_page
-from berth.server.views import Views
+from berth.api.status import Views
 from profiles import keys
 from tests.support import browser, scenes
 from tests.support.build import config, flavor, pod, queue

@@ -7,7 +7,7 @@ import pytest
 from berth import bypass
 from berth.sandbox.nodes import RACK
 from berth.sandbox.sandbox import BERTH_SCHEDULER
-from extender.cluster import pinning
+from extender.informers import job_pods
 from profiles import keys
 from tests.support import build, operators
 from tests.support.build import HOSTNAME, expression, job, pod
@@ -23,7 +23,7 @@ def train(**spec):
 
 
 def pins(cluster):
-    return sorted(filter(None, (pinning.split(each)[0] for each in cluster.pods("train"))))
+    return sorted(filter(None, (job_pods.split(each)[0] for each in cluster.pods("train"))))
 
 
 def uids(cluster):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from extender.cluster.client import pod_path
-from extender.cluster.copies import Copies
+from extender.kube.client import pod_path
+from extender.writers.copies import Copies
 from profiles import keys
 from tests.support.build import config, flavor, pod, queue, rule
 from tests.support.cluster import until

@@ -4,14 +4,14 @@ import copy
 
 import pytest
 
-from extender.cluster.client import ApiError, Client, pod_path
+from extender.kube.client import ApiError, Client, pod_path
 from profiles import keys
 from profiles.keys import MAX_RUNTIME, SUSPENDED
 from tests.support import build, users
 from tests.support.build import config, flavor, gang, member, one_queue, pod, queue, rule
 from tests.support.cluster import until
 from tests.support.observer import notes_of
-from webhook import marks
+from webhook import sanitize
 
 GATES = [{"name": keys.GATE}]
 DRY = {"dryRun": "All"}
@@ -90,7 +90,7 @@ async def test_berths_labels_and_annotations_cannot_be_changed(cluster, tenant):
     await tenant.create(member("g", 0, 1, gpu=1, priority=5, notes={MAX_RUNTIME: "1h"}))
     await cluster.running("g")
     changes = [
-        *(notes({key: "rich"}) for key in marks.ANNOTATIONS),
+        *(notes({key: "rich"}) for key in sanitize.ANNOTATIONS),
         *(notes({key: None}) for key in (keys.ADMISSION, keys.ASKED_PROFILE, MAX_RUNTIME)),
         notes({MAX_RUNTIME: "9h"}),
         notes({keys.GANG_SIZE: "2"}),

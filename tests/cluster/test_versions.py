@@ -8,8 +8,10 @@ import pytest
 import yaml
 
 import berth
-from berth import configuring, paths, versions
-from extender.cluster.client import ApiError
+from berth import paths
+from berth.config import apply as configuring
+from berth.config import versions
+from extender.kube.client import ApiError
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support.build import config, flavor, one_queue, pod, queue, rule

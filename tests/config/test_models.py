@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profiles.config import advice
+from profiles.config import warnings
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
@@ -119,7 +119,7 @@ WARNED = {
 
 @pytest.mark.parametrize("told", WARNED)
 def test_a_doubtful_configuration_gets_a_warning(told):
-    [warning] = advice.warnings(SchedulerConfig.from_dict(WARNED[told]))
+    [warning] = warnings.warnings(SchedulerConfig.from_dict(WARNED[told]))
 
     assert told in warning
 

@@ -1,9 +1,9 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import search
-from extender.planner.admission import Admission
-from extender.planner.facts import Role
+from extender.planner.fit import assigner
+from extender.planner.model.objects import Role
+from extender.planner.model.records import Admission
 from tests.support.build import config, flavor, one_queue, queue
 from tests.support.world import World
 
@@ -179,8 +179,8 @@ def test_one_freed_pod_costs_one_search_for_each_kind_of_waiting_work(monkeypatc
     for index in range(300):
         world.pod(f"p{index}", gpu=1, cpu=index % 3)
     world.run()
-    searches, run = [], search.Search.run
-    monkeypatch.setattr(search.Search, "run", lambda *a, **k: searches.append(1) or run(*a, **k))
+    searches, run = [], assigner.Search.run
+    monkeypatch.setattr(assigner.Search, "run", lambda *a, **k: searches.append(1) or run(*a, **k))
 
     world.delete("p0")
     world.plan()

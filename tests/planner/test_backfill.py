@@ -1,8 +1,8 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import steering
-from extender.planner.facts import Role
+from extender.planner.extension import filter
+from extender.planner.model.objects import Role
 from tests.support.build import HOSTNAME, cohort, config, flavor, one_queue, queue, sharer
 from tests.support.world import World, owner
 
@@ -244,7 +244,7 @@ def test_kube_schedulers_scoring_cannot_put_a_pod_on_held_room(role):
     world.plan()
 
     [member] = world.members("endless")
-    assert steering.screen(world.books, member, ["r-2", "spare"], None, 0).passed == ["spare"]
+    assert filter.screen(world.books, member, ["r-2", "spare"], None, 0).passed == ["spare"]
 
 
 def test_each_in_line_has_a_position_and_an_estimate_as_far_as_limits_go():

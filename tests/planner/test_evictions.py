@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.planner import starts
+from extender.planner.lifecycle import attempts
 from tests.support.build import sharer
 from tests.support.preempting import LOWER, on, preempting, sharing, start
 from tests.support.world import owner
@@ -158,7 +158,7 @@ def test_a_preemptor_that_kube_scheduler_then_refuses_takes_no_more_victims():
             world.replace(victim)
         world.plan()
         if slot := world.members("urgent")[0].slot:
-            starts.fail(world.books, slot.start, "its volume is elsewhere", world.now)
+            attempts.fail(world.books, slot.start, "its volume is elsewhere", world.now)
         world.run()
         world.wait(60)
 

@@ -4,8 +4,10 @@ from collections import Counter
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import explanation, shadow, starts
-from extender.planner.clearing import at_once
+from extender.planner.fit.minimal_set import at_once
+from extender.planner.lifecycle import attempts
+from extender.planner.views import dry_run
+from extender.planner.views import explain as explanation
 from tests.support.build import PREEMPTS, cohort, config, flavor, one_queue, queue, sharer
 from tests.support.world import World
 
@@ -156,7 +158,9 @@ def test_it_passes_on_kube_schedulers_refusal():
     world.pod("job", gpu=1)
     world.plan()
 
-    starts.fail(world.books, world.members("job")[0].slot.start, "volume node conflict", world.now)
+    attempts.fail(
+        world.books, world.members("job")[0].slot.start, "volume node conflict", world.now
+    )
     world.plan()
 
     assert explain(world, "job")["scheduler_message"] == "volume node conflict"
@@ -190,12 +194,12 @@ def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
             "limit": chance.choice([None, 500, 5000]),
             "within": [RACK] * chance.randint(0, 1),
         }
-        copy = at_once(shadow.of(world.books, world.books.policy, world.now))
-        at_once(shadow.come_to_rest(copy, world.now))
+        copy = at_once(dry_run.of(world.books, world.books.policy, world.now))
+        at_once(dry_run.come_to_rest(copy, world.now))
         world.gang(name, chance.randint(1, 4), **facts)
         for pod in world.named(name):
             copy.put_pod(pod, world.now)
-        removals = at_once(shadow.come_to_rest(copy, world.now))
+        removals = at_once(dry_run.come_to_rest(copy, world.now))
         world.plan()
 
         foreseen = [copy.books.members[pod.uid].admission for pod in world.named(name)]

@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import removals, starts
-from extender.planner.facts import Role
-from extender.planner.outlook import Outlook
-from extender.planner.search import Search
+from extender.planner.fit.assigner import Search
+from extender.planner.fit.view import Outlook
+from extender.planner.lifecycle import attempts, eviction
+from extender.planner.model.objects import Role
 from profiles.topology import Strategy
 from tests.support.build import config, flavor, queue
 from tests.support.world import World, pinnable
@@ -116,7 +116,7 @@ class History:
 
     def caller_hangs_up(self):
         for slot in self.pick(self.slots()):
-            starts.drop_hold(slot)
+            attempts.drop_hold(slot)
 
     def pod_ends(self):
         for pod in self.pick(self.world.pods.values()):
@@ -205,7 +205,7 @@ def test_the_histories_reach_the_hard_cases():
 
     assert seen == {"retry", "unfinished", "undone"}
     causes = {removal.cause for history in histories for removal in history.world.removals}
-    assert causes >= {removals.UNDONE, removals.UNPINNED}
+    assert causes >= {eviction.UNDONE, eviction.UNPINNED}
 
 
 def test_the_same_history_gives_the_same_placements():

@@ -7,10 +7,11 @@ import itertools
 
 import pytest
 
-from extender.planner import claims, clearing, preemption
-from extender.planner.admission import Admission
-from extender.planner.decisions import Remove
-from extender.planner.facts import Role
+from extender.planner.cache.actions import Remove
+from extender.planner.fit import minimal_set
+from extender.planner.model.objects import Role
+from extender.planner.model.records import Admission
+from extender.planner.preemption import issue, targets
 from tests.support.build import PREEMPTS, one_queue
 from tests.support.slices import calls_by_slice
 from tests.support.world import World
@@ -88,8 +89,8 @@ def at_each_step(event, spare_nodes):
     [*itertools.product(HARMS, (2, 50)), *itertools.product(RELIEFS, (50,))],
 )
 def test_an_event_at_any_step_is_heeded(monkeypatch, event, confirmed_at_once, spare_nodes):
-    monkeypatch.setattr(clearing, "_SLICE", 30)
-    monkeypatch.setattr(preemption, "_CONFIRMED_AT_ONCE", confirmed_at_once)
+    monkeypatch.setattr(minimal_set, "_SLICE", 30)
+    monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", confirmed_at_once)
 
     for world in at_each_step((HARMS | RELIEFS)[event], spare_nodes):
         is_barred = event == "a budget comes"
@@ -97,16 +98,16 @@ def test_an_event_at_any_step_is_heeded(monkeypatch, event, confirmed_at_once, s
 
 
 def test_a_large_choice_is_dropped_at_any_step_if_no_one_need_go(monkeypatch):
-    monkeypatch.setattr(clearing, "_SLICE", 30)
-    monkeypatch.setattr(preemption, "_CONFIRMED_AT_ONCE", 2)
+    monkeypatch.setattr(minimal_set, "_SLICE", 30)
+    monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", 2)
 
     for world in at_each_step(lambda world: world.rack("new", 2), 0):
         assert (world.runs("urgent"), world.evicted) == (2, [])
 
 
 def test_events_that_never_cease_do_not_keep_it_from_choosing(monkeypatch):
-    monkeypatch.setattr(clearing, "_SLICE", 1)
-    monkeypatch.setattr(preemption, "_CONFIRMED_AT_ONCE", 2)
+    monkeypatch.setattr(minimal_set, "_SLICE", 1)
+    monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", 2)
     world = full(1)
     world.pod("urgent", gpu=8, priority=9)
 
@@ -118,7 +119,7 @@ def test_events_that_never_cease_do_not_keep_it_from_choosing(monkeypatch):
 
 
 def test_victims_are_marked_a_few_at_a_time_and_no_one_is_planned_meanwhile(monkeypatch):
-    monkeypatch.setattr(claims, "_LOTS_AT_ONCE", 3)
+    monkeypatch.setattr(issue, "_LOTS_AT_ONCE", 3)
     world = full(2)
     world.pod("urgent", gpu=8, priority=9)
     world.pod("next", gpu=8, priority=8)

@@ -3,9 +3,10 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.cluster import evictions, pinning, reading
-from extender.planner import removals, starts
-from extender.planner.facts import NOWHERE, Role
+from extender.informers import convert, job_pods
+from extender.planner.lifecycle import attempts, eviction
+from extender.planner.model.objects import NOWHERE, Role
+from extender.writers import evictions
 from profiles import keys
 from tests.support import build
 from tests.support.build import PREEMPTS, expression, gang_profile, one_queue
@@ -90,7 +91,7 @@ def test_it_is_planned_again_on_its_own_nodes_even_if_others_are_tighter(upset):
 UPSETS = {
     "cordon": lambda world: world.node("a-2", rack="a", unschedulable=True),
     "stranger": lambda world: world.pod("stranger", on="a-2", gpu=1, role=Role.UNMANAGED),
-    "refusal": lambda world: starts.fail(
+    "refusal": lambda world: attempts.fail(
         world.books, world.members("job")[0].slot.start, "no", world.now
     ),
     "eviction cut short": lambda world: world.change(world.named("job")[0].name, pin=NOWHERE),
@@ -108,7 +109,7 @@ def test_pods_that_cannot_start_on_their_pins_are_replaced_once_and_the_job_not_
     world.wait(3)
 
     assert [(r.cause, len(r.members), r.owner) for r in world.removals] == [
-        (removals.UNPINNED, 2, None)
+        (eviction.UNPINNED, 2, None)
     ]
     assert pins_of(world, "job") == [None, None]
     world.run()
@@ -140,7 +141,7 @@ def test_a_half_bound_gang_keeps_its_pinned_pod_until_it_is_undone():
     assert (world.evicted, "pinned" in world.reason("job")) == ([], True)
     world.wait(60)
 
-    assert [removal.cause for removal in world.removals] == [removals.UNDONE, removals.UNPINNED]
+    assert [removal.cause for removal in world.removals] == [eviction.UNDONE, eviction.UNPINNED]
 
 
 def test_a_pod_that_is_no_longer_queued_is_replaced_only_if_its_node_refuses_it():
@@ -165,7 +166,7 @@ def jobs_pod(*terms, **metadata):
 
 
 def with_pin(raw):
-    affinity = pinning.affinity(pinning.terms_of(raw["spec"]), "a-1")
+    affinity = job_pods.affinity(job_pods.terms_of(raw["spec"]), "a-1")
     return raw | {"spec": raw["spec"] | {"affinity": affinity}}
 
 
@@ -175,18 +176,18 @@ NAMED = {"matchFields": [expression("metadata.name", "In", "a-1")]}
 
 @pytest.mark.parametrize("terms", [(), (SSD,), (NAMED,), (SSD, {}, NAMED | SSD)])
 def test_a_pin_is_told_from_the_pods_own_affinity(terms):
-    before, after = reading.pod(jobs_pod(*terms)), reading.pod(with_pin(jobs_pod(*terms)))
+    before, after = convert.pod(jobs_pod(*terms)), convert.pod(with_pin(jobs_pod(*terms)))
 
     assert (before.pin, after.pin) == (None, "a-1")
     assert after.shape == before.shape
 
 
 def test_a_pod_that_its_job_no_longer_tracks_can_go_nowhere():
-    assert reading.pod(with_pin(jobs_pod(finalizers=[]))).pin == NOWHERE
+    assert convert.pod(with_pin(jobs_pod(finalizers=[]))).pin == NOWHERE
 
 
 def test_an_orphans_pin_is_affinity_like_any_other():
-    orphan = reading.pod(with_pin(jobs_pod(ownerReferences=[], finalizers=[])))
+    orphan = convert.pod(with_pin(jobs_pod(ownerReferences=[], finalizers=[])))
 
     [term] = orphan.shape.needs.affinity
     assert (orphan.pin, term.labels[0].key) == (None, keys.PIN)

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.facts import Role
+from extender.planner.model.objects import Role
 from tests.support.build import HOSTNAME, ZONE, container, expression, node_affinity
 from tests.support.world import World
 

@@ -3,8 +3,9 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner import vetoes, victims
-from extender.planner.facts import Role
+from extender.planner.extension import preempt
+from extender.planner.model.objects import Role
+from extender.planner.preemption import candidates as victims
 from tests.support.build import PREEMPTS, one_queue, sharer
 from tests.support.preempting import LOWER, on, preempting, sharing, start
 from tests.support.world import World, owner
@@ -245,7 +246,7 @@ def test_kube_scheduler_may_reclaim_but_a_jobs_pod_is_left_to_berth(facts, allow
     def ask(victim):
         candidates = {"r-1": [world.named(victim)[0].uid]}
         [urgent] = world.members("urgent")
-        return vetoes.allowed_nodes(world.books, urgent, candidates, world.now, is_system=False)
+        return preempt.allowed_nodes(world.books, urgent, candidates, world.now, is_system=False)
 
     assert (ask("owned"), ask("low")) == ([], allowed)
     world.plan()

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from extender.planner import census, floor_plan, report
-from extender.planner.clearing import at_once
+from extender.planner.fit.minimal_set import at_once
+from extender.planner.views import node_map, status, summary
 from tests.support import scenes
 from tests.support.build import one_queue
 from tests.support.slices import calls_by_slice
@@ -15,7 +15,7 @@ from tests.support.world import World
 def test_no_slice_grows_with_the_number_of_workloads():
     def longest(scale):
         books = scenes.crowd(nodes=60, running=80 * scale, waiting=600 * scale, now=0.5).books
-        return max(calls_by_slice(census.call_roll(books, 1)))
+        return max(calls_by_slice(summary.call_roll(books, 1)))
 
     assert longest(5) < 1.5 * longest(1)
 
@@ -23,7 +23,7 @@ def test_no_slice_grows_with_the_number_of_workloads():
 def test_the_roll_has_the_order_of_the_line():
     books = scenes.crowd(nodes=10, running=10, waiting=1200, now=0.5).books
 
-    roll = at_once(census.call_roll(books, 1))
+    roll = at_once(summary.call_roll(books, 1))
 
     assert roll.by_turn[:1200] == [request.workload for request in books.line]
     assert roll.by_name == [workload for _, workload in sorted(books.workloads.items())]
@@ -42,11 +42,11 @@ def test_the_roll_has_the_order_of_the_line():
 )
 def test_the_books_may_change_between_any_two_slices(change):
     def read(books, now):
-        roll = yield from census.call_roll(books, now)
-        plan = yield from floor_plan.draw(books)
+        roll = yield from summary.call_roll(books, now)
+        plan = yield from node_map.draw(books)
         for room in itertools.chain(*plan.racks.values()):
-            floor_plan.node_row(books, room)
-        return [report.workload_row(books, roll, workload) for workload in roll.by_turn]
+            node_map.node_row(books, room)
+        return [status.workload_row(books, roll, workload) for workload in roll.by_turn]
 
     for taken in itertools.count():
         world = World(one_queue(gpu=16))

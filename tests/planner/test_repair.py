@@ -1,8 +1,8 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.cluster import reading
-from profiles.workloads.kinds.outline import SUBMITTER
+from extender.informers import convert
+from profiles.workloads.kinds.adapter import SUBMITTER
 from tests.support import build
 from tests.support.build import gang_profile, one_queue
 from tests.support.world import World, owner
@@ -190,7 +190,7 @@ def test_a_submitters_quota_is_kept_until_it_comes(restarts):
     world = World(one_queue(cpu=5))
     world.node("n")
     world.pod("ahead", cpu=1)
-    submitter = reading.shape(build.pod("submitter", cpu=1))
+    submitter = convert.shape(build.pod("submitter", cpu=1))
     world.gang("ray", 2, cpu=2, submitter=submitter)
     world.run()
     assert world.runs("ray") == 0

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 from berth.sandbox.nodes import RACK
-from extender.planner import removals
+from extender.planner.lifecycle import eviction
 from tests.support.build import config, flavor, queue
 from tests.support.world import World, owner
 
@@ -203,7 +203,7 @@ def test_the_invariants_hold_under_every_mix_of_policies():
     """Hypothesis also draws on the constants in whichever modules are loaded, so one seed may miss
     the rarest policy. Further seeds are tried until each has had a victim."""
     policies = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_cohort"}
-    wanted, limits = {*policies, removals.OUT_OF_TIME}, settings(max_examples=100)
+    wanted, limits = {*policies, eviction.OUT_OF_TIME}, settings(max_examples=100)
     for number in range(10):
         machine = seed(number)(Sharing)
         run_state_machine_as_test(machine, settings=settings(limits, stateful_step_count=30))

@@ -1,14 +1,15 @@
 import itertools
 
 from berth.sandbox.nodes import RACK
-from extender.planner import starts, steering, vetoes
-from extender.planner.facts import Role
+from extender.planner.extension import filter, preempt
+from extender.planner.lifecycle import attempts
+from extender.planner.model.objects import Role
 from tests.support.build import one_queue
 from tests.support.world import World
 
 
 def screen(world, member, offered, nominated=None):
-    return steering.screen(world.books, member, offered, nominated, world.now)
+    return filter.screen(world.books, member, offered, nominated, world.now)
 
 
 def large_world():
@@ -31,10 +32,10 @@ def test_a_missed_sample_steers_and_a_missed_hint_tries_the_next_node():
     screen(world, member, elsewhere, nominated="small-2")
     # kube-scheduler has cleared the hint by its next try, which must not start the round again.
     screen(world, member, elsewhere)
-    world.wait(starts.STUCK_GRACE)
+    world.wait(attempts.STUCK_GRACE)
 
     assert f"rule out each node that has room in {RACK}=small" in world.reason("g")
-    world.wait(starts.FIRST_RETRY)
+    world.wait(attempts.FIRST_RETRY)
     assert world.racks("g") == {"big"}
 
 
@@ -44,7 +45,7 @@ def test_with_no_hints_a_missed_sample_is_tried_again_by_the_clock():
     world.plan()
     [member] = world.members("g")
 
-    steering.forgo_hints(member.slot, world.now)
+    filter.forgo_hints(member.slot, world.now)
 
     assert screen(world, member, elsewhere).back_off
     assert screen(world, member, [*elsewhere, "small-2"]).passed == ["small-2"]
@@ -108,7 +109,7 @@ def test_a_lone_slot_given_between_filter_and_bind_makes_way():
     world.plan()
     assert world.where("b") == {"n2": 1}
 
-    assert steering.claim(world.books, member.slot, "n2", world.now) is None
+    assert filter.claim(world.books, member.slot, "n2", world.now) is None
 
     assert world.where("b") == {"n3": 1}
 
@@ -129,7 +130,7 @@ def test_a_passthrough_pod_is_kept_off_a_gangs_slots_and_an_unmanaged_one_is_not
 def allowed(world, preemptor, victims, *, is_system=False):
     candidates = {"n": [pod.uid for pod in victims]}
     [member] = world.members(preemptor)
-    return vetoes.allowed_nodes(
+    return preempt.allowed_nodes(
         world.books, member, candidates, world.now, is_system=is_system
     ) == ["n"]
 
@@ -236,7 +237,7 @@ def test_a_start_waits_out_kube_schedulers_backlog_and_not_work_admitted_after_i
     def serve(name):
         world.now += 40
         world.plan()
-        starts.hold(world.books, world.members(name)[0].slot, world.now)
+        attempts.hold(world.books, world.members(name)[0].slot, world.now)
         world.plan()
 
     serve("first")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extender.cluster.decoding import decode, decode_page
+from extender.kube.decoding import decode, decode_page
 
 TEXTS = st.sampled_from(["metadata", "items", ',{"metadata":{', ',"items":[', ",{", "]}", "\\"])
 VALUES = st.recursive(

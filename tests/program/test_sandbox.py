@@ -13,7 +13,7 @@ import pytest
 
 from berth.sandbox import binaries, sandbox
 from berth.sandbox.nodes import NodeGroup
-from extender.cluster.client import Client
+from extender.kube.client import Client
 from profiles import keys
 from tests.support import build
 from tests.support.cluster import until

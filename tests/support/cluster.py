@@ -9,11 +9,12 @@ from collections import Counter
 
 import aiohttp
 
-from berth import configuring, paths
+from berth import paths
+from berth.config import apply
 from berth.sandbox import nodes
 from berth.sandbox.nodes import RACK, NodeGroup
 from berth.sandbox.sandbox import BERTH
-from extender.cluster.client import ApiError, pauses, pod_path
+from extender.kube.client import ApiError, pauses, pod_path
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build
@@ -78,7 +79,7 @@ class Cluster:
     async def configure(self, config):
         config = SchedulerConfig.from_dict(config)
         self.observer.expect(config)
-        version = await configuring.apply(self.client, config)
+        version = await apply.apply(self.client, config)
         await self.box.wait_for_scheduler()
         return version
 
@@ -298,7 +299,7 @@ class Cluster:
         await until(lambda: not self.observer.nodes)
         if await self.client.find(paths.CONFIG):
             before = len(self.log("configuration in effect"))
-            was_active = await configuring.active(self.client)
+            was_active = await apply.active(self.client)
             await self.client.delete(paths.CONFIG)
             await until(lambda: not was_active or len(self.log("configuration in effect")) > before)
         await self.box.wait_for_scheduler()

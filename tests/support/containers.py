@@ -16,10 +16,11 @@ from functools import partial
 import aiohttp
 import yaml
 
-from berth import keyring, paths
+from berth import paths
 from berth.sandbox.sandbox import BERTH
-from extender.cluster.client import ApiError, insist, pod_path
-from extender.cluster.watch import Watch
+from berth.tls import keyring
+from extender.kube.client import ApiError, insist, pod_path
+from extender.kube.watch import Watch
 from profiles import keys
 
 PODS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/pods"

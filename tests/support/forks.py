@@ -12,7 +12,7 @@ import threading
 from multiprocessing import connection
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "berth.cli", "berth.configuring", "berth.server.server"])
+_FORKS.set_forkserver_preload([__name__, "berth.cli", "berth.config.apply", "berth.server.server"])
 _STATUSES = threading.Lock()
 """An exit status can be read only once, and starting a process reads those of all the others."""
 

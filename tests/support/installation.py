@@ -12,8 +12,8 @@ from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.kubelet import Kubelet
 from berth.sandbox.processes import Processes
 from berth.sandbox.sandbox import BERTH, DEFAULT_SCHEDULER
-from extender.cluster.client import Client
-from extender.cluster.pacing import Tasks
+from extender.kube.client import Client
+from extender.kube.runtime import Tasks
 from profiles import keys
 from profiles.config.plugin_args import KUBE_API_VERSION
 from tests.support import network

@@ -13,8 +13,8 @@ from contextlib import asynccontextmanager, closing, suppress
 import yaml
 
 from berth import paths
-from berth.certs import LOOPBACK
-from extender.cluster.watch import Watch
+from berth.tls.x509 import LOOPBACK
+from extender.kube.watch import Watch
 from profiles import keys
 
 _PODS = "192.0.2."

@@ -8,7 +8,7 @@ from collections import Counter
 from fractions import Fraction
 
 from berth.sandbox.nodes import GPU
-from extender.cluster.watch import Watch
+from extender.kube.watch import Watch
 from profiles import keys, quantity
 
 METERS = {"cpu": ("cpu", 1), "gpu": (GPU, 1), "memory_gb": ("memory", 2**30)}

@@ -1,7 +1,7 @@
 """Clusters with something of everything to show."""
 
 from berth.sandbox.nodes import GPU, RACK
-from extender.planner.facts import Node, Pod, Role, Shape
+from extender.planner.model.objects import Node, Pod, Role, Shape
 from extender.planner.planner import Planner
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from contextlib import asynccontextmanager
 
-from extender.cluster.client import ApiError
+from extender.kube.client import ApiError
 from profiles import keys
 from tests.support.build import pod
 from tests.support.cluster import until

@@ -8,17 +8,19 @@ import itertools
 from collections import Counter, defaultdict
 
 from berth.sandbox.nodes import GPU, RACK
-from extender.cluster import reading
-from extender.planner import removals, report, starts, steering
-from extender.planner.decisions import Admitted, Commit, Notice, Remove, Rewrite
-from extender.planner.facts import Budget, Role
+from extender.informers import convert
+from extender.planner.cache.actions import Admitted, Commit, Notice, Remove, Rewrite
+from extender.planner.extension import filter
+from extender.planner.lifecycle import attempts, eviction
+from extender.planner.model.objects import Budget, Role
 from extender.planner.planner import Planner
+from extender.planner.views import status as report
 from profiles import keys, selectors
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Strategy, Topology
 from profiles.workloads.gangs import Gang
-from profiles.workloads.kinds.outline import Crew
+from profiles.workloads.kinds.adapter import Crew
 from profiles.workloads.submission import OwnerRef
 from tests.support import audit, build
 
@@ -58,7 +60,7 @@ class World:
         labels = {build.HOSTNAME: name, **({RACK: rack} if rack else {}), **(labels or {})}
         allocatable = {GPU: str(gpus), "cpu": str(cpu), "pods": str(pods)}
         raw = {"metadata": {"name": name, "labels": labels}, "spec": spec}
-        self.nodes[name] = reading.node(raw | {"status": {"allocatable": allocatable}})
+        self.nodes[name] = convert.node(raw | {"status": {"allocatable": allocatable}})
         self.planner.put_node(self.nodes[name], self.now)
 
     def rack(self, name, nodes, **more):
@@ -75,7 +77,7 @@ class World:
         facts |= {key: more.pop(key) for key in list(more) if key in _FACTS}
         raw = build.pod(name, **more)
         raw["metadata"] |= {"uid": f"uid-{next(self._uids)}", "namespace": "ns"}
-        self._put(reading.pod(raw)._replace(**facts))
+        self._put(convert.pod(raw)._replace(**facts))
 
     def several(self, name, count, **more):
         for number in range(count):
@@ -174,17 +176,17 @@ class World:
         """One attempt of kube-scheduler's, on these nodes. Returns the node that it held."""
         member = self.books.members[uid]
         nodes = list(self.nodes) if nodes is None else nodes
-        passed = steering.screen(self.books, member, nodes, None, self.now).passed
+        passed = filter.screen(self.books, member, nodes, None, self.now).passed
         if not passed or not member.slot:
             return None
-        scores = dict(zip(passed, steering.scores(self.books, member, passed), strict=True))
+        scores = dict(zip(passed, filter.scores(self.books, member, passed), strict=True))
         node = choose(passed) if choose else max(passed, key=scores.get)
-        assert steering.claim(self.books, member.slot, node, self.now) is None
+        assert filter.claim(self.books, member.slot, node, self.now) is None
         return node
 
     def bind(self, slot):
         member = slot.member
-        if member.slot is slot and starts.still_fits(self.books, slot):
+        if member.slot is slot and attempts.still_fits(self.books, slot):
             for uid in slot.start.slots:
                 self.write(uid)
             pod = self.pods[member.pod.uid]
@@ -200,7 +202,7 @@ class World:
         self.now += seconds
         for start in self.commits:
             if start.slots and self.now >= start.deadline:
-                starts.abort(self.books, start, "the Binding failed", self.now)
+                attempts.abort(self.books, start, "the Binding failed", self.now)
         self.plan()
 
     def run(self):
@@ -255,7 +257,7 @@ class World:
         for pod in self._live():
             member = members[pod.uid]
             if pod.role is Role.MANAGED and not pod.node and not member.slot:
-                assert "its turn" not in steering.waiting_reason(self.books, member)
+                assert "its turn" not in filter.waiting_reason(self.books, member)
             if pod.pin and not pod.node and member.slot:
                 assert member.room.name == pod.pin
             elif pod.pin and member.waits:
@@ -307,7 +309,7 @@ class World:
     def _check_preemption(self, decisions):
         """Invariant 3, and the queues' policies."""
         quotas, claimant = audit.Quotas(self.config), decisions[0].claimant
-        assert all(decision.cause == removals.PREEMPTED for decision in decisions)
+        assert all(decision.cause == eviction.PREEMPTED for decision in decisions)
         [hold] = [h for h in claimant.workload.holds.values() if claimant in h.request.members]
         victims = [member.pod for decision in decisions for member in decision.members]
         queue, priority = claimant.pod.queue, hold.request.priority

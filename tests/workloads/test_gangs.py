@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from profiles import keys
 from profiles.refusal import Refusal
 from profiles.topology import Strategy, Topology
-from profiles.workloads import gangs, offspring
+from profiles.workloads import expand, gangs
 from profiles.workloads import settings as annotations
 from profiles.workloads.submission import Submission
 from tests.cluster.test_workloads import example
@@ -21,7 +21,7 @@ KUEUE = "kueue.x-k8s.io"
 
 
 def submissions(manifest, managed=True):
-    made = offspring.pods_of(manifest, map(str, itertools.count()))
+    made = expand.pods_of(manifest, map(str, itertools.count()))
     return [
         Submission.read("ns", p)._replace(owners=o, in_managed_namespace=managed) for p, o in made
     ]

@@ -1,7 +1,7 @@
 """An adapter for each kind of workload: which of its pods form a gang, and of what size."""
 
 from profiles.workloads.kinds import apps, batch, leader_worker_set, pod_groups, pytorch, ray
-from profiles.workloads.kinds.outline import Kind
+from profiles.workloads.kinds.adapter import Kind
 
 ALL = (
     batch.JOB,

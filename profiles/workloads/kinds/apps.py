@@ -1,7 +1,7 @@
 """StatefulSet, and the ReplicaSet through which a Deployment makes its pods."""
 
 from profiles.keys import Json
-from profiles.workloads.kinds.outline import Crew, Kind, Outline, count, only_crew
+from profiles.workloads.kinds.adapter import Crew, Kind, Outline, count, only_crew
 
 _ONE_AT_A_TIME = (
     "it creates each pod only when the one before is ready, so they cannot start together. "

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads.kinds.outline import Crew, Kind, Outline, Place, count, only_crew
+from profiles.workloads.kinds.adapter import Crew, Kind, Outline, Place, count, only_crew
 
 REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 JOB_INDEX = "jobset.sigs.k8s.io/job-index"

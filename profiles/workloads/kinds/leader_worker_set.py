@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from profiles.keys import Json
-from profiles.workloads.kinds.outline import Crew, Kind, Outline, Place, count
+from profiles.workloads.kinds.adapter import Crew, Kind, Outline, Place, count
 
 _PREFIX = "leaderworkerset.sigs.k8s.io"
 _WORKERS_ONLY = "workers"

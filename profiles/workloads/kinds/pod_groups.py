@@ -3,7 +3,7 @@
 from profiles import resources
 from profiles.config.plugin_args import MAX_GANG_TIMEOUT
 from profiles.keys import Json
-from profiles.workloads.kinds.outline import Crew, Kind, Outline, count, only_crew
+from profiles.workloads.kinds.adapter import Crew, Kind, Outline, count, only_crew
 
 LABEL = "scheduling.x-k8s.io/pod-group"
 

@@ -6,7 +6,7 @@ import orjson
 
 from profiles import resources
 from profiles.keys import Json
-from profiles.workloads.kinds.outline import Crew, Kind, Outline, Place, count
+from profiles.workloads.kinds.adapter import Crew, Kind, Outline, Place, count
 
 GANG_ENABLED = "ray.io/gang-scheduling-enabled"
 REPLICA_NAME = "ray.io/worker-group-replica-name"

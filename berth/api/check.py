@@ -1,0 +1,178 @@
+"""What would happen to a workload if it were submitted now."""
+
+import itertools
+from collections.abc import Callable
+from urllib.parse import quote as in_url
+
+from berth import paths
+from berth.api import explain
+from berth.api.asking import BadQuestion, paced, victims_in
+from extender.engine import Engine
+from extender.informers.classifier import Classifier, Seen
+from extender.kube.client import Client
+from extender.kube.runtime import Pacer
+from extender.planner.cache.actions import Remove
+from extender.planner.cache.workload import Workload
+from extender.planner.model.assignment import Cause
+from extender.planner.model.objects import Role
+from extender.planner.planner import Planner
+from extender.planner.views import dry_run
+from profiles import keys
+from profiles.keys import Json
+from profiles.policy import Policy
+from profiles.refusal import Refusal, quote
+from profiles.workloads import expand, kinds
+from profiles.workloads.compat import GroupRef
+from profiles.workloads.submission import Owner, OwnerRef
+from webhook import pods
+from webhook.review import Malformed, Request
+
+_MAX_TOLD = 10
+
+
+async def answer(engine: Engine, client: Client, namespace: str, manifests: list[Json]) -> Json:
+    """Its `verdict` is start, preempt, wait, refuse or unmanaged."""
+    if await client.find(f"/api/v1/namespaces/{in_url(namespace, safe='')}") is None:
+        raise BadQuestion(f"there is no namespace {quote(namespace)}")
+    now, classifier = engine.clock(), _with_pod_groups(engine, namespace, manifests)
+    uids = (f"checked-{number}" for number in itertools.count())
+    try:
+        made = [
+            pod
+            for manifest in manifests
+            if manifest.get("kind") != "PodGroup"
+            for pod in expand.pods_of(manifest, uids)
+        ]
+    except Refusal as refusal:
+        raise BadQuestion(str(refusal)) from None
+    if not made:
+        raise BadQuestion("it would create no pods")
+    try:
+        submitted = await _route(client, classifier, namespace, made, now)
+    except Refusal as refusal:
+        return {
+            "verdict": "refuse",
+            "reason": str(refusal),
+            "workloads": [],
+            "more": 0,
+            "victims": [],
+        }
+
+    planner = await paced(dry_run.of(engine.books, engine.books.policy, now))
+    await paced(dry_run.come_to_rest(planner, now))
+    classified = [classifier.classify(seen) for seen in submitted]
+    for pod in classified:
+        planner.put_pod(pod, now)
+    removals = await paced(dry_run.come_to_rest(planner, now))
+    members = planner.books.members
+    workloads = {w: seen for seen in submitted[::-1] if (w := members[seen.pod.uid].workload)}
+    if not workloads:
+        if classified[0].role is Role.PASSTHROUGH:
+            why = "no rule applies, or Kueue or KAI queues it"
+        elif classifier.mode(namespace) == "observe":
+            why = "its namespace is only observed. Once it is created, see `berth status`"
+        else:
+            why = "it is outside Berth's scope"
+        return {"verdict": "unmanaged", "reason": why, "workloads": [], "more": 0, "victims": []}
+    return _outcome(planner, classifier, workloads, removals, now)
+
+
+def _outcome(
+    planner: Planner,
+    classifier: Classifier,
+    workloads: dict[Workload, Seen],
+    removals: list[Remove],
+    now: float,
+) -> Json:
+    verdicts = {workload: verdict_on(workload) for workload in reversed(workloads)}
+    worst_first = sorted(verdicts, key=lambda w: ("wait", "preempt", "start").index(verdicts[w]))
+    told = [
+        explain.of(planner.books, classifier, workload, workloads[workload], now)
+        | {"outcome": verdicts[workload]}
+        for workload in worst_first[:_MAX_TOLD]
+    ]
+    ours = [each for each in removals if each.claimant and each.claimant.workload in workloads]
+    return {
+        "verdict": told[0]["outcome"],
+        "reason": told[0]["reason"] if told[0]["outcome"] == "wait" else "",
+        "workloads": told,
+        "more": len(verdicts) - len(told),
+        "victims": victims_in(ours),
+    }
+
+
+def verdict_on(workload: Workload) -> str:
+    """For one that a shadow planner has just been given."""
+    if workload.starts or workload.placed():
+        return "start"
+    is_claimant = any(hold.cause is Cause.PREEMPTION for hold in workload.holds.values())
+    return "preempt" if is_claimant and workload.preempted_for else "wait"
+
+
+def _with_pod_groups(engine: Engine, namespace: str, manifests: list[Json]) -> Classifier:
+    groups = dict(engine.intake.classifier.pod_groups)
+    for manifest in manifests:
+        kind = kinds.of(str(manifest.get("apiVersion")), str(manifest.get("kind")))
+        if (
+            kind
+            and kind.name == "PodGroup"
+            and isinstance(metadata := manifest.get("metadata"), dict)
+        ):
+            groups[GroupRef(kind, namespace, str(metadata.get("name")))] = (
+                "",
+                kind.outline(manifest),
+            )
+    return engine.intake.classifier._replace(pod_groups=groups)
+
+
+async def _route(
+    client: Client,
+    classifier: Classifier,
+    namespace: str,
+    made: list[tuple[Json, tuple[Owner, ...]]],
+    now: float,
+) -> list[Seen]:
+    """Through the webhook's own code, with the priority filled in as the API server would."""
+    values, submitted, pacer = dict(keys.PRIORITY_CLASSES), [], Pacer()
+    for pod, owners in made:
+        pod["metadata"]["namespace"], spec = namespace, pod["spec"]
+        try:
+            if name := spec.get("priorityClassName"):
+                if name not in values:
+                    found = await client.find(f"{paths.PRIORITY_CLASSES}/{in_url(name, safe='')}")
+                    if found is None:
+                        raise Refusal(f"there is no PriorityClass {quote(name)}")
+                    values[name] = found["value"]
+                spec["priority"] = values[name]
+            cluster = _AsIfCreated(classifier.policy, classifier.mode, owners)
+            await pods.route(cluster, Request("check", "CREATE", namespace, "", pod, {}, False))
+            spec["priority"] = values.get(spec.get("priorityClassName"), 0)
+            seen = Seen.read(pod)
+        except (Malformed, KeyError, TypeError, ValueError, AttributeError) as error:
+            raise BadQuestion(
+                f"pod {quote(pod['metadata']['name'])} is not valid: {error}"
+            ) from None
+        seen.pod = seen.pod._replace(created=now, node=None)
+        seen.submission = seen.submission._replace(owners=owners)
+        submitted.append(seen)
+        await pacer.breathe()
+    return submitted
+
+
+class _AsIfCreated:
+    def __init__(
+        self, policy: Policy, mode: Callable[[str], str | None], owners: tuple[Owner, ...]
+    ) -> None:
+        self._policy, self._mode, self._owners = policy, mode, owners
+
+    async def policy(self) -> Policy:
+        return self._policy
+
+    async def mode(self, namespace: str, *, fresh: bool) -> str | None:
+        return self._mode(namespace)
+
+    async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
+        return self._owners
+
+    def is_global_default(self, priority_class: str) -> bool:
+        return False

@@ -1,0 +1,124 @@
+"""Why a pod, a gang or an owner waits."""
+
+from berth.api.asking import BadQuestion, with_time
+from extender.engine import Engine
+from extender.informers.classifier import Classifier, Seen
+from extender.planner.cache.state import Books
+from extender.planner.cache.workload import Workload
+from extender.planner.model.objects import Role
+from extender.planner.views import explain
+from extender.writers import suspensions
+from profiles import keys, routing
+from profiles.keys import Json
+from profiles.policy import Rule
+from profiles.refusal import quote
+from profiles.workloads import compat
+from profiles.workloads.naming import Name
+from profiles.workloads.submission import Owner
+
+_MAX_WORKLOADS = 3
+"""An owner's lone pods are each a workload, and mostly all wait for the same reason."""
+
+
+def answer(engine: Engine, namespace: str, text: str) -> Json:
+    name, books, intake = Name.read(text), engine.books, engine.intake
+    pods = [seen for seen in intake.seen.values() if seen.pod.namespace == namespace]
+    found = _named(books, name, pods)
+    members = [books.members[seen.pod.uid] for seen in found if seen.pod.uid in books.members]
+    workloads = {m.workload: m for m in members if m.workload and (m.waits or m.slot or m.runs)}
+    if not workloads:
+        raise BadQuestion(_why_none(engine, namespace, name, found))
+    first = sorted(workloads, key=lambda w: (not w.missing(), workloads[w].age))[:_MAX_WORKLOADS]
+    now, classifier = engine.clock(), intake.classifier
+    explained = [
+        of(books, classifier, each, intake.seen[workloads[each].pod.uid], now) for each in first
+    ]
+    return {"workloads": explained, "more": len(workloads) - len(first)}
+
+
+def of(books: Books, classifier: Classifier, workload: Workload, seen: Seen, now: float) -> Json:
+    rule = seen.matched[1] if seen.matched and seen.matched[0] is books.policy else None
+    member = books.members[seen.pod.uid]
+    _, most = routing.priority_range(rule)
+    return {
+        "namespace": workload.key.namespace,
+        "name": workload.key.name,
+        "queue": member.admission.queue if member.admission else member.pod.queue,
+        "profile": member.pod.profile,
+        "rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))},
+        "priority": member.pod.priority,
+        "priority_origin": _priority_origin(classifier, seen, rule, member.pod.priority),
+    } | with_time(explain.of(books, workload, now, most))
+
+
+def _named(books: Books, name: Name, pods: list[Seen]) -> list[Seen]:
+    def is_owned(seen: Seen) -> bool:
+        group = compat.pod_group(seen.submission)
+        owners = [(owner.ref.kind, owner.ref.name) for owner in seen.submission.owners]
+        return any(
+            name.fits(*each) for each in (*owners, *([("PodGroup", group.name)] if group else ()))
+        )
+
+    def is_in_gang(seen: Seen) -> bool:
+        member = books.members.get(seen.pod.uid)
+        return bool(member and member.pod.gang and name.fits("gang", member.pod.gang.name))
+
+    for test in (lambda seen: name.fits("Pod", seen.pod.name), is_in_gang, is_owned):
+        if found := list(filter(test, pods)):
+            return found
+    return []
+
+
+def _why_none(engine: Engine, namespace: str, name: Name, found: list[Seen]) -> str:
+    where = f"{quote(name)} in namespace {quote(namespace)}"
+    if not found:
+        for home, owner in engine.intake.owners.watched.values():
+            if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
+                return _why_no_pods(where, owner)
+        return f"there is no pod, gang or owner of pods named {where}"
+    members = [engine.books.members.get(seen.pod.uid) for seen in found]
+    roles = {member.pod.role for member in members if member}
+    if roles == {Role.UNMANAGED} and engine.intake.namespaces.mode(namespace) == "observe":
+        return f"Berth only observes {where}. `berth status` shows what it would have decided."
+    if roles == {Role.UNMANAGED}:
+        return f"Berth does not manage {where}. Label the namespace {keys.MANAGED}=true."
+    if Role.PASSTHROUGH in roles:
+        return f"Berth does not queue {where}: no rule applies, or Kueue or KAI queues it"
+    return f"{where} has ended"
+
+
+def _why_no_pods(where: str, owner: Owner) -> str:
+    record = suspensions.decode(owner.annotations.get(keys.SUSPENDED, ""))
+    if record is None or record.is_over:
+        return (
+            f"{where} has no pods. `kubectl describe` on it shows whether it is suspended, "
+            "or any that were refused."
+        )
+    if record.since is None:
+        return (
+            f"{where} reached its {keys.MAX_RUNTIME}, and Berth suspended it. "
+            "Set its `suspend` field to false to run it again."
+        )
+    return f"{where} is suspended ({record.cause}). Berth will resume it and queue it again."
+
+
+def _priority_origin(classifier: Classifier, seen: Seen, rule: Rule | None, priority: int) -> str:
+    low, high = routing.priority_range(rule)
+    limits = f"the range of rule {rule.number}, {low} to {high}" if rule else ""
+    if (label := classifier.submission(seen).label(keys.PRIORITY)) is not None:
+        source = f"the label {keys.PRIORITY}"
+        return (
+            source
+            if label.lstrip("0") == str(priority).lstrip("0")
+            else f"{source} is {label}, brought into {limits}"
+        )
+    if seen.own_class:
+        return f"PriorityClass {quote(seen.priority_class)}"
+    policy = rule and rule.priority
+    if rule and policy and policy.default == priority:
+        return f"the default of rule {rule.number}"
+    if rule and policy and policy.default is None and priority == policy.min:
+        return f"the minimum of rule {rule.number}"
+    return (
+        f"its own PriorityClass, brought into {limits}" if policy and priority else "none was given"
+    )

@@ -1,0 +1,95 @@
+"""What Berth would have decided for the pods in namespaces that it only observes.
+
+They are taken off their nodes in a copy of the state, and submitted again in their order of age.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from berth.api import check
+from berth.api.asking import paced, victims_in
+from extender.engine import Engine
+from extender.informers.classifier import Classifier, Seen
+from extender.kube.client import ApiError
+from extender.planner.extension import filter
+from extender.planner.model.objects import Pod
+from extender.planner.views import dry_run
+from profiles import keys, routing
+from profiles.keys import Json
+from profiles.refusal import Refusal, quote
+
+
+async def answer(engine: Engine) -> list[Json]:
+    """Each `verdict` is start, wait or refuse."""
+    if not (namespaces := engine.intake.namespaces.observed()):
+        return []
+    classifier = engine.intake.classifier
+    as_managed = classifier._replace(
+        mode=lambda n: "true" if n in namespaces else classifier.mode(n)
+    )
+    submitted: dict[str, Pod] = {}
+    entries: list[Json] = []
+    for seen in list(engine.intake.seen.values()):
+        pod = seen.pod
+        is_over = pod.ending or pod.succeeded
+        if pod.namespace in namespaces and not (seen.is_exempt or seen.was_routed or is_over):
+            try:
+                submitted[pod.uid] = _as_routed(as_managed, await _with_owners(engine, seen))
+            except Refusal as refusal:
+                submitted[pod.uid] = pod._replace(succeeded=True, record=None)
+                entries.append(_entry(pod, pod.name, "refuse", str(refusal)))
+
+    now = engine.clock()
+    copy = dry_run.of(engine.books, classifier.policy, now, lambda pod: submitted.get(pod.uid, pod))
+    planner = await paced(copy)
+    removals = await paced(dry_run.come_to_rest(planner, now))
+    members = [member for uid in submitted if (member := planner.books.members.get(uid))]
+    for member in {member.workload or member: member for member in members[::-1]}.values():
+        workload, pod = member.workload, member.pod
+        verdict = check.verdict_on(workload) if workload else "start"
+        reason = filter.waiting_reason(planner.books, member) if verdict == "wait" else ""
+        if verdict == "preempt":
+            taken = victims_in(
+                [r for r in removals if r.claimant and r.claimant.workload is workload]
+            )
+            verdict = "start"
+            reason = "preempting " + ", ".join(f"{v['namespace']}/{v['name']}" for v in taken[:10])
+        entries.append(_entry(pod, workload.key.name if workload else pod.name, verdict, reason))
+    return sorted(entries, key=lambda entry: (entry["namespace"], entry["name"]))
+
+
+async def _with_owners(engine: Engine, seen: Seen) -> Seen:
+    with suppress(ApiError):
+        owners = await engine.intake.owners.chain(seen.pod.namespace, seen.submission.parent)
+        return replace(seen, submission=seen.submission._replace(owners=owners), matched=None)
+    return replace(seen, matched=None)
+
+
+def _as_routed(classifier: Classifier, seen: Seen) -> Pod:
+    policy, submission = classifier.policy, classifier.submission(seen)
+    rule = routing.rule_for(policy, submission)
+    profile = routing.profile_for(policy, submission, rule)
+    if routing.is_foreign(policy, submission) and not (rule and rule.queue.hands_off):
+        raise Refusal(
+            f"schedulerName {quote(submission.scheduler_name)} is not one of Berth's profiles"
+        )
+    priority, _ = routing.priority_for(submission, rule, seen.own_class) or (seen.pod.priority, "")
+    unbound = seen.pod._replace(
+        node=None, record=None, claim=None, priority=priority, profile=profile
+    )
+    notes = {
+        **seen.submission.annotations,
+        keys.ASKED_PROFILE: routing.asked_profile(policy, submission),
+    }
+    routed = replace(seen, pod=unbound, submission=seen.submission._replace(annotations=notes))
+    return classifier.classify(routed)
+
+
+def _entry(pod: Pod, name: str, verdict: str, reason: str) -> Json:
+    return {
+        "namespace": pod.namespace,
+        "name": name,
+        "queue": pod.queue,
+        "verdict": verdict,
+        "reason": reason,
+    }

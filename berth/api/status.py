@@ -1,0 +1,160 @@
+"""What `berth status` and the status page ask of the leader."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from berth.api.asking import paced
+from berth.api.shared_reads import Shared
+from extender.engine import Engine
+from extender.planner.cache.state import Books
+from extender.planner.fit.minimal_set import Sliced
+from extender.planner.views import node_map, status, summary
+from extender.planner.views.status import Selection
+from profiles.keys import Json
+from profiles.refusal import quote, suggest
+
+_ROWS_TO_A_PIECE = 200
+_LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+"""RFC 3339 has no later year, and a run-time limit may be of any length."""
+
+
+class Views:
+    def __init__(self) -> None:
+        self._rolls: Shared[summary.Roll] = Shared()
+        self._maps: Shared[tuple[str, bytes]] = Shared()
+
+    async def status(self, engine: Engine, request: web.Request) -> web.Response:
+        _check_names(request, *Selection._fields, "recent")
+        selection, books = _selection(request), engine.books
+        roll = await self._rolls.get(
+            engine,
+            lambda: summary.call_roll(books, engine.clock()),
+            recent=_flag(request, "recent"),
+        )
+        workloads, rest = await paced(_status(engine, roll, selection))
+
+        # In pieces, as it may come to tens of megabytes.
+        async def pieces() -> AsyncIterator[bytes]:
+            yield orjson.dumps(rest).removesuffix(b"}") + b',"workloads":['
+            for start in range(0, len(workloads.rows), _ROWS_TO_A_PIECE):
+                yield b"," * (start > 0) + b",".join(
+                    workloads.rows[start : start + _ROWS_TO_A_PIECE]
+                )
+                await asyncio.sleep(0)
+            yield b"]}"
+
+        return web.Response(body=pieces(), content_type="application/json")
+
+    async def map(self, engine: Engine, request: web.Request) -> web.Response:
+        """Has no content for a caller whose `known` is the `digest` of the map as it is."""
+        _check_names(request, "by", "known")
+        key = request.query.get("by", "")
+        digest, body = await self._maps.get(
+            (engine, key), lambda: _map(engine.books, key), recent=True
+        )
+        if request.query.get("known") == digest:
+            return web.Response(status=204)
+        return web.Response(body=body, content_type="application/json")
+
+
+def json_response(data: object) -> web.Response:
+    return web.Response(body=orjson.dumps(data), content_type="application/json")
+
+
+def _status(
+    engine: Engine, roll: summary.Roll, selection: Selection
+) -> Sliced[tuple["_List", Json]]:
+    """The workloads, and the rest of the answer."""
+    books, limit = engine.books, selection.limit
+    queues, workloads = _List(), _List()
+    for queue in books.policy.queues.values():
+        queues.add(status.queue_row(books, roll, queue))
+        yield
+    matching = yield from status.select(roll, selection)
+    for workload in matching[:limit]:
+        if row := status.workload_row(books, roll, workload):
+            for name in ("estimated_start", "waiting_since"):
+                row[name] = _rfc_3339(row[name])
+            workloads.add(row)
+        yield
+    stuck = [
+        pod
+        for pod in status.stuck_pods(books, engine.clock())
+        if selection.namespace in ("", pod["namespace"])
+    ]
+    lists: dict[str, list[Any]] = {"workloads": matching, "stuck_pods": stuck}
+    return workloads, {
+        "queues": queues.close(),
+        "stuck_pods": stuck[:limit],
+        "omitted": {name: len(rows) - len(rows[:limit]) for name, rows in lists.items()},
+    }
+
+
+def _map(books: Books, key: str) -> Sliced[tuple[str, bytes]]:
+    plan = yield from node_map.draw(books, key)
+    racks = _List()
+    for name, rooms in plan.racks.items():
+        nodes = _List()
+        for room in rooms:
+            if row := node_map.node_row(books, room):
+                nodes.add(row)
+            yield
+        racks.add({"name": name, "nodes": nodes.close()})
+    drawn = {"by": plan.key, "choices": plan.choices, "racks": racks.close()}
+    digest = hashlib.sha256(orjson.dumps(drawn)).hexdigest()[:16]
+    return digest, orjson.dumps(drawn | {"digest": digest})
+
+
+class _List:
+    """Encoded row by row. Tens of thousands of rows that were kept as objects would set off the
+    garbage collector, whose pass over the books cannot be sliced."""
+
+    def __init__(self) -> None:
+        self.rows: list[bytes] = []
+
+    def add(self, row: Json) -> None:
+        self.rows.append(orjson.dumps(row))
+
+    def close(self) -> orjson.Fragment:
+        return orjson.Fragment(b"[%b]" % b",".join(self.rows))
+
+
+def _rfc_3339(seconds: float | None) -> str | None:
+    if seconds is None or seconds > _LAST_MOMENT:
+        return None
+    return datetime.fromtimestamp(round(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _selection(request: web.Request) -> Selection:
+    query, limit = request.query, request.query.get("limit")
+    if limit is not None and not (limit.isascii() and limit.isdigit() and len(limit) < 10):
+        raise _mistake(f"limit must be a whole number under a billion, not {quote(limit)}")
+    return Selection(
+        namespace=query.get("namespace", ""),
+        queue=query.get("queue", ""),
+        search=query.get("search", ""),
+        pending=_flag(request, "pending"),
+        limit=None if limit is None else int(limit),
+    )
+
+
+def _flag(request: web.Request, name: str) -> bool:
+    if (value := request.query.get(name, "false")) not in ("true", "false"):
+        raise _mistake(f"{name} must be true or false, not {quote(value)}")
+    return value == "true"
+
+
+def _check_names(request: web.Request, *known: str) -> None:
+    for name in request.query:
+        if name not in known:
+            raise _mistake(f"{quote(name)} is not a parameter. {suggest(name, known)}")
+
+
+def _mistake(message: str) -> web.HTTPBadRequest:
+    return web.HTTPBadRequest(text=f"{message}\n")

@@ -1,0 +1,1 @@
+"""The configuration in a cluster: applying it, its versions and kube-scheduler's file."""

@@ -1,0 +1,119 @@
+"""Changing and reading the cluster's configuration, for the commands and the SDK."""
+
+import asyncio
+import uuid
+from dataclasses import replace
+
+from berth import lease, paths
+from berth.config import versions
+from berth.config.versions import APPLY_ID, ConfigVersion
+from berth.errors import BerthError
+from extender.kube.client import ApiError, Client
+from profiles import keys
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
+from profiles.policy import Policy
+
+DEFAULT_TIMEOUT = 60
+_POLL = 0.05
+
+
+async def apply(client: Client, config: SchedulerConfig, timeout: float = DEFAULT_TIMEOUT) -> int:
+    """Returns the new version's number once it is active."""
+    config = await check(client, config)
+    apply_id, is_written = uuid.uuid4().hex, False
+    try:
+        async with asyncio.timeout(timeout):
+            while not is_written:
+                is_written = await _try_to_write(client, config, apply_id)
+            return await _activation(client, apply_id)
+    except TimeoutError:
+        outcome = "It is stored, and takes effect once Berth is back."
+        raise BerthError(
+            f"Berth did not take up the configuration within {timeout:g} s. Is it running? "
+            + (outcome if is_written else "Nothing was changed.")
+        ) from None
+
+
+async def check(client: Client, config: SchedulerConfig) -> SchedulerConfig:
+    """Raises what the server would, even for a configuration that was put together in code."""
+    config = SchedulerConfig.from_dict(config.to_dict())
+    versions.check_size(config)
+    Policy(config, single_scheduler=(await lease.require_holder(client)).single_scheduler)
+    return config
+
+
+async def active(client: Client) -> ConfigVersion | None:
+    number = await _active_number(client)
+    found = await versions.find(client, number) if number else None
+    return found and replace(found, is_active=True)
+
+
+async def get(client: Client, number: int | None = None) -> ConfigVersion:
+    if number is None:
+        if current := await active(client):
+            return current
+        raise BerthError("no configuration is active. Apply one with `berth config apply -f FILE`.")
+    if (found := await versions.find(client, number)) is None:
+        raise BerthError(f"there is no version {number}. `berth config list` shows them all.")
+    return replace(found, is_active=number == await _active_number(client))
+
+
+async def newest_first(client: Client) -> list[ConfigVersion]:
+    number = await _active_number(client)
+    history = await versions.history(client)
+    return [replace(each, is_active=each.version == number) for each in reversed(history)]
+
+
+async def _active_number(client: Client) -> int | None:
+    resource = await client.find(paths.CONFIG) or {}
+    number: int | None = resource.get("status", {}).get("activeVersion")
+    return number
+
+
+async def _try_to_write(client: Client, config: SchedulerConfig, apply_id: str) -> bool:
+    current = await client.find(paths.CONFIG)
+    # Written over before the server has seen it, another change would get no version.
+    if current and not _is_observed(current):
+        await asyncio.sleep(_POLL)
+        return False
+    metadata: Json = current["metadata"] if current else {"name": keys.CONFIG_NAME}
+    metadata["annotations"] = (metadata.get("annotations") or {}) | {APPLY_ID: apply_id}
+    resource = {
+        "apiVersion": keys.API_VERSION,
+        "kind": keys.CONFIG_KIND,
+        "metadata": metadata,
+        "spec": config.dump(),
+    }
+    method, path = ("PUT", paths.CONFIG) if current else ("POST", paths.CONFIGS)
+    try:
+        await client.request(method, path, resource)
+    except ApiError as error:
+        if error.status == 409:
+            return False
+        raise
+    return True
+
+
+async def _activation(client: Client, apply_id: str) -> int:
+    while True:
+        status = (await client.find(paths.CONFIG) or {}).get("status", {})
+        if status.get("observedApplyId") == apply_id and status["phase"] == "Failed":
+            raise BerthError(f"Berth refused the configuration: {status['message']}")
+        ours = await versions.history(client, apply_id=apply_id)
+        # A later change may already have taken its place.
+        if ours and status.get("activeVersion", 0) >= ours[0].version:
+            return ours[0].version
+        await asyncio.sleep(_POLL)
+
+
+def apply_id_of(resource: Json) -> str:
+    """Empty unless it is one that `apply` could have written, as it becomes a label's value."""
+    text: str = (resource["metadata"].get("annotations") or {}).get(APPLY_ID, "")
+    return text if len(text) == 32 and text.isascii() and text.isalnum() else ""
+
+
+def _is_observed(resource: Json) -> bool:
+    status = resource.get("status", {})
+    observed = status.get("observedGeneration"), status.get("observedApplyId", "")
+    return observed == (resource["metadata"]["generation"], apply_id_of(resource))

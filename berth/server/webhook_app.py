@@ -1,0 +1,58 @@
+"""The webhook port, which every replica serves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from aiohttp import web
+
+from berth.server import config_admission, registration
+from berth.server.replica import Replica
+from extender.kube.client import ApiError
+from profiles.policy import Policy
+from profiles.workloads.submission import Owner, OwnerRef
+from webhook import pods, review, sanitize
+
+
+def application(replica: Replica) -> web.Application:
+    single_scheduler = replica.options.single_scheduler
+    configuration = partial(config_admission.review, single_scheduler=single_scheduler)
+    app = web.Application(client_max_size=review.MAX_BODY)
+    app.middlewares.append(replica.metrics.time_webhook)
+    app.router.add_post("/marks", review.handler(sanitize.strip))
+    app.router.add_post("/pods", review.handler(partial(pods.route, _Cluster(replica))))
+    app.router.add_post("/configuration", review.handler(configuration))
+    app.router.add_post("/probe", review.handler(registration.answer_probe))
+    return app
+
+
+class _Cluster:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+
+    async def policy(self) -> Policy:
+        if (policy := self._replica.policy) is None:
+            raise review.Unavailable("Berth is starting")
+        return policy
+
+    async def mode(self, namespace: str, *, fresh: bool) -> str | None:
+        namespaces = self._replica.namespaces
+        if not fresh and namespaces.watch.listed.is_set():
+            return namespaces.mode(namespace)
+        with _unavailable("the pod's namespace"):
+            return await namespaces.current_mode(namespace)
+
+    async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
+        with _unavailable("the pod's owner"):
+            return await self._replica.term.engine.intake.owners.chain(namespace, ref)
+
+    def is_global_default(self, priority_class: str) -> bool:
+        return priority_class in self._replica.priority_classes.global_defaults
+
+
+@contextmanager
+def _unavailable(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise review.Unavailable(f"Berth cannot read {what}: {error}") from None

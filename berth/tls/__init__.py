@@ -1,0 +1,1 @@
+"""Berth's certificates, and the keyring that stores their authorities."""

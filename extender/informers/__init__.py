@@ -1,0 +1,1 @@
+"""The informers, which turn the cluster's objects into events for the planner."""

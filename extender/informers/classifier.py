@@ -1,0 +1,175 @@
+"""A pod's role, queue and gang under a configuration."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from extender.informers import convert
+from extender.planner.cache.workload import Member
+from extender.planner.model.objects import Pod, Role
+from extender.writers import suspensions
+from profiles import keys, routing
+from profiles.keys import Json
+from profiles.policy import Policy, Rule
+from profiles.refusal import Refusal, quote
+from profiles.workloads import compat, gangs, settings
+from profiles.workloads.compat import GroupRef
+from profiles.workloads.gangs import Gang
+from profiles.workloads.kinds.adapter import Crew, Outline
+from profiles.workloads.submission import Submission
+
+
+@dataclass(slots=True)
+class Seen:
+    pod: Pod
+    submission: Submission
+    gates: tuple[str, ...]
+    is_node_agent: bool
+    priority_class: str
+    matched: tuple[Policy, Rule | None] | None = None
+    """Kept until the configuration changes, so that relabelling a pod does not move it."""
+
+    @classmethod
+    def read(cls, raw: Json) -> "Seen":
+        pod = convert.pod(raw)
+        submission = Submission.read(pod.namespace, raw, pod.labels)
+        priority_class = sys.intern(raw["spec"].get("priorityClassName") or "")
+        return cls(pod, submission, convert.gates(raw), convert.is_node_agent(raw), priority_class)
+
+    @property
+    def sources(self) -> list[str | GroupRef]:
+        """The other objects that say what it is: its owners by UID, and its PodGroup."""
+        group = compat.pod_group(self.submission)
+        return [*(owner.ref.uid for owner in self.submission.owners), *([group] if group else ())]
+
+    @property
+    def was_routed(self) -> bool:
+        """The webhook has taken it, so it stays Berth's whatever becomes of its namespace."""
+        return keys.GATE in self.gates or keys.ASKED_PROFILE in self.submission.annotations
+
+    @property
+    def own_class(self) -> routing.OwnClass | None:
+        """None where it has none, or the webhook has put one of Berth's in its place."""
+        is_own = self.priority_class and self.priority_class not in keys.PRIORITY_CLASSES
+        return routing.OwnClass(self.priority_class, self.pod.priority) if is_own else None
+
+    @property
+    def lacks_owners(self) -> bool:
+        return self.submission.parent is not None and not self.submission.owners
+
+    @property
+    def is_exempt(self) -> bool:
+        is_system = self.pod.namespace in keys.EXEMPT_NAMESPACES
+        return is_system or (self.is_node_agent and not self.was_routed)
+
+
+class Classifier(NamedTuple):
+    policy: Policy
+    mode: Callable[[str], str | None]
+    """Of a namespace."""
+    pod_groups: Mapping[GroupRef, tuple[str, Outline]]
+    members: Mapping[str, Member]
+
+    def classify(self, seen: Seen) -> Pod:
+        policy, pod = self.policy, seen.pod
+        mode = self.mode(pod.namespace)
+        if not self._is_in_scope(seen, mode):
+            return pod._replace(record=None)
+        pod = pod._replace(role=Role.MANAGED)
+        if seen.lacks_owners:
+            return pod._replace(obstacle="its owner is being looked up")
+
+        submission = self.submission(seen)
+        pod = _with_owners(pod, submission)
+        try:
+            if seen.matched is None or seen.matched[0] is not policy:
+                seen.matched = policy, routing.rule_for(policy, submission)
+            refusal = None
+        except Refusal as error:
+            refusal = str(error)
+        rule = seen.matched[1] if seen.matched and not refusal else None
+        pod = _under_rule(pod, rule)
+        if rule and rule.queue.hands_off:
+            if keys.GATE in seen.gates or pod.record:
+                why = "now hands its pods to Kueue or KAI, which takes only new ones"
+                return pod._replace(obstacle=f"queue {quote(pod.queue)} {why}. Create it again.")
+            return pod._replace(role=Role.PASSTHROUGH)
+
+        pod = self._with_settings(pod, submission)
+        if obstacle := refusal or pod.obstacle:
+            return pod._replace(obstacle=obstacle)
+        is_plain = rule is None and pod.gang is None and pod.max_runtime is None
+        if is_plain and seen.was_routed and not (pod.node and pod.record):
+            return pod._replace(role=Role.PASSTHROUGH)
+        if others := [gate for gate in seen.gates if gate != keys.GATE]:
+            return pod._replace(obstacle=f"waits for the scheduling gate {', '.join(others)} to go")
+        return pod
+
+    def submission(self, seen: Seen) -> Submission:
+        """The owner's settings count if they did when the webhook saw the pod."""
+        if not seen.submission.owners:
+            return seen.submission
+        noted = seen.submission.annotations.get(keys.INHERITS)
+        inherits = "true" in (self.mode(seen.pod.namespace), noted)
+        return seen.submission._replace(in_managed_namespace=inherits)
+
+    def _with_settings(self, pod: Pod, submission: Submission) -> Pod:
+        default = self.policy.gang_defaults(pod.profile).topology
+        group = compat.pod_group(submission)
+        _, outline = self.pod_groups.get(group, ("", None)) if group else ("", None)
+        gang = max_runtime = None
+        try:
+            gang = gangs.gang_of(submission, default, outline)
+            max_runtime, obstacle = settings.max_runtime(submission), gang and gang.awaits
+        except Refusal as refusal:
+            obstacle = str(refusal)
+        # A gang that runs stays one, of the size that it had, whatever becomes of what defined it.
+        if obstacle and pod.node and pod.record and pod.record.size > 1:
+            member, crew = self.members.get(pod.uid), Crew(pod.record.size)
+            gang = gang or (member and member.pod.gang) or Gang(pod.record.run, crew)
+            gang = gang._replace(crew=crew)
+        spec = gang and gang.crew.submitter
+        submitter = convert.template_shape(spec) if spec else None
+        if not (gang or max_runtime or obstacle):
+            return pod
+        return pod._replace(
+            gang=gang, max_runtime=max_runtime, obstacle=obstacle, submitter=submitter
+        )
+
+    def _is_in_scope(self, seen: Seen, mode: str | None) -> bool:
+        if seen.is_exempt:
+            return False
+        if seen.was_routed:
+            return True
+        if mode == "observe":
+            return False
+        policy = self.policy
+        if seen.pod.node:
+            return mode == "true" or routing.opts_in(policy, seen.submission)
+        # An older pod that another scheduler is placing is charged once it runs.
+        return bool(policy.rules) and routing.names_a_profile(policy, seen.submission)
+
+
+def _with_owners(pod: Pod, submission: Submission) -> Pod:
+    if submission.parent is None:
+        return pod
+    owner = submission.suspendable
+    suspension = owner and suspensions.decode(owner.annotations.get(keys.SUSPENDED, ""))
+    if suspension and suspension.since is not None:
+        # Ages are whole seconds, and it was ahead of the rest of its second.
+        pod = pod._replace(created=min(pod.created, suspension.since - 0.001))
+    return pod._replace(
+        workload_type=submission.workload_type,
+        parent=submission.parent,
+        suspendable=owner.ref if owner else None,
+    )
+
+
+def _under_rule(pod: Pod, rule: Rule | None) -> Pod:
+    if rule is None:
+        return pod
+    # Its priority was checked under the rule that it matched then, which may have been laxer.
+    most = rule.priority.max if rule.priority else None
+    priority = pod.priority if most is None else min(pod.priority, most)
+    return pod._replace(queue=rule.queue.name, priority=priority)

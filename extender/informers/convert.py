@@ -1,0 +1,254 @@
+"""Kubernetes objects into the planner's facts."""
+
+import sys
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from extender.informers import job_pods
+from extender.planner.model.objects import (
+    ANY_ADDRESS,
+    NOWHERE,
+    Budget,
+    HostPort,
+    Node,
+    NodeNeeds,
+    Pod,
+    Shape,
+    Term,
+)
+from extender.planner.model.records import Admission, Claim
+from extender.writers import evictions
+from profiles import keys, node_keys, resources, selectors
+from profiles.keys import Json
+from profiles.selectors import Selector, Taint, Toleration
+from profiles.workloads.submission import shared_texts
+
+REFUSAL_MARK = "berth: "
+"""Begins each of filter's reasons, and so shows in a pod's status that filter was reached."""
+
+_SHAPING_SPEC = ("resources", "overhead", "nodeSelector", "tolerations")
+_SHAPING_CONTAINER = ("name", "resources", "allocatedResources", "restartPolicy", "ports")
+_HARMLESS_VOLUMES = {
+    "name",
+    "configMap",
+    "secret",
+    "projected",
+    "emptyDir",
+    "downwardAPI",
+    "hostPath",
+}
+
+
+def node(raw: Json) -> Node:
+    name, spec = raw["metadata"]["name"], raw.get("spec") or {}
+    labels = shared_texts(raw["metadata"].get("labels"))
+    taints = [
+        Taint(taint["key"], taint.get("value", ""), taint["effect"])
+        for taint in spec.get("taints") or ()
+        if taint["effect"] != "PreferNoSchedule"
+    ]
+    if spec.get("unschedulable"):
+        taints.append(Taint("node.kubernetes.io/unschedulable", "", "NoSchedule"))
+    # The node controller adds this taint too, but only a while later.
+    for condition in raw.get("status", {}).get("conditions") or ():
+        if condition["type"] == "Ready" and condition["status"] != "True":
+            state = "not-ready" if condition["status"] == "False" else "unreachable"
+            taints.append(Taint(f"node.kubernetes.io/{state}", "", "NoSchedule"))
+    return Node(
+        name,
+        labels,
+        node_keys.of_node(name, labels),
+        tuple(dict.fromkeys(taints)),
+        resources.node_allocatable(raw),
+    )
+
+
+def pod(raw: Json) -> Pod:
+    """The facts that do not depend on the configuration."""
+    metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
+    annotations, created = metadata.get("annotations") or {}, metadata.get("creationTimestamp")
+    record, deleted = annotations.get(keys.ADMISSION), metadata.get("deletionTimestamp")
+    pin, affinity = job_pods.split(raw)
+    facts = Pod(
+        uid=metadata["uid"],
+        namespace=sys.intern(metadata["namespace"]),
+        name=metadata["name"],
+        shape=_shape(raw, affinity),
+        created=_seconds(created) if created else 0,
+        priority=spec.get("priority") or 0,
+        preempts=keys.NO_PREEMPTION
+        not in (spec.get("preemptionPolicy"), annotations.get(keys.PREEMPTION_POLICY)),
+        node=sys.intern(spec.get("nodeName") or "") or None,
+        ending=deleted is not None,
+        succeeded=status.get("phase") == "Succeeded",
+        grace=spec.get("terminationGracePeriodSeconds") or 0,
+        bound_at=_bound_at(status),
+        gone_by=_seconds(deleted) if deleted else None,
+        active_deadline=spec.get("activeDeadlineSeconds"),
+        profile=sys.intern(spec.get("schedulerName") or keys.DEFAULT_SCHEDULER),
+        record=_record(record) if record else None,
+        labels=shared_texts(metadata.get("labels")),
+    )
+    if facts.node:
+        return facts
+    is_tracked = evictions.JOB_TRACKING in (metadata.get("finalizers") or ())
+    return facts._replace(
+        takes_pin=is_tracked and keys.GATE in gates(raw) and evictions.is_a_jobs(raw),
+        # An eviction that was cut short must be finished: the Job would never hear that it ran.
+        pin=pin if is_tracked else pin and NOWHERE,
+        claim=Claim.decode(annotations[keys.CLAIM]) if keys.CLAIM in annotations else None,
+        unforeseeable=_is_unforeseeable(spec),
+        follows=_follows(spec),
+        refusal=_refusal(status),
+    )
+
+
+def shape(raw: Json) -> Shape:
+    return _shape(raw, job_pods.split(raw)[1])
+
+
+def _shape(raw: Json, affinity: Json | None) -> Shape:
+    """Most pods have the shape of an earlier one, so it is worked out from a short excerpt."""
+    spec, status = raw["spec"], raw.get("status") or {}
+    of_spec = {key: spec[key] for key in _SHAPING_SPEC if key in spec}
+    of_spec["affinity"] = affinity
+    of_status: Json = {}
+    for excerpt, whole, lists in (
+        (of_spec, spec, ("containers", "initContainers")),
+        (of_status, status, ("containerStatuses", "initContainerStatuses")),
+    ):
+        for kind in lists:
+            excerpt[kind] = [
+                {key: each[key] for key in _SHAPING_CONTAINER if key in each}
+                for each in whole.get(kind) or ()
+            ]
+    of_status["conditions"] = [
+        each for each in status.get("conditions") or () if each.get("type") == "PodResizePending"
+    ]
+    return _shape_of(orjson.dumps({"spec": of_spec, "status": of_status}))
+
+
+@lru_cache(maxsize=1024)
+def _shape_of(excerpt: bytes) -> Shape:
+    pod = orjson.loads(excerpt)
+    spec = pod["spec"]
+    return _shared(Shape(resources.pod_requests(pod), _host_ports(spec), _node_needs(spec)))
+
+
+@lru_cache(maxsize=256)
+def template_shape(spec: bytes) -> Shape | None:
+    """None for a spec that the API server will refuse."""
+    try:
+        return shape({"spec": orjson.loads(spec)})
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def budget(raw: Json) -> Budget | None:
+    """None for one that selects no pod."""
+    metadata, status = raw["metadata"], raw.get("status") or {}
+    if (selector := raw["spec"].get("selector")) is None:
+        return None
+    # Until its controller has counted, the API server refuses every eviction.
+    is_counted = status.get("observedGeneration", 0) >= metadata.get("generation", 0)
+    allowed = status.get("disruptionsAllowed", 0) if is_counted else 0
+    return Budget(metadata["uid"], metadata["namespace"], _label_selector(selector), allowed)
+
+
+def gates(raw: Json) -> tuple[str, ...]:
+    return tuple(gate["name"] for gate in raw["spec"].get("schedulingGates") or ())
+
+
+def is_node_agent(raw: Json) -> bool:
+    """Whether it claims to be a DaemonSet's or a mirror pod. The webhook checks who made it."""
+    metadata = raw["metadata"]
+    return "kubernetes.io/config.mirror" in (metadata.get("annotations") or {}) or any(
+        owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences") or ()
+    )
+
+
+_record = lru_cache(maxsize=256)(Admission.decode)
+
+
+@lru_cache(maxsize=4096)
+def _shared(shape: Shape) -> Shape:
+    """One object for all the pods of a shape."""
+    return shape
+
+
+@lru_cache(maxsize=256)
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _bound_at(status: Json) -> float | None:
+    for condition in status.get("conditions") or ():
+        if (condition["type"], condition["status"]) == ("PodScheduled", "True"):
+            # Timestamps are cut to the second, and a run-time limit must never strike early.
+            at = condition.get("lastTransitionTime")
+            return _seconds(at) + 1 if at else None
+    return None
+
+
+def _label_selector(raw: Json) -> Selector:
+    labels = selectors.from_labels(raw.get("matchLabels"))
+    return labels + selectors.from_expressions(raw.get("matchExpressions"))
+
+
+def _host_ports(spec: Json) -> tuple[HostPort, ...]:
+    sidecars = filter(resources.is_sidecar, spec.get("initContainers") or ())
+    return tuple(
+        HostPort(port.get("hostIP") or ANY_ADDRESS, port.get("protocol") or "TCP", port["hostPort"])
+        for container in (*(spec.get("containers") or ()), *sidecars)
+        for port in container.get("ports") or ()
+        if port.get("hostPort")
+    )
+
+
+def _node_needs(spec: Json) -> NodeNeeds:
+    required = _required(spec, "nodeAffinity")
+    terms = tuple(
+        Term(
+            selectors.from_expressions(term.get("matchExpressions")),
+            selectors.from_expressions(term.get("matchFields")),
+        )
+        for term in (required or {}).get("nodeSelectorTerms") or ()
+    )
+    return NodeNeeds(
+        selectors.from_labels(spec.get("nodeSelector")),
+        None if required is None else terms,
+        tuple(map(Toleration.read, spec.get("tolerations") or ())),
+    )
+
+
+def _required(spec: Json, kind: str) -> Any:
+    return ((spec.get("affinity") or {}).get(kind) or {}).get(job_pods.REQUIRED)
+
+
+def _is_unforeseeable(spec: Json) -> bool:
+    spreading = spec.get("topologySpreadConstraints") or ()
+    return bool(
+        _required(spec, "podAffinity")
+        or _required(spec, "podAntiAffinity")
+        or spec.get("resourceClaims")
+        or any(each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreading)
+        or any(volume.keys() - _HARMLESS_VOLUMES for volume in spec.get("volumes") or ())
+    )
+
+
+def _follows(spec: Json) -> Selector | None:
+    wanted = [term.get("labelSelector") or {} for term in _required(spec, "podAffinity") or ()]
+    return tuple(each for raw in wanted for each in _label_selector(raw)) if wanted else None
+
+
+def _refusal(status: Json) -> str | None:
+    for condition in status.get("conditions") or ():
+        if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
+            message: str = condition.get("message") or "no reason given"
+            # What follows is about kube-scheduler's own preemption, which no one can act on.
+            why = message.partition(" preemption: ")[0].partition(" no new claims to deallocate")[0]
+            return None if REFUSAL_MARK in message else why
+    return None

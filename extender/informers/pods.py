@@ -1,0 +1,175 @@
+"""Tells the planner of each pod, again whenever what it depends on changes."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from extender.informers.classifier import Classifier, Seen
+from extender.informers.namespaces import Namespaces
+from extender.informers.owners import Owners
+from extender.kube.client import ApiError, Client, pauses
+from extender.kube.runtime import Clock, Tasks
+from extender.planner.model.objects import Pod, Role
+from extender.planner.planner import Planner
+from profiles.keys import Json
+from profiles.workloads.compat import GroupRef
+from profiles.workloads.kinds.adapter import Outline
+from profiles.workloads.submission import Owner
+
+
+class Intake:
+    def __init__(
+        self,
+        client: Client,
+        planner: Planner,
+        tasks: Tasks,
+        clock: Clock,
+        on_change: Callable[[str], None],
+    ) -> None:
+        """`on_change` is called with a pod's UID after the planner has been told of it."""
+        self._planner, self._tasks, self._clock, self._on_change = planner, tasks, clock, on_change
+        self.namespaces = Namespaces(client, self.reconsider)
+        self.owners = Owners(client)
+        self.seen: dict[str, Seen] = {}
+        self.dependents: dict[str | GroupRef, set[str]] = {}
+        self._pod_groups: dict[GroupRef, tuple[str, Outline]] = {}
+        """With the UID of each."""
+        self._lookups: dict[str, asyncio.Task[None]] = {}
+        self._profiles: Counter[str] = Counter()
+        self.profiles_changed = asyncio.Event()
+
+    @property
+    def classifier(self) -> Classifier:
+        books = self._planner.books
+        return Classifier(books.policy, self.namespaces.mode, self._pod_groups, books.members)
+
+    @property
+    def profiles_in_use(self) -> set[str]:
+        """Those that routed pods without a node name."""
+        return set(self._profiles)
+
+    def put(self, raw: Json) -> None:
+        uid = raw["metadata"]["uid"]
+        if raw.get("status", {}).get("phase") == "Failed":
+            self.drop(uid)
+            return
+        seen, before = Seen.read(raw), self.seen.get(uid)
+        if before and before.submission.parent == seen.submission.parent:
+            seen.submission = seen.submission._replace(owners=before.submission.owners)
+            seen.matched = before.matched
+        elif seen.was_routed and seen.lacks_owners:
+            owners = self.owners.watched_chain(seen.pod.namespace, seen.submission.parent)
+            seen.submission = seen.submission._replace(owners=owners)
+        self._count_profile(seen, 1)
+        self._count_profile(before, -1)
+        self.seen[uid] = seen
+        self._relink(uid, before.sources if before else [], seen.sources)
+        self._tell(seen)
+
+    def drop(self, uid: str) -> None:
+        if seen := self.seen.pop(uid, None):
+            self._count_profile(seen, -1)
+            self._relink(uid, seen.sources, [])
+        self._planner.drop_pod(uid, self._clock())
+        self._on_change(uid)
+
+    def put_owner(self, namespace: str, owner: Owner) -> None:
+        uid = owner.ref.uid
+        _, before = self.owners.watched.get(uid, ("", None))
+        self.owners.watched[uid] = namespace, owner
+        if before == owner:
+            return
+        # A Job's outline changes with each pod that succeeds, and that is no news to lone pods.
+        only_counts = before is not None and _without_counts(before) == _without_counts(owner)
+        for seen in map(self.seen.__getitem__, self.dependents.get(uid, ())):
+            member = self._planner.books.members.get(seen.pod.uid)
+            if not only_counts or (member and (member.pod.gang or member.pod.obstacle)):
+                self._refresh_owners(seen, seen.submission.owners)
+                self._tell(seen)
+
+    def put_pod_group(self, ref: GroupRef, uid: str, outline: Outline | None) -> None:
+        """With no outline, the group of that UID is gone."""
+        before = self._pod_groups.get(ref)
+        if outline:
+            self._pod_groups[ref] = uid, outline
+        elif before and before[0] == uid:
+            del self._pod_groups[ref]
+        if before != self._pod_groups.get(ref):
+            for pod in self.dependents.get(ref, ()):
+                self._tell(self.seen[pod])
+
+    def reconsider(self, namespace: str | None = None) -> None:
+        for seen in self.seen.values():
+            if namespace in (None, seen.pod.namespace):
+                self._tell(seen)
+
+    def preview(self, raw: Json) -> Pod:
+        """A pod that kube-scheduler asks about before the watch has brought it."""
+        return self.classifier.classify(Seen.read(raw))
+
+    def is_exempt(self, raw: Json) -> bool:
+        return Seen.read(raw).is_exempt
+
+    async def settled(self) -> None:
+        """Returns once the owners of every pod so far are known."""
+        while self._lookups:
+            await asyncio.wait(self._lookups.values())
+
+    def _tell(self, seen: Seen) -> None:
+        pod = self.classifier.classify(seen)
+        if pod.role is not Role.UNMANAGED and seen.lacks_owners and pod.uid not in self._lookups:
+            if owners := self.owners.watched_chain(pod.namespace, seen.submission.parent):
+                self._adopt(seen, owners)
+                return
+            self._lookups[pod.uid] = self._tasks.start(self._look_up(pod.uid))
+        self._planner.put_pod(pod, self._clock())
+        self._on_change(pod.uid)
+
+    async def _look_up(self, uid: str) -> None:
+        delays = pauses()
+        try:
+            while (seen := self.seen.get(uid)) and seen.lacks_owners:
+                parent = seen.submission.parent
+                try:
+                    owners = await self.owners.chain(seen.pod.namespace, parent)
+                except ApiError:
+                    await asyncio.sleep(next(delays))
+                    continue
+                if (seen := self.seen.get(uid)) and seen.submission.parent == parent:
+                    self._adopt(seen, owners)
+        finally:
+            del self._lookups[uid]
+
+    def _adopt(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
+        before = seen.sources
+        self._refresh_owners(seen, owners)
+        self._relink(seen.pod.uid, before, seen.sources)
+        self._tell(seen)
+
+    def _refresh_owners(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
+        latest = (self.owners.latest(seen.pod.namespace, each.ref) or each for each in owners)
+        seen.submission = seen.submission._replace(owners=tuple(latest))
+
+    def _relink(self, uid: str, old: list[str | GroupRef], new: list[str | GroupRef]) -> None:
+        if old == new:
+            return
+        for source in set(old):
+            self.dependents[source].discard(uid)
+            if not self.dependents[source]:
+                del self.dependents[source]
+        for source in new:
+            self.dependents.setdefault(source, set()).add(uid)
+
+    def _count_profile(self, seen: Seen | None, step: int) -> None:
+        if seen and seen.was_routed and not seen.pod.node:
+            profile = seen.pod.profile
+            self._profiles[profile] += step
+            if self._profiles[profile] == (step > 0):
+                self.profiles_changed.set()
+            if not self._profiles[profile]:
+                del self._profiles[profile]
+
+
+def _without_counts(owner: Owner) -> Owner:
+    return replace(owner, outline=owner.outline and owner.outline._replace(crews={}))

@@ -1,0 +1,1 @@
+"""The cache, which is all of the planner's mutable state."""

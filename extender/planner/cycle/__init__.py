@@ -1,0 +1,1 @@
+"""The scheduling cycle, which makes one decision about one queue entry and applies it."""

@@ -1,0 +1,1 @@
+"""The fit searches, which find whether a queue entry fits, and where. They only read."""

@@ -1,0 +1,266 @@
+"""Puts a gang's members on the nodes of one domain.
+
+For members of one shape, a placement is found whenever one exists. Mixed shapes are bin packing:
+they are placed greedily, and then by a search with a limit on its steps.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from extender.planner.cache.gang_topology import GANG, Layout
+from extender.planner.cache.nodes import Room, Space
+from extender.planner.fit import packing
+from extender.planner.fit.greedy import Batch, Draft, bulk, packed_labels, widest_first
+from extender.planner.model.records import Domain
+from profiles import keys
+from profiles.topology import Strategy
+
+_SEARCH_STEPS = 20_000
+"""For one workload, over all domains and flavors: some tens of milliseconds."""
+_SEARCH_MEMBERS = 200
+"""The search recurses once for each member."""
+
+Placement: TypeAlias = list[list[Room]]
+"""For each batch, a room for each member."""
+_Split: TypeAlias = dict[int, dict[Domain, list[Room]]]
+"""By the identity of a list of rooms, since the batches of one shape share theirs."""
+
+
+class Placer:
+    def __init__(self, layout: Layout, space_of: Callable[[Room], Space]) -> None:
+        """`layout` has the members that already have nodes."""
+        self._layout, self._space_of = layout, space_of
+        self._steps = _SEARCH_STEPS
+
+    def place(self, batches: Sequence[Batch]) -> Placement | None:
+        for within_one in self._preferred_domains(batches):
+            if placement := self._place(within_one):
+                return placement
+        return self._place(batches)
+
+    def _preferred_domains(self, batches: Sequence[Batch]) -> Iterator[list[Batch]]:
+        """For PACK on labels: each single domain, the narrowest label and the tightest first."""
+        lead = min(batches, key=bulk)
+        if not (lead.inside and (labels := packed_labels(self._layout))):
+            return
+        labels = widest_first(lead.rooms, labels)
+        need = sum(batch.size for batch in batches if batch.shape == lead.shape)
+        capacities, layout = self._draft().capacities(lead._replace(inside=False)), self._layout
+        for depth in range(len(labels), 0, -1):
+            split = _split(batches, tuple(labels[:depth]))
+            totals = {
+                domain: sum(capacities.get(room, 0) for room in rooms)
+                for domain, rooms in split[id(lead.rooms)].items()
+                if not layout.size() or all(layout.members(*pair) for pair in domain)
+            }
+            for domain in sorted(totals, key=totals.__getitem__):
+                if totals[domain] >= need:
+                    yield [_within(batch, split, domain) for batch in batches]
+
+    def _place(self, batches: Sequence[Batch]) -> Placement | None:
+        has_groups = any(batch.group for batch in batches)
+        if len(batches) == 1 and not has_groups:
+            rooms = self._draft().choose(batches[0])
+            if rooms or len(set(self._layout.apart(GANG)) - {keys.NODE_ID}) < 3:
+                return [rooms] if rooms else None
+        elif not self._could_fit(batches):
+            return None
+        by_size = sorted(range(len(batches)), key=lambda index: bulk(batches[index]))
+        # Failing the largest first, those with the fewest nodes.
+        by_choice = sorted(by_size, key=lambda index: len(batches[index].rooms))
+        if has_groups:
+            attempts = (self._by_groups(batches, by_size, roomiest) for roomiest in (False, True))
+        else:
+            orders = (by_size, by_choice) if by_choice != by_size else (by_size,)
+            attempts = (self._on_one_node(batches) or self._greedy(batches, o) for o in orders)
+        if placement := next(filter(None, attempts), None):
+            return placement
+        if sum(batch.size for batch in batches) > _SEARCH_MEMBERS:
+            return None
+        placement = [[] for _ in batches]
+        by_choice.sort(key=lambda index: batches[index].group)
+        return placement if self._search(self._draft(), batches, by_choice, placement, 0) else None
+
+    def _could_fit(self, batches: Sequence[Batch]) -> bool:
+        """Whether each shape would, with no other in the way."""
+        needs: Counter[tuple[object, int]] = Counter()
+        for batch in batches:
+            needs[batch.shape, id(batch.rooms)] += batch.size
+        draft, examples = self._draft(), {(b.shape, id(b.rooms)): b for b in batches}
+        return all(
+            sum(draft.capacities(batch._replace(inside=False)).values()) >= needs[key]
+            for key, batch in examples.items()
+        )
+
+    def _on_one_node(self, batches: Sequence[Batch]) -> Placement | None:
+        if any(level.strategy.spreads for level in self._layout.preferences(GANG)) or (
+            self._layout.is_strict
+        ):
+            return None
+        draft, members = self._draft(), self._layout.members
+        shared = set(batches[0].rooms).intersection(*(batch.rooms for batch in batches[1:]))
+        fits = draft.capacities(min(batches, key=bulk))
+        for room in sorted(fits, key=lambda r: (not members(keys.NODE_ID, r.name), fits[r])):
+            if room in shared and all(_add_all(draft, room, batch) for batch in batches):
+                return [[room] * batch.size for batch in batches]
+        return None
+
+    def _greedy(self, batches: Sequence[Batch], order: list[int]) -> Placement | None:
+        draft = self._draft()
+        placement: Placement = [[] for _ in batches]
+        if not self._match(draft, batches, order, placement):
+            return None
+        rest = [index for index in order if not placement[index]]
+        return placement if _fill(draft, batches, rest, placement, roomiest=False) else None
+
+    def _match(
+        self, draft: Draft, batches: Sequence[Batch], order: list[int], placement: Placement
+    ) -> bool:
+        """Where no two members may share a domain, this is exact whatever their shapes."""
+        inside = [index for index in order if batches[index].inside]
+        apart = self._layout.apart(GANG)
+        labels = [key for key in apart if key != keys.NODE_ID]
+        if not apart or len(labels) > 1:
+            return True
+        key = (*labels, keys.NODE_ID)[0]
+        options: dict[int, dict[str, Room]] = {}
+        for index in inside:
+            fits = draft.capacities(batches[index]._replace(inside=False))
+            allowed = (room for room in fits if draft.layout.limit(room, GANG))
+            options[index] = {}
+            for room in sorted(allowed, key=fits.__getitem__):
+                options[index].setdefault(room.value(key), room)
+        sizes = {index: batches[index].size for index in inside}
+        matched = packing.match(sizes, {i: list(rooms) for i, rooms in options.items()})
+        for value, index in matched.items():
+            placement[index].append(options[index][value])
+            draft.add(batches[index], placement[index][-1:])
+        return len(matched) == sum(sizes.values())
+
+    def _by_groups(
+        self, batches: Sequence[Batch], order: list[int], roomiest: bool
+    ) -> Placement | None:
+        draft, layout = self._draft(), self._layout
+        placement: Placement = [[] for _ in batches]
+        groups: dict[str, list[int]] = {}
+        for index in order:
+            groups.setdefault(batches[index].group, []).append(index)
+        loose = groups.pop(GANG, [])
+        # Spread over a label, a group stays whole in one of its domains if it can.
+        soft = tuple(k for k, given in layout.topology.over_labels if given is Strategy.SPREAD)
+        narrow_first = dict.fromkeys((layout.group_keys + soft, layout.group_keys))
+        homes = [_Homes(draft, batches, domain_keys) for domain_keys in narrow_first]
+        for group in sorted(groups, key=lambda g: (not layout.size(g), -len(groups[g]))):
+            if not any(each.settle(groups[group], placement, roomiest) for each in homes):
+                return None
+        return placement if _fill(draft, batches, loose, placement, roomiest) else None
+
+    def _search(
+        self,
+        draft: Draft,
+        batches: Sequence[Batch],
+        order: list[int],
+        placement: Placement,
+        first: int,
+    ) -> bool:
+        """Members of a batch take rooms in rising order, so no arrangement is tried twice."""
+        index = next((i for i in order if len(placement[i]) < batches[i].size), None)
+        if index is None:
+            return True
+        batch, chosen = batches[index], placement[index]
+        for position in range(first if chosen else 0, len(batch.rooms)):
+            self._steps -= 1
+            if self._steps < 0:
+                return False
+            room = batch.rooms[position]
+            if not draft.capacity(room, batch):
+                continue
+            draft.add(batch, [room])
+            chosen.append(room)
+            if self._search(draft, batches, order, placement, position):
+                return True
+            draft.remove(batch, [chosen.pop()])
+        return False
+
+    def _draft(self) -> Draft:
+        return Draft(self._layout, self._space_of)
+
+
+class _Homes:
+    """The domains in which a group may lie whole."""
+
+    def __init__(
+        self, draft: Draft, batches: Sequence[Batch], domain_keys: tuple[str, ...]
+    ) -> None:
+        self._draft, self._batches = draft, batches
+        self._split = _split(batches, domain_keys)
+        self._totals: dict[tuple[object, int], dict[Domain, int]] = {}
+        """By shape and list of rooms. Never too low, as the draft only fills up."""
+
+    def settle(self, group: list[int], placement: Placement, roomiest: bool) -> bool:
+        draft, lead = self._draft, self._batches[group[0]]
+        domains, key = self._split[id(lead.rooms)], (lead.shape, id(lead.rooms))
+        if key not in self._totals:
+            self._totals[key] = {d: self._total(lead, rooms) for d, rooms in domains.items()}
+        totals = self._totals[key]
+        labels = [(k, s) for k, s in draft.layout.topology.over_labels if not s.is_strict]
+
+        def merit(domain: Domain) -> tuple[int, ...]:
+            example = domains[domain][0]
+            counts = ((s, draft.layout.members(k, example.value(k))) for k, s in labels)
+            return *(n if s.spreads else not n for s, n in counts), totals[domain]
+
+        for domain in sorted((d for d in totals if totals[d] >= lead.size), key=merit):
+            narrowed = {
+                index: _within(self._batches[index], self._split, domain) for index in group
+            }
+            is_settled = _fill(draft, narrowed, group, placement, roomiest)
+            totals[domain] = self._total(lead, domains[domain])
+            if is_settled:
+                return True
+        return False
+
+    def _total(self, batch: Batch, rooms: list[Room]) -> int:
+        plain = batch._replace(rooms=rooms, inside=False)
+        return sum(self._draft.capacities(plain).values())
+
+
+def _add_all(draft: Draft, room: Room, batch: Batch) -> bool:
+    if fits := draft.capacity(room, batch) >= batch.size:
+        draft.add(batch, [room] * batch.size)
+    return fits
+
+
+def _fill(
+    draft: Draft,
+    batches: Sequence[Batch] | dict[int, Batch],
+    order: list[int],
+    placement: Placement,
+    roomiest: bool,
+) -> bool:
+    """Places all of these batches, or none."""
+    for done, index in enumerate(order):
+        if (rooms := draft.choose(batches[index], roomiest=roomiest)) is None:
+            for earlier in order[:done]:
+                draft.remove(batches[earlier], placement[earlier])
+                placement[earlier] = []
+            return False
+        placement[index] = rooms
+        draft.add(batches[index], rooms)
+    return True
+
+
+def _split(batches: Sequence[Batch], domain_keys: tuple[str, ...]) -> _Split:
+    split: _Split = {}
+    for batch in batches:
+        if id(batch.rooms) not in split:
+            domains = split[id(batch.rooms)] = {}
+            for room in batch.rooms:
+                if (domain := room.domain(domain_keys)) is not None:
+                    domains.setdefault(domain, []).append(room)
+    return split
+
+
+def _within(batch: Batch, split: _Split, domain: Domain) -> Batch:
+    return batch._replace(rooms=split[id(batch.rooms)].get(domain, ())) if batch.inside else batch

@@ -1,0 +1,1 @@
+"""Preemption: the choice of victims, and the marking of those chosen."""

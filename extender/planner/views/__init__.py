@@ -1,0 +1,1 @@
+"""The views, which answer people's questions. None changes the live state."""
