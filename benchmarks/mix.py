@@ -52,9 +52,9 @@ def _jobs(seed: int) -> list[Job]:
 
 def _play(jobs: list[Job], order: str) -> tuple[float, float, float, float]:
     """Use counts while jobs arrive. Waits count for every job, however late it starts."""
-    holds = order == "Berth"
+    reservations = order == "Berth"
     world = Virtual(
-        one_queue(_GPUS, hold_after_seconds=600 if holds else 2**30),
+        one_queue(_GPUS, hold_after_seconds=600 if reservations else 2**30),
         _RACKS * _RACK_SIZE,
         _RACK_SIZE,
     )
@@ -76,7 +76,9 @@ def _play(jobs: list[Job], order: str) -> tuple[float, float, float, float]:
                 job = line.popleft()
                 pods = world.pods(job.pods, job.gpus, ONE_RACK if job.pods > 1 else None)
                 waiting[pods[0].uid] = job, pods
-                world.submit(pod._replace(max_runtime=job.limit if holds else None) for pod in pods)
+                world.submit(
+                    pod._replace(max_runtime=job.limit if reservations else None) for pod in pods
+                )
             world.run()
             started = [waiting.pop(pod.uid) for pod in world.bound if pod.uid in waiting]
             world.bound.clear()

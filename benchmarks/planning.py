@@ -10,7 +10,7 @@ from benchmarks import tables
 from benchmarks.objects import PREEMPTS, one_queue
 from benchmarks.virtual import ZONE, Virtual
 from berth.sandbox.nodes import RACK
-from extender.planner.cache.actions import Admitted, Remove
+from extender.planner.cache.actions import Admitted, Evict
 from profiles import keys
 from profiles.topology import Topology
 
@@ -47,12 +47,12 @@ def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
     # Time passes between steps, so the choice is checked again before it takes effect.
     seconds = world.plan(in_real_time=True)
     gc.unfreeze()
-    decisions = world.planner.take_decisions()
+    actions = world.planner.take_actions()
     if per_node:
-        victims = sum(len(each.members) for each in decisions if isinstance(each, Remove))
+        victims = sum(len(each.members) for each in actions if isinstance(each, Evict))
         assert victims == 1000 * gpus * per_node // 8, victims
     else:
-        assert any(isinstance(each, Admitted) for each in decisions)
+        assert any(isinstance(each, Admitted) for each in actions)
     return seconds, world.longest_step
 
 

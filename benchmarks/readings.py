@@ -15,12 +15,12 @@ from benchmarks import tables
 from berth.api.asking import paced
 from berth.api.status import Views
 from berth.server import scrape
-from extender.planner.cache.state import Books
+from extender.planner.cache.state import ClusterState
 from tests.support import scenes
 
 
 class _Engine(NamedTuple):
-    books: Books
+    state: ClusterState
     clock: Callable[[], float]
 
 
@@ -31,7 +31,7 @@ class _Nowhere:
 
 async def measure() -> None:
     planner = scenes.crowd(nodes=5000, running=25_000, waiting=25_000, now=time.time())
-    engine: Any = _Engine(planner.books, time.time)
+    engine: Any = _Engine(planner.state, time.time)
     views = Views()
     gc.collect()
     gc.freeze()

@@ -15,7 +15,7 @@ from prometheus_client.samples import Sample
 from berth.config import apply
 from berth.sandbox import nodes, sandbox
 from berth.sandbox.sandbox import BERTH_SCHEDULER, DEFAULT_SCHEDULER, Sandbox
-from extender.kube.runtime import News
+from extender.kube.runtime import Notifier
 from extender.kube.watch import Watch
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
@@ -55,7 +55,7 @@ class Rig:
         self.bound: dict[str, str] = {}
         """Each pod's node, once `follow_pods` has been called."""
         self.last_bind = 0.0
-        self._news = News()
+        self._news = Notifier()
         self._scheduler = DEFAULT_SCHEDULER
 
     async def start_stock(self) -> None:

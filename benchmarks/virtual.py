@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from benchmarks.objects import RACK_SIZE
 from berth.sandbox.nodes import GPU, NodeGroup
 from extender.informers import convert
-from extender.planner.cache.actions import Admitted, Commit, Remove
+from extender.planner.cache.actions import Admitted, Commit, Evict
 from extender.planner.lifecycle import attempts
-from extender.planner.model.objects import Pod, Role, Shape
+from extender.planner.model.objects import Pod, Scope, Shape
 from extender.planner.model.records import Admission
 from extender.planner.planner import Planner
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Topology
 from profiles.workloads.gangs import Gang
-from profiles.workloads.kinds.adapter import Crew
+from profiles.workloads.kinds.adapter import GangSpec
 
 ZONE = "topology.kubernetes.io/zone"
 _RACKS_IN_A_ZONE = 84
@@ -25,7 +25,7 @@ _RACKS_IN_A_ZONE = 84
 class Virtual:
     def __init__(self, config: SchedulerConfig, nodes: int, rack_size: int = RACK_SIZE) -> None:
         self.planner, self.now = Planner(Policy(config)), 1000.0
-        self.books = self.planner.books
+        self.state = self.planner.state
         self.bound: list[Pod] = []
         self.removed: list[str] = []
         self.longest_step = 0.0
@@ -41,9 +41,9 @@ class Virtual:
     ) -> list[Pod]:
         """With a topology, they are one gang."""
         shape = Shape((("cpu", 1000), (GPU, gpus), ("pods", 1)))
-        gang = Gang(f"gang-{next(self._numbers)}", Crew(count), topology) if topology else None
+        gang = Gang(f"gang-{next(self._numbers)}", GangSpec(count), topology) if topology else None
         like = Pod(
-            "", "bench", "", shape, self.now, priority, role=Role.MANAGED, queue="main", gang=gang
+            "", "bench", "", shape, self.now, priority, scope=Scope.MANAGED, queue="main", gang=gang
         )
         names = (f"pod-{next(self._numbers)}" for _ in range(count))
         return [like._replace(uid=name, name=name) for name in names]
@@ -54,10 +54,10 @@ class Virtual:
 
     def fill(self, per_node: int, gpus: int) -> list[Pod]:
         """With lone pods that started in an order that has nothing to do with their nodes."""
-        names = [name for name in self.books.fleet.rooms for _ in range(per_node)]
+        names = [name for name in self.state.nodes.by_name for _ in range(per_node)]
         pods = [
             pod._replace(
-                node=node,
+                node_name=node,
                 record=Admission(
                     "main", (("gpu", "gpus"),), (), pod.uid, pod.uid, index * 7919 % 997
                 ),
@@ -84,18 +84,18 @@ class Virtual:
     def run(self) -> None:
         """Until nothing more starts."""
         self.plan()
-        while decisions := self.planner.take_decisions():
-            for decision in decisions:
-                match decision:
-                    case Admitted(start):
-                        for slot in start.slots.values():
-                            attempts.hold(self.books, slot, self.now)
-                    case Commit(start):
-                        for uid, slot in list(start.slots.items()):
-                            assert slot.member.room
-                            self.planner.note_bound(uid, slot.member.room.name, self.now)
-                            self.bound.append(slot.member.pod)
-                    case Remove(members):
+        while actions := self.planner.take_actions():
+            for action in actions:
+                match action:
+                    case Admitted(attempt):
+                        for assumed in attempt.assumed.values():
+                            attempts.arrive(self.state, assumed, self.now)
+                    case Commit(attempt):
+                        for uid, assumed in list(attempt.assumed.items()):
+                            assert assumed.member.node
+                            self.planner.note_bound(uid, assumed.member.node.name, self.now)
+                            self.bound.append(assumed.member.pod)
+                    case Evict(members):
                         for member in members:
                             self.removed.append(member.pod.uid)
                             self.planner.drop_pod(member.pod.uid, self.now)

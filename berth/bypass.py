@@ -12,7 +12,8 @@ from berth.config import scheduler_file
 from berth.errors import BerthError
 from berth.manifests import webhooks
 from extender.informers import job_pods
-from extender.kube.client import ApiError, Client, pauses, pod_path
+from extender.kube.client import ApiError, Client, pod_path
+from extender.kube.retry import backoff
 from extender.writers import evictions
 from profiles import keys
 from profiles.keys import Json
@@ -84,7 +85,7 @@ async def _comes_to(client: Client, *, is_called: bool, timeout: float) -> bool:
             await client.get(_SCHEDULER_FILE)
         )
 
-    deadline, delays = asyncio.get_running_loop().time() + timeout, pauses(0.02, 0.5)
+    deadline, delays = asyncio.get_running_loop().time() + timeout, backoff(0.02, 0.5)
     while asyncio.get_running_loop().time() < deadline:
         try:
             if await has_come():
@@ -122,7 +123,7 @@ async def _release(client: Client, pod: Json) -> None:
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
     path = pod_path(namespace, name)
     current: Json | None = pod
-    for tries, delay in enumerate(pauses(longest=2)):
+    for tries, delay in enumerate(backoff(longest=2)):
         try:
             current = await client.find(path) if tries else current
             if current and _is_pinned(current):

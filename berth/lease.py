@@ -10,7 +10,7 @@ from yarl import URL
 
 from berth import paths
 from berth.errors import BerthError
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 from extender.kube.client import ApiError, Client, Params, pod_path
 from profiles import keys
 from profiles.keys import Json

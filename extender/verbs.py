@@ -11,7 +11,7 @@ from extender import wire
 from extender.engine import Engine
 from extender.informers.convert import REFUSAL_MARK
 from extender.kube.client import ApiError, Client, pod_path
-from extender.planner.cache.workload import Member
+from extender.planner.cache.workload import PodInfo
 from extender.planner.extension import filter, preempt
 from profiles.keys import Json
 
@@ -33,7 +33,7 @@ async def respond(verb: Callable[[bytes], Awaitable[Any]], body: bytes) -> web.R
 
 class Verbs:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._books = engine, engine.books
+        self._engine, self._state = engine, engine.state
 
     async def filter(self, body: bytes) -> Json:
         offer = wire.Offer.read(body)
@@ -42,7 +42,7 @@ class Verbs:
             return {"Error": _LOADING}
         with self._member(offer.pod) as member:
             now = self._engine.clock()
-            verdict = filter.screen(self._books, member, offer.names, offer.nominated, now)
+            verdict = filter.screen(self._state, member, offer.names, offer.nominated, now)
         self._engine.poke()
         if verdict.back_off:
             return {"Error": REFUSAL_MARK + verdict.reason}
@@ -51,12 +51,12 @@ class Verbs:
     async def prioritize(self, body: bytes) -> orjson.Fragment:
         offer = wire.Offer.read(body)
         with self._member(offer.pod) as member:
-            return offer.priorities(filter.scores(self._books, member, offer.names))
+            return offer.priorities(filter.scores(self._state, member, offer.names))
 
     async def preempt(self, body: bytes) -> Json:
         request = wire.Preemption.read(body)
         with wire.reading_pod():
-            is_exempt = self._engine.intake.is_exempt(request.pod)
+            is_exempt = self._engine.informer.is_exempt(request.pod)
         with self._member(request.pod) as member:
             is_system = is_exempt or (
                 member.workload is None and member.pod.priority > _SYSTEM_PRIORITY
@@ -64,7 +64,7 @@ class Verbs:
             if not (is_system or self._engine.loaded.is_set()):
                 return request.result([])
             victims, now = request.victims, self._engine.clock()
-            allowed = preempt.allowed_nodes(self._books, member, victims, now, is_system=is_system)
+            allowed = preempt.allowed_nodes(self._state, member, victims, now, is_system=is_system)
         self._engine.poke()
         return request.result(allowed)
 
@@ -76,14 +76,14 @@ class Verbs:
         return {"Error": REFUSAL_MARK + error if error else ""}
 
     @contextmanager
-    def _member(self, pod: Json) -> Iterator[Member]:
+    def _member(self, pod: Json) -> Iterator[PodInfo]:
         """Of a pod that the watch has not brought yet, a passing record that no one keeps. Its
         fields are the caller's word, and a wrong one may show only when it is used."""
-        if member := self._books.members.get(pod["metadata"]["uid"]):
+        if member := self._state.pods.get(pod["metadata"]["uid"]):
             yield member
         else:
             with wire.reading_pod():
-                yield Member(self._engine.intake.preview(pod), 0)
+                yield PodInfo(self._engine.informer.preview(pod), 0)
 
 
 class Bypassed:

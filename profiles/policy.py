@@ -11,7 +11,7 @@ from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError, Problem
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
-from profiles.resources import Meter, Requests
+from profiles.resources import QuotaResource, Requests
 from profiles.selectors import Requirement, Selector
 from profiles.topology import Topology
 
@@ -47,7 +47,7 @@ class Flavor:
         return selectors.matches(self.on_workloads, facts)
 
 
-class Account(NamedTuple):
+class QuotaKey(NamedTuple):
     queue: str
     flavor: str
     resource: str
@@ -63,20 +63,20 @@ class Quota(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Group:
-    meters: tuple[Meter, ...]
+class ResourceGroup:
+    meters: tuple[QuotaResource, ...]
     flavors: tuple[Flavor, ...]
     quotas: Mapping[tuple[str, str], Quota]
     """By flavor and meter. What is absent is unlimited."""
 
-    def measure(self, requests: Requests) -> list[tuple[Meter, int]]:
+    def measure(self, requests: Requests) -> list[tuple[QuotaResource, int]]:
         return [(meter, amount) for meter in self.meters if (amount := meter.read(requests))]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Queue:
     name: str
-    groups: tuple[Group, ...]
+    groups: tuple[ResourceGroup, ...]
     cohort: str | None
     preemption: models.PreemptionPolicy
     hold_after: int
@@ -109,7 +109,7 @@ class GangDefaults(NamedTuple):
     topology: Topology
     timeout: int
     """Seconds for a start that broke to be completed, before it is undone."""
-    hold: int
+    assembly_timeout: int
     """Seconds for the members to assemble. Less than a backoff, and they may never meet."""
     repair_timeout: int | None
     pins_jobs: bool
@@ -131,12 +131,12 @@ class Policy:
         self.queues = {queue.name: _queue(queue, self.flavors) for queue in config.resource_queues}
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {
-            Account(queue.name, *key): quota
+            QuotaKey(queue.name, *key): quota
             for queue in self.queues.values()
             for group in queue.groups
             for key, quota in group.quotas.items()
         }
-        self._sharers: dict[tuple[str, str, str], list[Account]] = {}
+        self._sharers: dict[tuple[str, str, str], list[QuotaKey]] = {}
         for account in self.quotas:
             if cohort := self.queues[account.queue].cohort:
                 self._sharers.setdefault((cohort, *account[1:]), []).append(account)
@@ -167,7 +167,7 @@ class Policy:
             return keys.DEFAULT_PROFILE
         return profile
 
-    def sharers(self, account: Account) -> list[Account]:
+    def sharers(self, account: QuotaKey) -> list[QuotaKey]:
         """The limited accounts that lend to each other, this one among them."""
         cohort = self.queues[account.queue].cohort if account in self.quotas else None
         return self._sharers[cohort, account.flavor, account.resource] if cohort else [account]
@@ -177,7 +177,7 @@ class Policy:
         defaults = self._gangs.get(profile) or self._gangs[keys.DEFAULT_PROFILE]
         if timeout is None:
             return defaults
-        return defaults._replace(timeout=timeout, hold=self._hold(timeout))
+        return defaults._replace(timeout=timeout, assembly_timeout=self._assembly_timeout(timeout))
 
     def _own_profiles(self) -> dict[str, Profile]:
         named = {self.rename(profile.scheduler_name): profile for profile in self.config.profiles}
@@ -198,10 +198,10 @@ class Policy:
         )
         pins = args.pin_jobs and not narrows
         return GangDefaults(
-            topology, timeout, self._hold(timeout), args.repair_timeout_seconds, pins
+            topology, timeout, self._assembly_timeout(timeout), args.repair_timeout_seconds, pins
         )
 
-    def _hold(self, timeout: int) -> int:
+    def _assembly_timeout(self, timeout: int) -> int:
         return max(timeout, self.config.pod_max_backoff_seconds + _SCHEDULING_MARGIN)
 
 
@@ -237,8 +237,8 @@ def _flavor(flavor: models.ResourceFlavor) -> Flavor:
 
 def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
     groups = tuple(
-        Group(
-            meters=tuple(map(Meter.named, group.covered_resources)),
+        ResourceGroup(
+            meters=tuple(map(QuotaResource.named, group.covered_resources)),
             flavors=tuple(flavors[flavor.name] for flavor in group.flavors),
             quotas={
                 (flavor.name, quota.name): limits
@@ -255,7 +255,11 @@ def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
 def _quota(quota: models.ResourceQuota) -> Quota | None:
     if quota.nominal_quota is None:
         return None
-    meter, lending, borrowing = Meter.named(quota.name), quota.lending_limit, quota.borrowing_limit
+    meter, lending, borrowing = (
+        QuotaResource.named(quota.name),
+        quota.lending_limit,
+        quota.borrowing_limit,
+    )
     nominal = meter.limit(quota.nominal_quota)
     return Quota(
         nominal,

@@ -36,7 +36,9 @@ def render(
     profiles = {name: p for name, p in policy.retired.items() if name in in_use} | policy.profiles
     if policy.single_scheduler:
         profiles.setdefault(keys.DEFAULT_SCHEDULER, Profile(scheduler_name=keys.DEFAULT_SCHEDULER))
-    longest_bind = max(gang.hold + gang.timeout for gang in map(policy.gang_defaults, profiles))
+    longest_bind = max(
+        gang.assembly_timeout + gang.timeout for gang in map(policy.gang_defaults, profiles)
+    )
     given = policy.config.dump()
     rendered = [_for_kube_scheduler(profiles[name]) for name in sorted(profiles)]
     _share_queue_sort(rendered, [_for_kube_scheduler(p) for p in policy.config.profiles[:1]])

@@ -31,7 +31,7 @@ _ACCELERATOR_PREFIXES = (
 )
 
 
-class Meter(NamedTuple):
+class QuotaResource(NamedTuple):
     """A resource as the configuration names it."""
 
     name: str
@@ -40,7 +40,7 @@ class Meter(NamedTuple):
     """Scheduler units in one unit of the configuration."""
 
     @classmethod
-    def named(cls, name: str) -> "Meter":
+    def named(cls, name: str) -> "QuotaResource":
         return cls(name, ALIASES.get(name, (name,)), {"cpu": 1000, "memory_gb": _GIB}.get(name, 1))
 
     def read(self, requests: Requests) -> int:
@@ -70,9 +70,9 @@ def accelerators(requests: Requests) -> int:
 def describe(requests: Requests) -> str:
     """Such as `4 cpu, 16 GiB memory, 1 nvidia.com/gpu`."""
     words = [
-        f"{Meter.named('memory_gb').display(amount)} GiB memory"
+        f"{QuotaResource.named('memory_gb').display(amount)} GiB memory"
         if name == "memory"
-        else f"{Meter.named(name).display(amount)} {name}"
+        else f"{QuotaResource.named(name).display(amount)} {name}"
         for name, amount in requests
         if name != "pods"
     ]

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from profiles import keys, node_keys, selectors
-from profiles.policy import Flavor, Group, Policy, Queue, Rule
+from profiles.policy import Flavor, Policy, Queue, ResourceGroup, Rule
 from profiles.refusal import Refusal, quote
 from profiles.resources import Requests
 from profiles.workloads.submission import Submission
@@ -136,7 +136,7 @@ def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[
     return chosen
 
 
-def _can_take(group: Group, flavor: Flavor, pod: Submission, requests: Requests) -> bool:
+def _can_take(group: ResourceGroup, flavor: Flavor, pod: Submission, requests: Requests) -> bool:
     fixed = node_keys.derived_from(pod.node_selector)
     quotas = (group.quotas.get((flavor.name, meter.name)) for meter, _ in group.measure(requests))
     return (

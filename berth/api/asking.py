@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from extender.kube.runtime import Pacer
-from extender.planner.cache.actions import Remove
-from extender.planner.fit.minimal_set import Sliced
+from extender.planner.cache.actions import Evict
+from extender.planner.slicing import Sliced
 from profiles.keys import Json
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ async def paced(work: Sliced[T]) -> T:
         except StopIteration as done:
             result: T = done.value
             return result
-        await pacer.breathe()
+        await pacer.yield_loop()
 
 
 def with_time(explanation: Json) -> Json:
@@ -33,7 +33,7 @@ def with_time(explanation: Json) -> Json:
     return explanation | {"estimated_start": text}
 
 
-def victims_in(removals: list[Remove]) -> list[Json]:
+def victims_in(removals: list[Evict]) -> list[Json]:
     """By workload."""
     found: dict[object, Json] = {}
     for removal in removals:

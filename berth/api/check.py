@@ -8,13 +8,13 @@ from berth import paths
 from berth.api import explain
 from berth.api.asking import BadQuestion, paced, victims_in
 from extender.engine import Engine
-from extender.informers.classifier import Classifier, Seen
+from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import Client
 from extender.kube.runtime import Pacer
-from extender.planner.cache.actions import Remove
+from extender.planner.cache.actions import Evict
 from extender.planner.cache.workload import Workload
-from extender.planner.model.assignment import Cause
-from extender.planner.model.objects import Role
+from extender.planner.model.assignment import ReservationKind
+from extender.planner.model.objects import Scope
 from extender.planner.planner import Planner
 from extender.planner.views import dry_run
 from profiles import keys
@@ -58,16 +58,16 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
             "victims": [],
         }
 
-    planner = await paced(dry_run.of(engine.books, engine.books.policy, now))
+    planner = await paced(dry_run.of(engine.state, engine.state.policy, now))
     await paced(dry_run.come_to_rest(planner, now))
     classified = [classifier.classify(seen) for seen in submitted]
     for pod in classified:
         planner.put_pod(pod, now)
     removals = await paced(dry_run.come_to_rest(planner, now))
-    members = planner.books.members
+    members = planner.state.pods
     workloads = {w: seen for seen in submitted[::-1] if (w := members[seen.pod.uid].workload)}
     if not workloads:
-        if classified[0].role is Role.PASSTHROUGH:
+        if classified[0].scope is Scope.PASSTHROUGH:
             why = "no rule applies, or Kueue or KAI queues it"
         elif classifier.mode(namespace) == "observe":
             why = "its namespace is only observed. Once it is created, see `berth status`"
@@ -80,14 +80,14 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
 def _outcome(
     planner: Planner,
     classifier: Classifier,
-    workloads: dict[Workload, Seen],
-    removals: list[Remove],
+    workloads: dict[Workload, ObservedPod],
+    removals: list[Evict],
     now: float,
 ) -> Json:
     verdicts = {workload: verdict_on(workload) for workload in reversed(workloads)}
     worst_first = sorted(verdicts, key=lambda w: ("wait", "preempt", "start").index(verdicts[w]))
     told = [
-        explain.of(planner.books, classifier, workload, workloads[workload], now)
+        explain.of(planner.state, classifier, workload, workloads[workload], now)
         | {"outcome": verdicts[workload]}
         for workload in worst_first[:_MAX_TOLD]
     ]
@@ -103,14 +103,17 @@ def _outcome(
 
 def verdict_on(workload: Workload) -> str:
     """For one that a shadow planner has just been given."""
-    if workload.starts or workload.placed():
+    if workload.attempts or workload.placed():
         return "start"
-    is_claimant = any(hold.cause is Cause.PREEMPTION for hold in workload.holds.values())
+    is_claimant = any(
+        reservation.cause is ReservationKind.PREEMPTION
+        for reservation in workload.reservations.values()
+    )
     return "preempt" if is_claimant and workload.preempted_for else "wait"
 
 
 def _with_pod_groups(engine: Engine, namespace: str, manifests: list[Json]) -> Classifier:
-    groups = dict(engine.intake.classifier.pod_groups)
+    groups = dict(engine.informer.classifier.pod_groups)
     for manifest in manifests:
         kind = kinds.of(str(manifest.get("apiVersion")), str(manifest.get("kind")))
         if (
@@ -120,9 +123,9 @@ def _with_pod_groups(engine: Engine, namespace: str, manifests: list[Json]) -> C
         ):
             groups[GroupRef(kind, namespace, str(metadata.get("name")))] = (
                 "",
-                kind.outline(manifest),
+                kind.owner_spec(manifest),
             )
-    return engine.intake.classifier._replace(pod_groups=groups)
+    return engine.informer.classifier._replace(pod_groups=groups)
 
 
 async def _route(
@@ -131,7 +134,7 @@ async def _route(
     namespace: str,
     made: list[tuple[Json, tuple[Owner, ...]]],
     now: float,
-) -> list[Seen]:
+) -> list[ObservedPod]:
     """Through the webhook's own code, with the priority filled in as the API server would."""
     values, submitted, pacer = dict(keys.PRIORITY_CLASSES), [], Pacer()
     for pod, owners in made:
@@ -147,15 +150,15 @@ async def _route(
             cluster = _AsIfCreated(classifier.policy, classifier.mode, owners)
             await pods.route(cluster, Request("check", "CREATE", namespace, "", pod, {}, False))
             spec["priority"] = values.get(spec.get("priorityClassName"), 0)
-            seen = Seen.read(pod)
+            seen = ObservedPod.read(pod)
         except (Malformed, KeyError, TypeError, ValueError, AttributeError) as error:
             raise BadQuestion(
                 f"pod {quote(pod['metadata']['name'])} is not valid: {error}"
             ) from None
-        seen.pod = seen.pod._replace(created=now, node=None)
+        seen.pod = seen.pod._replace(created=now, node_name=None)
         seen.submission = seen.submission._replace(owners=owners)
         submitted.append(seen)
-        await pacer.breathe()
+        await pacer.yield_loop()
     return submitted
 
 

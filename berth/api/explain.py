@@ -2,12 +2,12 @@
 
 from berth.api.asking import BadQuestion, with_time
 from extender.engine import Engine
-from extender.informers.classifier import Classifier, Seen
-from extender.planner.cache.state import Books
+from extender.informers.classifier import Classifier, ObservedPod
+from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Workload
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
+from extender.planner.model.records import Suspension
 from extender.planner.views import explain
-from extender.writers import suspensions
 from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Rule
@@ -21,24 +21,26 @@ _MAX_WORKLOADS = 3
 
 
 def answer(engine: Engine, namespace: str, text: str) -> Json:
-    name, books, intake = Name.read(text), engine.books, engine.intake
-    pods = [seen for seen in intake.seen.values() if seen.pod.namespace == namespace]
-    found = _named(books, name, pods)
-    members = [books.members[seen.pod.uid] for seen in found if seen.pod.uid in books.members]
-    workloads = {m.workload: m for m in members if m.workload and (m.waits or m.slot or m.runs)}
+    name, state, informer = Name.read(text), engine.state, engine.informer
+    pods = [seen for seen in informer.seen.values() if seen.pod.namespace == namespace]
+    found = _named(state, name, pods)
+    members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
+    workloads = {m.workload: m for m in members if m.workload and (m.waits or m.assumed or m.runs)}
     if not workloads:
         raise BadQuestion(_why_none(engine, namespace, name, found))
     first = sorted(workloads, key=lambda w: (not w.missing(), workloads[w].age))[:_MAX_WORKLOADS]
-    now, classifier = engine.clock(), intake.classifier
+    now, classifier = engine.clock(), informer.classifier
     explained = [
-        of(books, classifier, each, intake.seen[workloads[each].pod.uid], now) for each in first
+        of(state, classifier, each, informer.seen[workloads[each].pod.uid], now) for each in first
     ]
     return {"workloads": explained, "more": len(workloads) - len(first)}
 
 
-def of(books: Books, classifier: Classifier, workload: Workload, seen: Seen, now: float) -> Json:
-    rule = seen.matched[1] if seen.matched and seen.matched[0] is books.policy else None
-    member = books.members[seen.pod.uid]
+def of(
+    state: ClusterState, classifier: Classifier, workload: Workload, seen: ObservedPod, now: float
+) -> Json:
+    rule = seen.matched[1] if seen.matched and seen.matched[0] is state.policy else None
+    member = state.pods[seen.pod.uid]
     _, most = routing.priority_range(rule)
     return {
         "namespace": workload.key.namespace,
@@ -48,19 +50,19 @@ def of(books: Books, classifier: Classifier, workload: Workload, seen: Seen, now
         "rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))},
         "priority": member.pod.priority,
         "priority_origin": _priority_origin(classifier, seen, rule, member.pod.priority),
-    } | with_time(explain.of(books, workload, now, most))
+    } | with_time(explain.of(state, workload, now, most))
 
 
-def _named(books: Books, name: Name, pods: list[Seen]) -> list[Seen]:
-    def is_owned(seen: Seen) -> bool:
+def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> list[ObservedPod]:
+    def is_owned(seen: ObservedPod) -> bool:
         group = compat.pod_group(seen.submission)
         owners = [(owner.ref.kind, owner.ref.name) for owner in seen.submission.owners]
         return any(
             name.fits(*each) for each in (*owners, *([("PodGroup", group.name)] if group else ()))
         )
 
-    def is_in_gang(seen: Seen) -> bool:
-        member = books.members.get(seen.pod.uid)
+    def is_in_gang(seen: ObservedPod) -> bool:
+        member = state.pods.get(seen.pod.uid)
         return bool(member and member.pod.gang and name.fits("gang", member.pod.gang.name))
 
     for test in (lambda seen: name.fits("Pod", seen.pod.name), is_in_gang, is_owned):
@@ -69,26 +71,26 @@ def _named(books: Books, name: Name, pods: list[Seen]) -> list[Seen]:
     return []
 
 
-def _why_none(engine: Engine, namespace: str, name: Name, found: list[Seen]) -> str:
+def _why_none(engine: Engine, namespace: str, name: Name, found: list[ObservedPod]) -> str:
     where = f"{quote(name)} in namespace {quote(namespace)}"
     if not found:
-        for home, owner in engine.intake.owners.watched.values():
+        for home, owner in engine.informer.owners.watched.values():
             if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
                 return _why_no_pods(where, owner)
         return f"there is no pod, gang or owner of pods named {where}"
-    members = [engine.books.members.get(seen.pod.uid) for seen in found]
-    roles = {member.pod.role for member in members if member}
-    if roles == {Role.UNMANAGED} and engine.intake.namespaces.mode(namespace) == "observe":
+    members = [engine.state.pods.get(seen.pod.uid) for seen in found]
+    roles = {member.pod.scope for member in members if member}
+    if roles == {Scope.UNMANAGED} and engine.informer.namespaces.mode(namespace) == "observe":
         return f"Berth only observes {where}. `berth status` shows what it would have decided."
-    if roles == {Role.UNMANAGED}:
+    if roles == {Scope.UNMANAGED}:
         return f"Berth does not manage {where}. Label the namespace {keys.MANAGED}=true."
-    if Role.PASSTHROUGH in roles:
+    if Scope.PASSTHROUGH in roles:
         return f"Berth does not queue {where}: no rule applies, or Kueue or KAI queues it"
     return f"{where} has ended"
 
 
 def _why_no_pods(where: str, owner: Owner) -> str:
-    record = suspensions.decode(owner.annotations.get(keys.SUSPENDED, ""))
+    record = Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
     if record is None or record.is_over:
         return (
             f"{where} has no pods. `kubectl describe` on it shows whether it is suspended, "
@@ -102,7 +104,9 @@ def _why_no_pods(where: str, owner: Owner) -> str:
     return f"{where} is suspended ({record.cause}). Berth will resume it and queue it again."
 
 
-def _priority_origin(classifier: Classifier, seen: Seen, rule: Rule | None, priority: int) -> str:
+def _priority_origin(
+    classifier: Classifier, seen: ObservedPod, rule: Rule | None, priority: int
+) -> str:
     low, high = routing.priority_range(rule)
     limits = f"the range of rule {rule.number}, {low} to {high}" if rule else ""
     if (label := classifier.submission(seen).label(keys.PRIORITY)) is not None:

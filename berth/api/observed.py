@@ -9,7 +9,7 @@ from dataclasses import replace
 from berth.api import check
 from berth.api.asking import paced, victims_in
 from extender.engine import Engine
-from extender.informers.classifier import Classifier, Seen
+from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import ApiError
 from extender.planner.extension import filter
 from extender.planner.model.objects import Pod
@@ -21,15 +21,15 @@ from profiles.refusal import Refusal, quote
 
 async def answer(engine: Engine) -> list[Json]:
     """Each `verdict` is start, wait or refuse."""
-    if not (namespaces := engine.intake.namespaces.observed()):
+    if not (namespaces := engine.informer.namespaces.observed()):
         return []
-    classifier = engine.intake.classifier
+    classifier = engine.informer.classifier
     as_managed = classifier._replace(
         mode=lambda n: "true" if n in namespaces else classifier.mode(n)
     )
     submitted: dict[str, Pod] = {}
     entries: list[Json] = []
-    for seen in list(engine.intake.seen.values()):
+    for seen in list(engine.informer.seen.values()):
         pod = seen.pod
         is_over = pod.ending or pod.succeeded
         if pod.namespace in namespaces and not (seen.is_exempt or seen.was_routed or is_over):
@@ -40,14 +40,14 @@ async def answer(engine: Engine) -> list[Json]:
                 entries.append(_entry(pod, pod.name, "refuse", str(refusal)))
 
     now = engine.clock()
-    copy = dry_run.of(engine.books, classifier.policy, now, lambda pod: submitted.get(pod.uid, pod))
+    copy = dry_run.of(engine.state, classifier.policy, now, lambda pod: submitted.get(pod.uid, pod))
     planner = await paced(copy)
     removals = await paced(dry_run.come_to_rest(planner, now))
-    members = [member for uid in submitted if (member := planner.books.members.get(uid))]
+    members = [member for uid in submitted if (member := planner.state.pods.get(uid))]
     for member in {member.workload or member: member for member in members[::-1]}.values():
         workload, pod = member.workload, member.pod
         verdict = check.verdict_on(workload) if workload else "start"
-        reason = filter.waiting_reason(planner.books, member) if verdict == "wait" else ""
+        reason = filter.waiting_reason(planner.state, member) if verdict == "wait" else ""
         if verdict == "preempt":
             taken = victims_in(
                 [r for r in removals if r.claimant and r.claimant.workload is workload]
@@ -58,14 +58,14 @@ async def answer(engine: Engine) -> list[Json]:
     return sorted(entries, key=lambda entry: (entry["namespace"], entry["name"]))
 
 
-async def _with_owners(engine: Engine, seen: Seen) -> Seen:
+async def _with_owners(engine: Engine, seen: ObservedPod) -> ObservedPod:
     with suppress(ApiError):
-        owners = await engine.intake.owners.chain(seen.pod.namespace, seen.submission.parent)
+        owners = await engine.informer.owners.chain(seen.pod.namespace, seen.submission.parent)
         return replace(seen, submission=seen.submission._replace(owners=owners), matched=None)
     return replace(seen, matched=None)
 
 
-def _as_routed(classifier: Classifier, seen: Seen) -> Pod:
+def _as_routed(classifier: Classifier, seen: ObservedPod) -> Pod:
     policy, submission = classifier.policy, classifier.submission(seen)
     rule = routing.rule_for(policy, submission)
     profile = routing.profile_for(policy, submission, rule)
@@ -75,7 +75,7 @@ def _as_routed(classifier: Classifier, seen: Seen) -> Pod:
         )
     priority, _ = routing.priority_for(submission, rule, seen.own_class) or (seen.pod.priority, "")
     unbound = seen.pod._replace(
-        node=None, record=None, claim=None, priority=priority, profile=profile
+        node_name=None, record=None, claim=None, priority=priority, profile=profile
     )
     notes = {
         **seen.submission.annotations,

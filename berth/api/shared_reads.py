@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from berth.api.asking import paced
-from extender.planner.fit.minimal_set import Sliced
+from extender.planner.slicing import Sliced
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from aiohttp import web
 from berth.api.asking import paced
 from berth.api.shared_reads import Shared
 from extender.engine import Engine
-from extender.planner.cache.state import Books
-from extender.planner.fit.minimal_set import Sliced
+from extender.planner.cache.state import ClusterState
+from extender.planner.slicing import Sliced
 from extender.planner.views import node_map, status, summary
 from extender.planner.views.status import Selection
 from profiles.keys import Json
@@ -26,18 +26,18 @@ _LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 
 class Views:
     def __init__(self) -> None:
-        self._rolls: Shared[summary.Roll] = Shared()
+        self._rolls: Shared[summary.Listing] = Shared()
         self._maps: Shared[tuple[str, bytes]] = Shared()
 
     async def status(self, engine: Engine, request: web.Request) -> web.Response:
         _check_names(request, *Selection._fields, "recent")
-        selection, books = _selection(request), engine.books
-        roll = await self._rolls.get(
+        selection, state = _selection(request), engine.state
+        listing = await self._rolls.get(
             engine,
-            lambda: summary.call_roll(books, engine.clock()),
+            lambda: summary.listing_of(state, engine.clock()),
             recent=_flag(request, "recent"),
         )
-        workloads, rest = await paced(_status(engine, roll, selection))
+        workloads, rest = await paced(_status(engine, listing, selection))
 
         # In pieces, as it may come to tens of megabytes.
         async def pieces() -> AsyncIterator[bytes]:
@@ -56,7 +56,7 @@ class Views:
         _check_names(request, "by", "known")
         key = request.query.get("by", "")
         digest, body = await self._maps.get(
-            (engine, key), lambda: _map(engine.books, key), recent=True
+            (engine, key), lambda: _map(engine.state, key), recent=True
         )
         if request.query.get("known") == digest:
             return web.Response(status=204)
@@ -68,24 +68,24 @@ def json_response(data: object) -> web.Response:
 
 
 def _status(
-    engine: Engine, roll: summary.Roll, selection: Selection
+    engine: Engine, listing: summary.Listing, selection: Selection
 ) -> Sliced[tuple["_List", Json]]:
     """The workloads, and the rest of the answer."""
-    books, limit = engine.books, selection.limit
+    state, limit = engine.state, selection.limit
     queues, workloads = _List(), _List()
-    for queue in books.policy.queues.values():
-        queues.add(status.queue_row(books, roll, queue))
+    for queue in state.policy.queues.values():
+        queues.add(status.queue_row(state, listing, queue))
         yield
-    matching = yield from status.select(roll, selection)
+    matching = yield from status.select(listing, selection)
     for workload in matching[:limit]:
-        if row := status.workload_row(books, roll, workload):
+        if row := status.workload_row(state, listing, workload):
             for name in ("estimated_start", "waiting_since"):
                 row[name] = _rfc_3339(row[name])
             workloads.add(row)
         yield
     stuck = [
         pod
-        for pod in status.stuck_pods(books, engine.clock())
+        for pod in status.stuck_pods(state, engine.clock())
         if selection.namespace in ("", pod["namespace"])
     ]
     lists: dict[str, list[Any]] = {"workloads": matching, "stuck_pods": stuck}
@@ -96,16 +96,16 @@ def _status(
     }
 
 
-def _map(books: Books, key: str) -> Sliced[tuple[str, bytes]]:
-    plan = yield from node_map.draw(books, key)
+def _map(state: ClusterState, key: str) -> Sliced[tuple[str, bytes]]:
+    plan = yield from node_map.draw(state, key)
     racks = _List()
-    for name, rooms in plan.racks.items():
-        nodes = _List()
-        for room in rooms:
-            if row := node_map.node_row(books, room):
-                nodes.add(row)
+    for name, nodes in plan.racks.items():
+        rows = _List()
+        for node in nodes:
+            if row := node_map.node_row(state, node):
+                rows.add(row)
             yield
-        racks.add({"name": name, "nodes": nodes.close()})
+        racks.add({"name": name, "nodes": rows.close()})
     drawn = {"by": plan.key, "choices": plan.choices, "racks": racks.close()}
     digest = hashlib.sha256(orjson.dumps(drawn)).hexdigest()[:16]
     return digest, orjson.dumps(drawn | {"digest": digest})

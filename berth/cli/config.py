@@ -14,8 +14,8 @@ from berth.errors import BerthError
 from profiles import render as rendering
 from profiles.config import scheduler_config
 from profiles.config import schema as json_schema
-from profiles.config import warnings as advice
 from profiles.config.scheduler_config import Loaded, SchedulerConfig
+from profiles.config.warnings import warnings_for
 from profiles.config.yaml_tree import MAX_BYTES
 from profiles.policy import Policy
 from profiles.refusal import quote
@@ -218,7 +218,7 @@ def _load(files: list[str]) -> Loaded:
 def _offline(files: list[str], single_scheduler: bool) -> tuple[Policy, list[str]]:
     config, warnings = _load(files)
     policy = Policy(config, single_scheduler=single_scheduler)
-    warnings += advice.warnings(config, single_scheduler=single_scheduler)
+    warnings += warnings_for(config, single_scheduler=single_scheduler)
     common.warn(warnings)
     return policy, warnings
 

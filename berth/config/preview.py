@@ -9,8 +9,8 @@ from extender.informers import convert
 from extender.kube.client import Client
 from extender.planner.cache.nodes import in_flavor
 from profiles import resources
-from profiles.config import warnings as advice
 from profiles.config.scheduler_config import SchedulerConfig
+from profiles.config.warnings import lost_sections, warnings_for
 from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.refusal import quote
@@ -32,8 +32,8 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
     config = await apply.check(client, config)
     single_scheduler = (await lease.require_holder(client)).single_scheduler
     active = await apply.active(client)
-    warnings = advice.lost_sections(active.config, config) if active else []
-    warnings += advice.warnings(config, single_scheduler=single_scheduler)
+    warnings = lost_sections(active.config, config) if active else []
+    warnings += warnings_for(config, single_scheduler=single_scheduler)
 
     flavors = Policy(config, single_scheduler=single_scheduler).flavors.values()
     nodes = [convert.node(raw) for raw in await client.items("/api/v1/nodes")] if flavors else []

@@ -6,12 +6,13 @@ from functools import partial
 import yaml
 
 from berth import paths
-from extender.kube.client import ApiError, Client, insist
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import retry
 from profiles.keys import Json
 
 _DIGEST = "berth.dev/config-digest"
 # Each by itself: where many writes fail, two in a row seldom succeed.
-_write = partial(insist, what="publish kube-scheduler's file", if_refused=False)
+_write = partial(retry, what="publish kube-scheduler's file", if_refused=False)
 
 
 def file_in(config_map: Json) -> Json:

@@ -51,7 +51,7 @@ def _add_queues(table: Table, policy: Policy, bound: list[Json]) -> None:
     for queue in policy.queues.values():
         for group in queue.groups:
             for (flavor, name), (limit, _, _) in group.quotas.items():
-                meter = resources.Meter.named(name)
+                meter = resources.QuotaResource.named(name)
                 used = sum(
                     meter.read(resources.pod_requests(pod))
                     for pod in bound

@@ -10,8 +10,8 @@ import aiohttp
 import yaml
 
 from berth.sandbox.processes import Processes, free_ports
-from berth.tls import x509
-from berth.tls.x509 import LOOPBACK
+from berth.tls import certificates
+from berth.tls.certificates import LOOPBACK
 from profiles.keys import Json
 
 _USERS = {
@@ -36,7 +36,7 @@ class ControlPlane:
         self._processes, self.programs = processes, programs
         self._folder = folder = processes.folder
         self._etcd, self._peers, self.port = free_ports(3)
-        self.identity = x509.for_loopback()
+        self.identity = certificates.for_loopback()
         self.tls = ssl.create_default_context(cadata=self.identity.authority.decode())
         self.scheduler_urls: dict[str, str] = {}
         self._tokens = {user: secrets.token_hex(16) for user in _USERS}

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from extender.kube.client import ApiError, Client, pauses, pod_path
+from extender.kube.client import ApiError, Client, pod_path
+from extender.kube.retry import backoff
 from extender.kube.runtime import Tasks
 from extender.kube.watch import Watch
 from profiles.keys import Json
@@ -60,7 +61,7 @@ class Kubelet:
             await self._report(pod, "Failed")
         metadata = pod["metadata"]
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-        for delay in pauses():
+        for delay in backoff():
             try:
                 async with self._turns:
                     await self._client.delete(_path(pod), options)
@@ -98,7 +99,7 @@ class Kubelet:
                 {"op": "add", "path": "/status/conditions", "value": [*_kept(pod), ready]},
                 *([{"op": "add", "path": "/status/startTime", "value": now}] if runs else []),
             ]
-            for delay in pauses():
+            for delay in backoff():
                 try:
                     async with self._turns:
                         await self._client.request(

@@ -16,7 +16,7 @@ from subprocess import DEVNULL, PIPE, Popen
 
 from berth.errors import BerthError
 from berth.sandbox import reaper
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 
 _START_SECONDS = 90
 _LOG_TAIL = 1500

@@ -13,7 +13,7 @@ from berth.sandbox import binaries, nodes
 from berth.sandbox.control_plane import ControlPlane
 from berth.sandbox.kubelet import Kubelet
 from berth.sandbox.processes import Processes, free_ports
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 from extender.kube.client import Client
 from extender.kube.runtime import Tasks
 from extender.kube.watch import Watch

@@ -10,7 +10,7 @@ from berth.config import versions
 from berth.config.versions import ConfigVersion
 from berth.server.mirror import Mirror
 from extender.kube.client import Client
-from extender.kube.runtime import News
+from extender.kube.runtime import Notifier
 from extender.kube.watch import Watch
 from profiles import keys
 from profiles.config.kube_profile import Profile
@@ -55,7 +55,7 @@ def _past_profiles(history: Sequence[ConfigVersion]) -> list[Profile]:
 class ActivePolicy:
     """Only reads. The leader stores a version before it reports it, so this hears of it first."""
 
-    def __init__(self, client: Client, news: News, *, single_scheduler: bool) -> None:
+    def __init__(self, client: Client, news: Notifier, *, single_scheduler: bool) -> None:
         self._single_scheduler = single_scheduler
         self._resource = Mirror(client, paths.CONFIGS, keys.CONFIG_NAME, news)
         self._versions: dict[str, ConfigVersion] = {}

@@ -10,11 +10,11 @@ from berth import paths
 from berth.errors import BerthError
 from berth.server.mirror import Mirror
 from berth.server.registration import Registration
-from berth.tls import keyring, x509
+from berth.tls import certificates, keyring
+from berth.tls.certificates import Identity
 from berth.tls.keyring import Keyring
-from berth.tls.x509 import Identity
 from extender.kube.client import ApiError, Client
-from extender.kube.runtime import News, Tasks
+from extender.kube.runtime import Notifier, Tasks
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class Certificates:
 
     async def start(self, tasks: Tasks) -> None:
         """Returns once there is something to serve."""
-        identity = x509.for_loopback()
+        identity = certificates.for_loopback()
         self.webhook.show(identity)
         self.authorities = (identity.authority,)
 
@@ -71,7 +71,7 @@ class ClusterCertificates(Certificates):
     """Any replica makes and renews the keyring. Where two try at once, the API server takes one."""
 
     def __init__(
-        self, client: Client, news: News, registration: Registration, supplied: str | None
+        self, client: Client, news: Notifier, registration: Registration, supplied: str | None
     ) -> None:
         """`supplied` names a Secret with a certificate for the webhook, as cert-manager writes."""
         super().__init__()
@@ -128,7 +128,7 @@ class ClusterCertificates(Certificates):
             self.webhook.show(self._keyring.server)
         shown = self.webhook.identity
         bundles = [each.authority for each in (self._keyring.server, supplied, shown) if each]
-        self.authorities = tuple(dict.fromkeys(x509.split(b"\n".join(bundles))))
+        self.authorities = tuple(dict.fromkeys(certificates.split(b"\n".join(bundles))))
         self._news.tell()
         return wait if wait > 0 else _CHECK_EVERY
 
@@ -164,9 +164,9 @@ class ClusterCertificates(Certificates):
         files = keyring.files_in(secret)
         try:
             # An issuer that gives no ca.crt leaves the end of the chain to be trusted.
-            authority = files.get("ca.crt") or x509.split(files["tls.crt"])[-1]
+            authority = files.get("ca.crt") or certificates.split(files["tls.crt"])[-1]
             identity = Identity(authority, files["tls.crt"], files["tls.key"])
-            x509.check(identity, paths.SERVER_HOST)
+            certificates.check(identity, paths.SERVER_HOST)
         except (LookupError, ValueError, ssl.SSLError) as error:
             why = f"it needs tls.crt and tls.key for {paths.SERVER_HOST}, and ca.crt: {error}"
             name = secret["metadata"]["name"]

@@ -46,7 +46,9 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
     except ConfigError as error:
         raise Refusal(f"the configuration is invalid:\n{error}") from None
     note_author(patch, resource, request.user)
-    return Answer(patch.operations, warnings.warnings(config, single_scheduler=single_scheduler))
+    return Answer(
+        patch.operations, warnings.warnings_for(config, single_scheduler=single_scheduler)
+    )
 
 
 def note_author(patch: Patch, resource: Json, user: str) -> None:

@@ -9,7 +9,8 @@ from berth import paths
 from berth.config import apply, versions
 from berth.config.versions import ConfigVersion
 from berth.server import active_policy, config_admission
-from extender.kube.client import ApiError, Client, insist, pauses
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import backoff, retry
 from extender.kube.runtime import Tasks
 from extender.kube.watch import Watch
 from profiles.config.problems import ConfigError
@@ -44,7 +45,7 @@ class ConfigFollower:
         """Returns once the cluster's configuration, or the lack of one, is in effect."""
         put = self._changes.put_nowait
         watch = Watch(self._client, paths.CONFIGS, put, lambda _: put(None), key="name")
-        await insist(self._load_history, "read the versions")
+        await retry(self._load_history, "read the versions")
         self._tasks.start(watch.run())
         await watch.listed.wait()
         if self._changes.empty():
@@ -55,7 +56,7 @@ class ConfigFollower:
     async def _run(self) -> None:
         while True:
             resource = await self._changes.get()
-            for delay in pauses(longest=1):
+            for delay in backoff(longest=1):
                 try:
                     await self._take_up(resource)
                     break

@@ -13,8 +13,9 @@ from datetime import UTC, datetime
 
 from berth import lease, paths
 from berth.lease import Holder
-from extender.kube.client import ApiError, Client, pauses
-from extender.kube.runtime import News
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import backoff
+from extender.kube.runtime import Notifier
 from extender.kube.watch import Watch
 from profiles.keys import Json
 
@@ -33,7 +34,7 @@ def _now() -> float:
 
 
 class Election:
-    def __init__(self, client: Client, us: Holder, seconds: int, news: News) -> None:
+    def __init__(self, client: Client, us: Holder, seconds: int, news: Notifier) -> None:
         self._client, self._seconds, self._news = client, seconds, news
         self.us = us
         self.holder: Holder | None = None
@@ -66,7 +67,7 @@ class Election:
 
     async def win(self) -> None:
         await self.watch.listed.wait()
-        delays = pauses(longest=1)
+        delays = backoff(longest=1)
         while True:
             if (left := self._free_at - _now()) > 0 and not self._is_abandoned():
                 await self._news.until(self._is_abandoned, left)

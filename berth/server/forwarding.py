@@ -11,10 +11,10 @@ from aiohttp import web
 
 from berth import lease, paths
 from berth.lease import Holder
-from berth.server.leader import Term
+from berth.server.leader import Leader
 from berth.server.replica import Replica
 
-Work: TypeAlias = Callable[[Term, web.Request], Awaitable[web.StreamResponse]]
+Work: TypeAlias = Callable[[Leader, web.Request], Awaitable[web.StreamResponse]]
 Handler: TypeAlias = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 _FORWARDED = "Berth-Forwarded"

@@ -12,7 +12,7 @@ from berth.api import routes
 from berth.api.status import Views, json_response
 from berth.server import scrape
 from berth.server.forwarding import Forwarder, Handler
-from berth.server.leader import Term
+from berth.server.leader import Leader
 from berth.server.options import Exposure
 from berth.server.replica import Replica
 from extender.engine import Engine
@@ -30,7 +30,7 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
     def on_leader(view: Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]) -> Handler:
         """For a route that reads the planner. A replica that does not lead passes the call on."""
 
-        async def work(term: Term, request: web.Request) -> web.StreamResponse:
+        async def work(term: Leader, request: web.Request) -> web.StreamResponse:
             if term.is_bypassed:
                 raise web.HTTPConflict(text="Berth is bypassed. `berth bypass off` ends that.\n")
             if not term.answers:

@@ -17,8 +17,9 @@ from berth.server.registration import Registrar, Registration
 from berth.server.scheduler_file import SchedulerFile
 from extender import verbs
 from extender.engine import Engine
-from extender.kube.client import Client, insist
-from extender.kube.runtime import News, Tasks
+from extender.kube.client import Client
+from extender.kube.retry import retry
+from extender.kube.runtime import Notifier, Tasks
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.render import ClientTls
@@ -28,7 +29,7 @@ class Setting(NamedTuple):
     """What outlasts a term."""
 
     options: Options
-    news: News
+    news: Notifier
     certificates: Certificates
     registration: Registration
     priority_classes: PriorityClasses
@@ -38,7 +39,7 @@ class Setting(NamedTuple):
     """These two are this replica's own."""
 
 
-class Term:
+class Leader:
     def __init__(self, client: Client, setting: Setting) -> None:
         """`client` writes only while this replica holds the Lease."""
         self._client, self._setting, self._tasks = client, setting, Tasks()
@@ -70,11 +71,11 @@ class Term:
         self._tasks.start(setting.priority_classes.keep_up(client))
         self._tasks.start(self._registrar.keep_up())
         if options.creates_pod_group_crd:
-            await insist(partial(crds.offer_pod_groups, client), "create the PodGroup CRD")
+            await retry(partial(crds.offer_pod_groups, client), "create the PodGroup CRD")
         if path := options.initial_config:
             first = partial(first_config.import_file, client, path, single_scheduler=single)
-            await insist(first, "import the initial configuration")
-        file = await insist(self._scheduler_file, "find the extender's address")
+            await retry(first, "import the initial configuration")
+        file = await retry(self._scheduler_file, "find the extender's address")
         publish = file.publish_bypassed if self.is_bypassed else file.publish
 
         async def activate(policy: Policy) -> None:
@@ -94,7 +95,7 @@ class Term:
                 self._tasks.start(file.follow_waiting_pods())
             self.answers = True
             setting.news.tell()
-            await insist(publish, "publish kube-scheduler's file")
+            await retry(publish, "publish kube-scheduler's file")
 
         follower = ConfigFollower(client, self._tasks, activate, single_scheduler=single)
         following = self._tasks.start(follower.start())
@@ -107,7 +108,7 @@ class Term:
         setting.news.tell()
         while True:
             await setting.news.until_changed(self._lineage)
-            await insist(publish, "publish kube-scheduler's file")
+            await retry(publish, "publish kube-scheduler's file")
 
     async def _scheduler_file(self) -> SchedulerFile:
         url, tls = self._setting.extender_url, None

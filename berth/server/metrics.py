@@ -13,11 +13,11 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from extender import verbs
 from extender.engine import Engine
-from extender.planner.cache.actions import Admitted, Commit, Decision, Remove, Withdrawn
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Start
-from extender.planner.fit.minimal_set import Sliced, at_once
+from extender.planner.cache.actions import Action, Admitted, Commit, Evict, Withdrawn
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import Attempt, PodInfo
 from extender.planner.lifecycle import eviction
+from extender.planner.slicing import Sliced, at_once
 from extender.planner.views import summary
 
 CAUSES = (
@@ -61,7 +61,7 @@ class Metrics:
             self._verbs.labels(verb)
 
     def listen_to(self, engine: Engine) -> None:
-        engine.listeners.append(_Listener(self, engine.books))
+        engine.listeners.append(_Listener(self, engine.state))
 
     def keep_to(self, queues: Iterable[str]) -> Sliced[None]:
         """Starts each queue's series at zero, without which `increase` misses the first event,
@@ -76,9 +76,9 @@ class Metrics:
             (self._queues.add if queue in wanted else self._queues.discard)(queue)
             yield
 
-    def label(self, books: Books, queue: str | None) -> str:
+    def label(self, state: ClusterState, queue: str | None) -> str:
         """A pod's record may name a queue that is no more."""
-        name = queue if queue and queue in books.policy.queues else ""
+        name = queue if queue and queue in state.policy.queues else ""
         if name not in self._queues:
             at_once(self.keep_to([*self._queues, name]))
         return name
@@ -109,30 +109,30 @@ async def _timed(times: Histogram, request: web.Request, handler: Handler) -> we
 
 
 class _Listener:
-    def __init__(self, metrics: Metrics, books: Books) -> None:
-        self._metrics, self._books = metrics, books
+    def __init__(self, metrics: Metrics, state: ClusterState) -> None:
+        self._metrics, self._state = metrics, state
 
     def stepped(self, seconds: float) -> None:
         self._metrics.steps.observe(seconds)
 
-    def decided(self, decision: Decision, now: float) -> None:
+    def decided(self, action: Action, now: float) -> None:
         metrics = self._metrics
-        match decision:
-            case Admitted(start) if start.slots:
-                metrics.admissions.labels(self._queue(_members(start)[0])).inc()
+        match action:
+            case Admitted(attempt) if attempt.assumed:
+                metrics.admissions.labels(self._queue(_members(attempt)[0])).inc()
             case Withdrawn(_, members, _) if members:
                 metrics.withdrawals.labels(self._queue(members[0])).inc()
-            case Commit(start) if members := _members(start):
+            case Commit(attempt) if members := _members(attempt):
                 waited = now - min(member.pod.created for member in members)
                 # The API server's clock, which dates the pod, may be ahead of this one.
                 metrics.waits.labels(self._queue(members[0])).observe(max(waited, 0))
-            case Remove(members, cause):
+            case Evict(members, cause):
                 for member in members:
                     metrics.evictions.labels(self._queue(member), cause).inc()
 
-    def _queue(self, member: Member) -> str:
-        return self._metrics.label(self._books, summary.queue_of(member))
+    def _queue(self, member: PodInfo) -> str:
+        return self._metrics.label(self._state, summary.queue_of(member))
 
 
-def _members(start: Start) -> list[Member]:
-    return [slot.member for slot in start.slots.values()]
+def _members(attempt: Attempt) -> list[PodInfo]:
+    return [assumed.member for assumed in attempt.assumed.values()]

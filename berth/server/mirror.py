@@ -1,13 +1,13 @@
 """One object of the cluster's, as last heard of."""
 
 from extender.kube.client import Client
-from extender.kube.runtime import News
+from extender.kube.runtime import Notifier
 from extender.kube.watch import Watch
 from profiles.keys import Json
 
 
 class Mirror:
-    def __init__(self, client: Client, collection: str, name: str, news: News) -> None:
+    def __init__(self, client: Client, collection: str, name: str, news: Notifier) -> None:
         self.value: Json | None = None
         self._news = news
         # Selected by name, which is what lets RBAC grant the watch on this object alone.

@@ -4,8 +4,9 @@ import asyncio
 from functools import partial
 
 from berth import paths
-from extender.kube.client import ApiError, Client, insist
-from extender.kube.runtime import News
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import retry
+from extender.kube.runtime import Notifier
 from extender.kube.watch import Watch
 from profiles import keys
 from profiles.keys import Json
@@ -14,7 +15,7 @@ _WRITERS = 16
 
 
 class PriorityClasses:
-    def __init__(self, client: Client, news: News) -> None:
+    def __init__(self, client: Client, news: Notifier) -> None:
         self._news = news
         self.watch = Watch(client, paths.PRIORITY_CLASSES, self._put, self._drop, key="name")
         self.missing = set(keys.PRIORITY_CLASSES)
@@ -26,7 +27,7 @@ class PriorityClasses:
 
         async def work(names: list[str]) -> None:
             while names:
-                await insist(partial(_create, client, names.pop()), "create a PriorityClass")
+                await retry(partial(_create, client, names.pop()), "create a PriorityClass")
 
         while True:
             await self._news.until(lambda: self.missing)

@@ -11,9 +11,10 @@ import orjson
 from berth import bypass, paths
 from berth.manifests import webhooks
 from berth.server.mirror import Mirror
-from berth.tls import x509
-from extender.kube.client import ApiError, Client, insist
-from extender.kube.runtime import News
+from berth.tls import certificates
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import retry
+from extender.kube.runtime import Notifier
 from profiles.keys import Json
 from profiles.policy import Policy
 from webhook.patch import Patch
@@ -24,7 +25,7 @@ OVERLAP = 600
 
 
 class Registration(Mirror):
-    def __init__(self, client: Client, news: News) -> None:
+    def __init__(self, client: Client, news: Notifier) -> None:
         super().__init__(client, paths.WEBHOOKS, paths.SERVER, news)
 
     @property
@@ -38,10 +39,10 @@ class Registration(Mirror):
     @property
     def authorities(self) -> list[bytes]:
         bundle = next((hook["clientConfig"].get("caBundle", "") for hook in self.hooks), "")
-        return x509.split(base64.b64decode(bundle))
+        return certificates.split(base64.b64decode(bundle))
 
     def trusts(self, bundle: bytes) -> bool:
-        return set(x509.split(bundle)) <= set(self.authorities)
+        return set(certificates.split(bundle)) <= set(self.authorities)
 
 
 class Registrar:
@@ -50,7 +51,7 @@ class Registrar:
     def __init__(
         self,
         client: Client,
-        news: News,
+        news: Notifier,
         registration: Registration,
         authorities: Callable[[], tuple[bytes, ...]],
         url: str | None,
@@ -66,7 +67,7 @@ class Registrar:
         """The API server takes up a registration a moment after it is stored. A dry run that only
         this one selects tells when, and that the API server can reach Berth."""
         self._policy = policy
-        await insist(self._write, "register the webhook", if_refused=False)
+        await retry(self._write, "register the webhook", if_refused=False)
         why = "the API server does not call Berth's webhook"
         try:
             async with asyncio.timeout(timeout):
@@ -89,7 +90,7 @@ class Registrar:
 
         while True:
             seen = sources()
-            await insist(self._write, "register the webhook")
+            await retry(self._write, "register the webhook")
             # Should something else insist on other values, the two do not spin.
             await asyncio.sleep(0.5)
             await self._news.until(lambda: sources() != seen, OVERLAP / 4)  # noqa: B023

@@ -8,14 +8,14 @@ from berth.server import gc_tuning
 from berth.server.active_policy import ActivePolicy
 from berth.server.certificates import Certificates, ClusterCertificates
 from berth.server.election import Election
-from berth.server.leader import Setting, Term
+from berth.server.leader import Leader, Setting
 from berth.server.metrics import Metrics
 from berth.server.options import Options
 from berth.server.priority_classes import PriorityClasses
 from berth.server.registration import Registration
 from extender.informers.namespaces import Namespaces
 from extender.kube.client import Client
-from extender.kube.runtime import News, Tasks, first_of
+from extender.kube.runtime import Notifier, Tasks, first_of
 from profiles.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Replica:
     def __init__(self, client: Client, options: Options, us: Holder, webhook_url: str) -> None:
         self.options = options
-        self.news = news = News()
+        self.news = news = Notifier()
         self.election = Election(client, us, options.lease_seconds, news)
         self.namespaces = Namespaces(client, lambda _: None)
         self.priority_classes = PriorityClasses(client, news)
@@ -39,7 +39,7 @@ class Replica:
         self.metrics = Metrics()
         shared = self.certificates, registration, self.priority_classes, self.metrics
         self._setting = Setting(options, news, *shared, webhook_url, us.extender)
-        self.term = Term(self._fenced, self._setting)
+        self.term = Leader(self._fenced, self._setting)
         """The one that is running, or else the next."""
         self.has_started = False
         self.is_stopping = False
@@ -107,7 +107,7 @@ class Replica:
             try:
                 await first_of(self.term.run(), self._until_switched())
             finally:
-                self.term = Term(self._fenced, self._setting)
+                self.term = Leader(self._fenced, self._setting)
                 self.news.tell()
 
     async def _until_switched(self) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from berth.config import scheduler_file
 from extender.engine import Engine
-from extender.kube.client import Client, insist
+from extender.kube.client import Client
+from extender.kube.retry import retry
 from profiles import render
 
 
@@ -34,20 +35,20 @@ class SchedulerFile:
 
     async def follow_waiting_pods(self) -> None:
         """A retired profile stays in the file until its last waiting pod has a node."""
-        changed = self._engine.intake.profiles_changed
+        changed = self._engine.informer.profiles_changed
         while True:
             await changed.wait()
             changed.clear()
-            if self._engine.books.policy.retired:
-                await insist(self.publish, "publish kube-scheduler's file")
+            if self._engine.state.policy.retired:
+                await retry(self.publish, "publish kube-scheduler's file")
             # Pods come and go all the time; this need not keep up with each.
             await asyncio.sleep(0.5)
 
     async def _publish(self, *, is_bypassed: bool) -> None:
         async with self._turn:
-            policy = self._engine.books.policy
+            policy = self._engine.state.policy
             # Under a bypass no pod is watched, so any retired profile may be in use.
-            in_use = policy.retired.keys() if is_bypassed else self._engine.intake.profiles_in_use
+            in_use = policy.retired.keys() if is_bypassed else self._engine.informer.profiles_in_use
             file = render.render(policy, self._extender_url, in_use, self._tls)
             wanted = scheduler_file.without_berth(file) if is_bypassed else file, self._lineage()
             if wanted != self._published:

@@ -10,7 +10,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from berth.api.asking import paced
 from berth.server.replica import Replica
 from extender.engine import Engine
-from extender.planner.fit.minimal_set import Sliced
+from extender.planner.slicing import Sliced
 from extender.planner.views import status as report
 from extender.planner.views import summary
 
@@ -59,28 +59,28 @@ async def respond(replica: Replica, _: web.Request) -> web.Response:
 
 
 def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
-    books = engine.books
-    counts = (yield from summary.take(books)).counts
+    state = engine.state
+    counts = (yield from summary.take(state)).counts
     now = engine.clock()
     workloads = gauges.family("workloads", "Gangs and lone pods.", "queue", "state")
     pods = gauges.family("waiting_pods", "Pods that are not admitted.", "queue")
     oldest = gauges.family("oldest_wait_seconds", "Age of the oldest waiting pod, or 0.", "queue")
     for name, count in counts.items():
-        for state in summary.STATES:
-            workloads.add_metric((name, state), count.workloads[state])
+        for shown in summary.STATES:
+            workloads.add_metric((name, shown), count.workloads[shown])
         pods.add_metric((name,), count.waiting_pods)
         oldest.add_metric((name,), max(now - count.oldest, 0))
         yield
     labels = "queue", "cohort", "flavor", "resource"
     tables = {name: gauges.family(f"queue_{name}", text, *labels) for name, text in _TABLES.items()}
-    for queue in books.policy.queues.values():
-        for table, flavors in report.accounts(books, queue).items():
+    for queue in state.policy.queues.values():
+        for table, flavors in report.accounts(state, queue).items():
             for flavor, amounts in flavors.items():
                 for resource, amount in amounts.items():
                     if amount is not None:
                         where = queue.name, queue.cohort or "", flavor, resource
                         tables[table].add_metric(where, amount)
         yield
-    nodes = sum(room.node is not None for room in books.fleet.rooms.values())
+    nodes = sum(node.spec is not None for node in state.nodes.by_name.values())
     gauges.single("nodes", "Nodes in the cluster.", nodes)
-    gauges.single("stuck_pods", "Pods long past their grace period.", len(books.stuck(now)))
+    gauges.single("stuck_pods", "Pods long past their grace period.", len(state.stuck(now)))

@@ -12,10 +12,10 @@ from berth.errors import BerthError
 from berth.lease import Holder
 from berth.server import http, listeners, standalone, webhook_app
 from berth.server.forwarding import Forwarder
-from berth.server.leader import Term
+from berth.server.leader import Leader
 from berth.server.options import Options
 from berth.server.replica import Replica
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 from extender import verbs
 from extender.kube.client import Client
 from extender.kube.runtime import first_of
@@ -80,7 +80,7 @@ async def _run(replica: Replica, forwarder: Forwarder, drain_seconds: float) -> 
 
 
 def _extender_application(replica: Replica, forwarder: Forwarder) -> web.Application:
-    async def work(term: Term, request: web.Request) -> web.Response:
+    async def work(term: Leader, request: web.Request) -> web.Response:
         verb = getattr(term.verbs, request.match_info["verb"])
         return await verbs.respond(verb, await request.read())
 

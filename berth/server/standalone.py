@@ -11,8 +11,9 @@ from berth.errors import BerthError
 from berth.lease import Holder
 from berth.manifests import crds, policies
 from berth.server.election import Election
-from berth.tls.x509 import LOOPBACK
-from extender.kube.client import Client, insist, pauses
+from berth.tls.certificates import LOOPBACK
+from extender.kube.client import Client
+from extender.kube.retry import backoff, retry
 from profiles import keys
 from profiles.keys import Json
 
@@ -48,9 +49,9 @@ async def check_alone(client: Client, election: Election) -> None:
 async def install(client: Client) -> None:
     for each in (_NAMESPACE, *policies.OBJECTS, crds.CONFIGURATION):
         create = partial(client.apply, _COLLECTIONS[each["kind"]], each)
-        await insist(create, f"create the {each['kind']}", if_refused=False)
-    for delay in pauses(first=0.02, longest=0.5):
-        if await insist(partial(client.find, paths.CONFIGS), "read the configuration"):
+        await retry(create, f"create the {each['kind']}", if_refused=False)
+    for delay in backoff(first=0.02, longest=0.5):
+        if await retry(partial(client.find, paths.CONFIGS), "read the configuration"):
             return
         await asyncio.sleep(delay)
 

@@ -16,8 +16,8 @@ from cryptography import x509
 
 from berth import paths
 from berth.errors import BerthError
-from berth.tls import x509 as certs
-from berth.tls.x509 import Authority, Identity
+from berth.tls import certificates
+from berth.tls.certificates import Authority, Identity
 from extender.kube.client import ApiError, Client
 from profiles.keys import Json
 
@@ -68,11 +68,11 @@ class Keyring(NamedTuple):
 
     def renewed(self, now: datetime) -> "Keyring":
         """With what is near its end replaced."""
-        if certs.has_expired(self.authorities, now):
+        if certificates.has_expired(self.authorities, now):
             return new(now)
-        if certs.is_due(self.authorities, now):
+        if certificates.is_due(self.authorities, now):
             return self.rotated(now)
-        if certs.is_due(self.server_certificate, now):
+        if certificates.is_due(self.server_certificate, now):
             _, certificate, key = _for_server(self._authority, now)
             return self._replace(server_certificate=certificate, server_key=key)
         return self
@@ -143,5 +143,5 @@ def _for_server(authority: Authority, now: datetime) -> Identity:
 
 
 def _unexpired(bundle: bytes, now: datetime) -> bytes:
-    live = [each for each in certs.split(bundle) if not certs.has_expired(each, now)]
+    live = [each for each in certificates.split(bundle) if not certificates.has_expired(each, now)]
     return b"".join(live[:_MAX_BRIDGES])

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.informers import convert
-from extender.planner.cache.workload import Member
-from extender.planner.model.objects import Pod, Role
-from extender.writers import suspensions
+from extender.planner.cache.workload import PodInfo
+from extender.planner.model.objects import Pod, Scope
+from extender.planner.model.records import Suspension
 from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Policy, Rule
@@ -16,12 +16,12 @@ from profiles.refusal import Refusal, quote
 from profiles.workloads import compat, gangs, settings
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.gangs import Gang
-from profiles.workloads.kinds.adapter import Crew, Outline
+from profiles.workloads.kinds.adapter import GangSpec, OwnerSpec
 from profiles.workloads.submission import Submission
 
 
 @dataclass(slots=True)
-class Seen:
+class ObservedPod:
     pod: Pod
     submission: Submission
     gates: tuple[str, ...]
@@ -31,7 +31,7 @@ class Seen:
     """Kept until the configuration changes, so that relabelling a pod does not move it."""
 
     @classmethod
-    def read(cls, raw: Json) -> "Seen":
+    def read(cls, raw: Json) -> "ObservedPod":
         pod = convert.pod(raw)
         submission = Submission.read(pod.namespace, raw, pod.labels)
         priority_class = sys.intern(raw["spec"].get("priorityClassName") or "")
@@ -68,15 +68,15 @@ class Classifier(NamedTuple):
     policy: Policy
     mode: Callable[[str], str | None]
     """Of a namespace."""
-    pod_groups: Mapping[GroupRef, tuple[str, Outline]]
-    members: Mapping[str, Member]
+    pod_groups: Mapping[GroupRef, tuple[str, OwnerSpec]]
+    members: Mapping[str, PodInfo]
 
-    def classify(self, seen: Seen) -> Pod:
+    def classify(self, seen: ObservedPod) -> Pod:
         policy, pod = self.policy, seen.pod
         mode = self.mode(pod.namespace)
         if not self._is_in_scope(seen, mode):
             return pod._replace(record=None)
-        pod = pod._replace(role=Role.MANAGED)
+        pod = pod._replace(scope=Scope.MANAGED)
         if seen.lacks_owners:
             return pod._replace(obstacle="its owner is being looked up")
 
@@ -94,19 +94,19 @@ class Classifier(NamedTuple):
             if keys.GATE in seen.gates or pod.record:
                 why = "now hands its pods to Kueue or KAI, which takes only new ones"
                 return pod._replace(obstacle=f"queue {quote(pod.queue)} {why}. Create it again.")
-            return pod._replace(role=Role.PASSTHROUGH)
+            return pod._replace(scope=Scope.PASSTHROUGH)
 
         pod = self._with_settings(pod, submission)
         if obstacle := refusal or pod.obstacle:
             return pod._replace(obstacle=obstacle)
         is_plain = rule is None and pod.gang is None and pod.max_runtime is None
-        if is_plain and seen.was_routed and not (pod.node and pod.record):
-            return pod._replace(role=Role.PASSTHROUGH)
+        if is_plain and seen.was_routed and not (pod.node_name and pod.record):
+            return pod._replace(scope=Scope.PASSTHROUGH)
         if others := [gate for gate in seen.gates if gate != keys.GATE]:
             return pod._replace(obstacle=f"waits for the scheduling gate {', '.join(others)} to go")
         return pod
 
-    def submission(self, seen: Seen) -> Submission:
+    def submission(self, seen: ObservedPod) -> Submission:
         """The owner's settings count if they did when the webhook saw the pod."""
         if not seen.submission.owners:
             return seen.submission
@@ -117,27 +117,27 @@ class Classifier(NamedTuple):
     def _with_settings(self, pod: Pod, submission: Submission) -> Pod:
         default = self.policy.gang_defaults(pod.profile).topology
         group = compat.pod_group(submission)
-        _, outline = self.pod_groups.get(group, ("", None)) if group else ("", None)
+        _, owner_spec = self.pod_groups.get(group, ("", None)) if group else ("", None)
         gang = max_runtime = None
         try:
-            gang = gangs.gang_of(submission, default, outline)
+            gang = gangs.gang_of(submission, default, owner_spec)
             max_runtime, obstacle = settings.max_runtime(submission), gang and gang.awaits
         except Refusal as refusal:
             obstacle = str(refusal)
         # A gang that runs stays one, of the size that it had, whatever becomes of what defined it.
-        if obstacle and pod.node and pod.record and pod.record.size > 1:
-            member, crew = self.members.get(pod.uid), Crew(pod.record.size)
-            gang = gang or (member and member.pod.gang) or Gang(pod.record.run, crew)
-            gang = gang._replace(crew=crew)
-        spec = gang and gang.crew.submitter
-        submitter = convert.template_shape(spec) if spec else None
+        if obstacle and pod.node_name and pod.record and pod.record.size > 1:
+            member, spec = self.members.get(pod.uid), GangSpec(pod.record.size)
+            gang = gang or (member and member.pod.gang) or Gang(pod.record.run, spec)
+            gang = gang._replace(spec=spec)
+        template = gang and gang.spec.submitter
+        submitter = convert.template_shape(template) if template else None
         if not (gang or max_runtime or obstacle):
             return pod
         return pod._replace(
             gang=gang, max_runtime=max_runtime, obstacle=obstacle, submitter=submitter
         )
 
-    def _is_in_scope(self, seen: Seen, mode: str | None) -> bool:
+    def _is_in_scope(self, seen: ObservedPod, mode: str | None) -> bool:
         if seen.is_exempt:
             return False
         if seen.was_routed:
@@ -145,7 +145,7 @@ class Classifier(NamedTuple):
         if mode == "observe":
             return False
         policy = self.policy
-        if seen.pod.node:
+        if seen.pod.node_name:
             return mode == "true" or routing.opts_in(policy, seen.submission)
         # An older pod that another scheduler is placing is charged once it runs.
         return bool(policy.rules) and routing.names_a_profile(policy, seen.submission)
@@ -155,7 +155,7 @@ def _with_owners(pod: Pod, submission: Submission) -> Pod:
     if submission.parent is None:
         return pod
     owner = submission.suspendable
-    suspension = owner and suspensions.decode(owner.annotations.get(keys.SUSPENDED, ""))
+    suspension = owner and Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
     if suspension and suspension.since is not None:
         # Ages are whole seconds, and it was ahead of the rest of its second.
         pod = pod._replace(created=min(pod.created, suspension.since - 0.001))

@@ -11,7 +11,7 @@ from extender.informers import job_pods
 from extender.planner.model.objects import (
     ANY_ADDRESS,
     NOWHERE,
-    Budget,
+    DisruptionBudget,
     HostPort,
     Node,
     NodeNeeds,
@@ -20,7 +20,6 @@ from extender.planner.model.objects import (
     Term,
 )
 from extender.planner.model.records import Admission, Claim
-from extender.writers import evictions
 from profiles import keys, node_keys, resources, selectors
 from profiles.keys import Json
 from profiles.selectors import Selector, Taint, Toleration
@@ -81,7 +80,7 @@ def pod(raw: Json) -> Pod:
         priority=spec.get("priority") or 0,
         preempts=keys.NO_PREEMPTION
         not in (spec.get("preemptionPolicy"), annotations.get(keys.PREEMPTION_POLICY)),
-        node=sys.intern(spec.get("nodeName") or "") or None,
+        node_name=sys.intern(spec.get("nodeName") or "") or None,
         ending=deleted is not None,
         succeeded=status.get("phase") == "Succeeded",
         grace=spec.get("terminationGracePeriodSeconds") or 0,
@@ -92,11 +91,11 @@ def pod(raw: Json) -> Pod:
         record=_record(record) if record else None,
         labels=shared_texts(metadata.get("labels")),
     )
-    if facts.node:
+    if facts.node_name:
         return facts
-    is_tracked = evictions.JOB_TRACKING in (metadata.get("finalizers") or ())
+    is_tracked = job_pods.JOB_TRACKING in (metadata.get("finalizers") or ())
     return facts._replace(
-        takes_pin=is_tracked and keys.GATE in gates(raw) and evictions.is_a_jobs(raw),
+        takes_pin=is_tracked and keys.GATE in gates(raw) and job_pods.is_job_pod(raw),
         # An eviction that was cut short must be finished: the Job would never hear that it ran.
         pin=pin if is_tracked else pin and NOWHERE,
         claim=Claim.decode(annotations[keys.CLAIM]) if keys.CLAIM in annotations else None,
@@ -147,7 +146,7 @@ def template_shape(spec: bytes) -> Shape | None:
         return None
 
 
-def budget(raw: Json) -> Budget | None:
+def budget(raw: Json) -> DisruptionBudget | None:
     """None for one that selects no pod."""
     metadata, status = raw["metadata"], raw.get("status") or {}
     if (selector := raw["spec"].get("selector")) is None:
@@ -155,7 +154,9 @@ def budget(raw: Json) -> Budget | None:
     # Until its controller has counted, the API server refuses every eviction.
     is_counted = status.get("observedGeneration", 0) >= metadata.get("generation", 0)
     allowed = status.get("disruptionsAllowed", 0) if is_counted else 0
-    return Budget(metadata["uid"], metadata["namespace"], _label_selector(selector), allowed)
+    return DisruptionBudget(
+        metadata["uid"], metadata["namespace"], _label_selector(selector), allowed
+    )
 
 
 def gates(raw: Json) -> tuple[str, ...]:

@@ -4,13 +4,20 @@ kube-scheduler examines only the nodes that each term names in `matchFields`. Te
 alternatives, so the pin goes at the end of every one.
 """
 
-from extender.writers import evictions
 from profiles import keys
 from profiles.keys import Json
+from profiles.workloads.kinds import batch
+from profiles.workloads.submission import OwnerRef
 
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _MARK = {"key": keys.PIN, "operator": "DoesNotExist"}
 """It holds on every node, and says that the field before it is Berth's."""
+
+
+def is_job_pod(pod: Json) -> bool:
+    parent = OwnerRef.of(pod.get("metadata") or {})
+    return parent is not None and (parent.api_version, parent.kind) == ("batch/v1", batch.JOB.name)
 
 
 def terms_of(spec: Json) -> list[Json]:
@@ -44,7 +51,7 @@ def split(pod: Json) -> tuple[str | None, Json | None]:
         term.get("matchExpressions", ())[-1:] == [_MARK] and term.get("matchFields")
         for term in marked
     )
-    if not (marked and is_ours and evictions.is_a_jobs(pod)):
+    if not (marked and is_ours and is_job_pod(pod)):
         return None, _requiring(terms)
     own = [{key: each[:-1] for key, each in term.items() if each[:-1]} for term in terms]
     return marked[0]["matchFields"][-1]["values"][0], _requiring(own) if any(own) else None

@@ -5,20 +5,21 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from extender.informers.classifier import Classifier, Seen
+from extender.informers.classifier import Classifier, ObservedPod
 from extender.informers.namespaces import Namespaces
 from extender.informers.owners import Owners
-from extender.kube.client import ApiError, Client, pauses
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import backoff
 from extender.kube.runtime import Clock, Tasks
-from extender.planner.model.objects import Pod, Role
+from extender.planner.model.objects import Pod, Scope
 from extender.planner.planner import Planner
 from profiles.keys import Json
 from profiles.workloads.compat import GroupRef
-from profiles.workloads.kinds.adapter import Outline
+from profiles.workloads.kinds.adapter import OwnerSpec
 from profiles.workloads.submission import Owner
 
 
-class Intake:
+class PodInformer:
     def __init__(
         self,
         client: Client,
@@ -31,9 +32,9 @@ class Intake:
         self._planner, self._tasks, self._clock, self._on_change = planner, tasks, clock, on_change
         self.namespaces = Namespaces(client, self.reconsider)
         self.owners = Owners(client)
-        self.seen: dict[str, Seen] = {}
+        self.seen: dict[str, ObservedPod] = {}
         self.dependents: dict[str | GroupRef, set[str]] = {}
-        self._pod_groups: dict[GroupRef, tuple[str, Outline]] = {}
+        self._pod_groups: dict[GroupRef, tuple[str, OwnerSpec]] = {}
         """With the UID of each."""
         self._lookups: dict[str, asyncio.Task[None]] = {}
         self._profiles: Counter[str] = Counter()
@@ -41,8 +42,8 @@ class Intake:
 
     @property
     def classifier(self) -> Classifier:
-        books = self._planner.books
-        return Classifier(books.policy, self.namespaces.mode, self._pod_groups, books.members)
+        state = self._planner.state
+        return Classifier(state.policy, self.namespaces.mode, self._pod_groups, state.pods)
 
     @property
     def profiles_in_use(self) -> set[str]:
@@ -54,7 +55,7 @@ class Intake:
         if raw.get("status", {}).get("phase") == "Failed":
             self.drop(uid)
             return
-        seen, before = Seen.read(raw), self.seen.get(uid)
+        seen, before = ObservedPod.read(raw), self.seen.get(uid)
         if before and before.submission.parent == seen.submission.parent:
             seen.submission = seen.submission._replace(owners=before.submission.owners)
             seen.matched = before.matched
@@ -83,16 +84,16 @@ class Intake:
         # A Job's outline changes with each pod that succeeds, and that is no news to lone pods.
         only_counts = before is not None and _without_counts(before) == _without_counts(owner)
         for seen in map(self.seen.__getitem__, self.dependents.get(uid, ())):
-            member = self._planner.books.members.get(seen.pod.uid)
+            member = self._planner.state.pods.get(seen.pod.uid)
             if not only_counts or (member and (member.pod.gang or member.pod.obstacle)):
                 self._refresh_owners(seen, seen.submission.owners)
                 self._tell(seen)
 
-    def put_pod_group(self, ref: GroupRef, uid: str, outline: Outline | None) -> None:
+    def put_pod_group(self, ref: GroupRef, uid: str, owner_spec: OwnerSpec | None) -> None:
         """With no outline, the group of that UID is gone."""
         before = self._pod_groups.get(ref)
-        if outline:
-            self._pod_groups[ref] = uid, outline
+        if owner_spec:
+            self._pod_groups[ref] = uid, owner_spec
         elif before and before[0] == uid:
             del self._pod_groups[ref]
         if before != self._pod_groups.get(ref):
@@ -106,19 +107,19 @@ class Intake:
 
     def preview(self, raw: Json) -> Pod:
         """A pod that kube-scheduler asks about before the watch has brought it."""
-        return self.classifier.classify(Seen.read(raw))
+        return self.classifier.classify(ObservedPod.read(raw))
 
     def is_exempt(self, raw: Json) -> bool:
-        return Seen.read(raw).is_exempt
+        return ObservedPod.read(raw).is_exempt
 
     async def settled(self) -> None:
         """Returns once the owners of every pod so far are known."""
         while self._lookups:
             await asyncio.wait(self._lookups.values())
 
-    def _tell(self, seen: Seen) -> None:
+    def _tell(self, seen: ObservedPod) -> None:
         pod = self.classifier.classify(seen)
-        if pod.role is not Role.UNMANAGED and seen.lacks_owners and pod.uid not in self._lookups:
+        if pod.scope is not Scope.UNMANAGED and seen.lacks_owners and pod.uid not in self._lookups:
             if owners := self.owners.watched_chain(pod.namespace, seen.submission.parent):
                 self._adopt(seen, owners)
                 return
@@ -127,7 +128,7 @@ class Intake:
         self._on_change(pod.uid)
 
     async def _look_up(self, uid: str) -> None:
-        delays = pauses()
+        delays = backoff()
         try:
             while (seen := self.seen.get(uid)) and seen.lacks_owners:
                 parent = seen.submission.parent
@@ -141,13 +142,13 @@ class Intake:
         finally:
             del self._lookups[uid]
 
-    def _adopt(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
+    def _adopt(self, seen: ObservedPod, owners: tuple[Owner, ...]) -> None:
         before = seen.sources
         self._refresh_owners(seen, owners)
         self._relink(seen.pod.uid, before, seen.sources)
         self._tell(seen)
 
-    def _refresh_owners(self, seen: Seen, owners: tuple[Owner, ...]) -> None:
+    def _refresh_owners(self, seen: ObservedPod, owners: tuple[Owner, ...]) -> None:
         latest = (self.owners.latest(seen.pod.namespace, each.ref) or each for each in owners)
         seen.submission = seen.submission._replace(owners=tuple(latest))
 
@@ -161,8 +162,8 @@ class Intake:
         for source in new:
             self.dependents.setdefault(source, set()).add(uid)
 
-    def _count_profile(self, seen: Seen | None, step: int) -> None:
-        if seen and seen.was_routed and not seen.pod.node:
+    def _count_profile(self, seen: ObservedPod | None, step: int) -> None:
+        if seen and seen.was_routed and not seen.pod.node_name:
             profile = seen.pod.profile
             self._profiles[profile] += step
             if self._profiles[profile] == (step > 0):
@@ -172,4 +173,4 @@ class Intake:
 
 
 def _without_counts(owner: Owner) -> Owner:
-    return replace(owner, outline=owner.outline and owner.outline._replace(crews={}))
+    return replace(owner, owner_spec=owner.owner_spec and owner.owner_spec._replace(gangs={}))

@@ -10,9 +10,9 @@ import json
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,8 +22,6 @@ from kubernetes_asyncio import client, config
 
 from extender.kube.decoding import Page, decode, decode_page
 from profiles.keys import Json
-
-log = logging.getLogger(__name__)
 
 MERGE_PATCH = "application/merge-patch+json"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -44,7 +42,6 @@ logging.getLogger("kubernetes_asyncio.config.kube_config").setLevel(logging.ERRO
 Params = Mapping[str, str | int]
 Fence: TypeAlias = Callable[[], AbstractContextManager[None]]
 """Is entered for the length of each write, and raises `ApiError` to forbid it."""
-T = TypeVar("T")
 
 
 class NoCluster(Exception):
@@ -262,23 +259,3 @@ def _proxy_for(server: str) -> str | None:
 
 def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
-
-
-def pauses(first: float = 0.1, longest: float = 5) -> Iterator[float]:
-    """Seconds to wait before each further try."""
-    while True:
-        yield first
-        first = min(first * 2, longest)
-
-
-async def insist(attempt: Callable[[], Awaitable[T]], what: str, *, if_refused: bool = True) -> T:
-    """Tries until it succeeds. By default even after a refusal, as a right may yet be granted."""
-    delays = pauses(longest=2)
-    while True:
-        try:
-            return await attempt()
-        except ApiError as error:
-            if not (error.is_passing or if_refused):
-                raise
-            log.warning("will try again", extra={"to": what, "error": str(error)})
-            await asyncio.sleep(next(delays))

@@ -21,7 +21,7 @@ class Pacer:
         """Call after a wait, in which the others have had their turn."""
         self._until = time.perf_counter() + _SLICE
 
-    async def breathe(self) -> None:
+    async def yield_loop(self) -> None:
         if time.perf_counter() > self._until:
             for _ in range(_TURNS):
                 await asyncio.sleep(0)
@@ -75,7 +75,7 @@ class Tasks:
             self._failures.put_nowait(error)
 
 
-class News:
+class Notifier:
     """Wakes whoever waits for some state, each time that any of it may have changed."""
 
     def __init__(self) -> None:

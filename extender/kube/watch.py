@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import aiohttp
 
-from extender.kube.client import ApiError, Client, Params, pauses
+from extender.kube.client import ApiError, Client, Params
 from extender.kube.decoding import decode
+from extender.kube.retry import backoff
 from extender.kube.runtime import Pacer
 from profiles.keys import Json
 
@@ -43,7 +44,7 @@ class Watch:
         self.listed = asyncio.Event()
 
     async def run(self) -> None:
-        delays = pauses(longest=2)
+        delays = backoff(longest=2)
         while True:
             began = time.monotonic()
             try:
@@ -56,7 +57,7 @@ class Watch:
                 if error.status in (404, 410, 504):
                     self._version = None
             if time.monotonic() - began > 5:
-                delays = pauses(longest=2)
+                delays = backoff(longest=2)
             else:
                 await asyncio.sleep(next(delays))
 
@@ -66,10 +67,10 @@ class Watch:
             for item in page.items:
                 present.add(item["metadata"][self._key])
                 self._deliver("ADDED", item)
-                await self._pacer.breathe()
+                await self._pacer.yield_loop()
         for key in self._known - present:
             self._deliver("DELETED", {"metadata": {self._key: key}})
-            await self._pacer.breathe()
+            await self._pacer.yield_loop()
         self._version = page.metadata["resourceVersion"]
         self.listed.set()
 
@@ -94,7 +95,7 @@ class Watch:
                     self._version = item["metadata"]["resourceVersion"]
                     if event["type"] != "BOOKMARK":
                         self._deliver(event["type"], item)
-                    await self._pacer.breathe()
+                    await self._pacer.yield_loop()
 
     def _deliver(self, change: str, item: Json) -> None:
         key = item["metadata"][self._key]

@@ -9,18 +9,18 @@ import logging
 from functools import partial
 
 from extender.planner.cache import quota
-from extender.planner.cache.actions import Decision, Rewrite
-from extender.planner.cache.nodes import Room
+from extender.planner.cache.actions import Action, SyncPod
+from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.queue import Reason
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Request, Unfinished, Workload, WorkloadKey
-from extender.planner.cycle.schedule_one import Turn
-from extender.planner.fit.assigner import Search
-from extender.planner.fit.minimal_set import Sliced
-from extender.planner.fit.view import Outlook
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PartialBind, PodInfo, QueueEntry, Workload, WorkloadKey
+from extender.planner.cycle.schedule_one import Cycle
+from extender.planner.fit.assigner import Assigner
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import attempts, enqueue, eviction, pins
-from extender.planner.model.objects import Budget, Node, Pod
+from extender.planner.model.objects import DisruptionBudget, Node, Pod
 from extender.planner.preemption import issue
+from extender.planner.slicing import Sliced
 from profiles.policy import Policy
 from profiles.workloads.submission import OwnerRef
 
@@ -29,62 +29,62 @@ log = logging.getLogger(__name__)
 
 class Planner:
     def __init__(self, policy: Policy) -> None:
-        self.books = Books(policy)
-        self._turn: tuple[Turn, Sliced[None]] | None = None
+        self.state = ClusterState(policy)
+        self._cycle: tuple[Cycle, Sliced[None]] | None = None
         """One that has paused."""
         self._has_new_victims = False
 
     def set_policy(self, policy: Policy, now: float) -> None:
-        books = self.books
-        for hold in list(books.holds.all):
-            books.release(hold)
-            books.review(hold.request.workload)
-        books.policy = policy
-        books.feuds.forget()
-        for workload in books.workloads.values():
-            for start in [start for start in workload.starts if not start.committing]:
-                attempts.withdraw(books, start, "the configuration changed")
+        state = self.state
+        for reservation in list(state.reservations.all):
+            state.unreserve(reservation)
+            state.mark_dirty(reservation.entry.workload)
+        state.policy = policy
+        state.preemption_history.forget()
+        for workload in state.workloads.values():
+            for attempt in [attempt for attempt in workload.attempts if not attempt.committing]:
+                attempts.withdraw(state, attempt, "the configuration changed")
             for member in workload.members.values():
-                books.reseat(member)
+                state.recharge(member)
             workload.rests_until = 0
             if workload.broken_since is not None:
-                books.review(workload)
+                state.mark_dirty(workload)
         self._retry_all(now)
 
-    def put_node(self, node: Node, now: float) -> None:
-        room = self.books.fleet.room(node.name)
-        if room.node != node:
-            self._describe(room, node)
-            self._retry_all(now, room)
+    def put_node(self, spec: Node, now: float) -> None:
+        node = self.state.nodes.get_or_add(spec.name)
+        if node.spec != spec:
+            self._describe(node, spec)
+            self._retry_all(now, node)
 
     def drop_node(self, name: str) -> None:
-        if room := self.books.fleet.rooms.get(name):
-            self._describe(room, None)
-            self.books.line.wake()
+        if node := self.state.nodes.by_name.get(name):
+            self._describe(node, None)
+            self.state.queue.wake()
 
-    def put_budget(self, budget: Budget) -> None:
-        known = self.books.budgets.setdefault(budget.namespace, {})
-        if known.get(budget.uid) != budget:
-            known[budget.uid] = budget
+    def put_pdb(self, pdb: DisruptionBudget) -> None:
+        known = self.state.pdbs.setdefault(pdb.namespace, {})
+        if known.get(pdb.uid) != pdb:
+            known[pdb.uid] = pdb
             self._has_new_victims = True
 
-    def drop_budget(self, uid: str) -> None:
-        for namespace, known in list(self.books.budgets.items()):
+    def drop_pdb(self, uid: str) -> None:
+        for namespace, known in list(self.state.pdbs.items()):
             self._has_new_victims |= known.pop(uid, None) is not None
             if not known:
-                del self.books.budgets[namespace]
+                del self.state.pdbs[namespace]
 
     def put_pod(self, pod: Pod, now: float) -> None:
-        books = self.books
-        member = books.members.get(pod.uid)
-        if member and member.pod.node and not pod.node:
+        state = self.state
+        member = state.pods.get(pod.uid)
+        if member and member.pod.node_name and not pod.node_name:
             return  # The watch is behind a Binding that the planner has been told of.
         is_done_member = pod.succeeded and pod.gang and pod.record
-        if (pod.ending and not pod.node) or (pod.succeeded and not is_done_member):
+        if (pod.ending and not pod.node_name) or (pod.succeeded and not is_done_member):
             self.drop_pod(pod.uid, now)
             return
         if member is None:
-            member = books.members[pod.uid] = Member(pod, next(books.counter))
+            member = state.pods[pod.uid] = PodInfo(pod, next(state.counter))
         elif member.pod == pod:
             return
         if pod.ending and member.runs and not pod.succeeded:
@@ -93,43 +93,45 @@ class Planner:
         before, member.pod = member.pod, pod
         admission = pod.record or member.admission
         pin, member.pin = member.pin, pod.pin or (member.pin if pod.takes_pin else None)
-        if slot := member.slot:
-            if pod.node:
-                attempts.note_bound(books, slot)
-                self._has_new_victims |= not slot.start.slots
-            elif WorkloadKey.of(pod) != slot.start.workload.key or (
-                not slot.start.committing
+        if assumed := member.assumed:
+            if pod.node_name:
+                attempts.note_bound(state, assumed)
+                self._has_new_victims |= not assumed.attempt.assumed
+            elif WorkloadKey.of(pod) != assumed.attempt.workload.key or (
+                not assumed.attempt.committing
                 and (_as_admitted(before) != _as_admitted(pod) or pod.pin not in (None, pin))
             ):
-                attempts.lose(books, slot, f"pod {pod.name} was changed")
+                attempts.lose(state, assumed, f"pod {pod.name} was changed")
             elif pod.refusal and pod.refusal != before.refusal:
-                attempts.mark_refused(books, slot, pod.refusal, now)
+                attempts.mark_refused(state, assumed, pod.refusal, now)
         else:
-            books.review(member.workload)
+            state.mark_dirty(member.workload)
         self._file(member, WorkloadKey.of(pod))
         if pod.succeeded:
-            books.unseat(member, now)
-        elif pod.node:
-            is_stranger = member.room is None
-            books.seat(member, pod.node, admission)
-            self._check_slots(books.fleet.rooms[pod.node], moves_holds=is_stranger)
+            state.unplace(member, now)
+        elif pod.node_name:
+            is_stranger = member.node is None
+            state.place(member, pod.node_name, admission)
+            self._check_slots(state.nodes.by_name[pod.node_name], moves_reservations=is_stranger)
         elif pod.pin and pod.refusal and not (member.workload or member.evicting):
-            pins.replace(books, [member], now)
+            pins.replace(state, [member], now)
 
     def drop_pod(self, uid: str, now: float) -> None:
-        if member := self.books.members.pop(uid, None):
-            if member.slot:
-                attempts.lose(self.books, member.slot, f"pod {member.pod.name} was deleted")
+        if member := self.state.pods.pop(uid, None):
+            if member.assumed:
+                attempts.lose(self.state, member.assumed, f"pod {member.pod.name} was deleted")
             _note_loss(member)
-            self.books.unseat(member, now)
+            self.state.unplace(member, now)
             self._list_under_owner(member, None)
             self._file(member, None)
 
-    def note_bound(self, uid: str, node: str, now: float) -> None:
+    def note_bound(self, uid: str, node_name: str, now: float) -> None:
         """A Binding has been accepted. Its pod counts as bound before the watch says so."""
-        member = self.books.members.get(uid)
-        if member and not member.pod.node:
-            self.put_pod(member.pod._replace(node=node, record=member.admission, bound_at=now), now)
+        member = self.state.pods.get(uid)
+        if member and not member.pod.node_name:
+            self.put_pod(
+                member.pod._replace(node_name=node_name, record=member.admission, bound_at=now), now
+            )
 
     def resume(self, now: float) -> None:
         """Call once, when the first lists are in: takes up the starts that were under way.
@@ -137,126 +139,130 @@ class Planner:
         Only the records of bound pods are trusted. The unbound ones are planned again, before
         anything else, so that they get back what they had.
         """
-        books = self.books
+        state = self.state
         resumed = []
-        for workload in dict.fromkeys(m.workload for m in books.members.values() if not m.pod.node):
+        for workload in dict.fromkeys(
+            m.workload for m in state.pods.values() if not m.pod.node_name
+        ):
             if workload is None:
                 continue
             members = workload.members.values()
             pending = {m.pod.record.start for m in members if m.waits and m.pod.record}
             begun = pending & {m.admission.start for m in members if m.admission}
             if begun:
-                workload.unfinished = Unfinished(min(begun), now + books.defaults(workload).timeout)
+                workload.partial_bind = PartialBind(
+                    min(begun), now + state.defaults(workload).timeout
+                )
             for member in members:
                 member.claim = member.pod.claim if member.waits else None
-            requests, _ = enqueue.requests_of(workload, now) if pending else ([], "")
-            resumed += [each for each in requests if any(m.pod.record for m in each.members)]
-        for request in sorted(resumed, key=lambda request: request.order):
-            if request.can_start and (plan := Search(request, Outlook(books)).run()):
-                attempts.admit(books, request, plan, now)
-        eviction.finish_claimed(books, now)
+            entries, _ = enqueue.entries_of(workload, now) if pending else ([], "")
+            resumed += [each for each in entries if any(m.pod.record for m in each.members)]
+        for entry in sorted(resumed, key=lambda entry: entry.order):
+            if entry.can_start and (plan := Assigner(entry, ClusterView(state)).run()):
+                attempts.admit(state, entry, plan, now)
+        eviction.finish_claimed(state, now)
 
     def step(self, now: float) -> bool:
         """Does one piece of work. False when there is none until an event or `next_alarm`."""
-        books = self.books
-        while books.alarms and books.alarms[0][0] <= now:
-            at, _, key = heapq.heappop(books.alarms)
-            if (workload := books.workloads.get(key)) and workload.alarm == at:
+        state = self.state
+        while state.alarms and state.alarms[0][0] <= now:
+            at, _, key = heapq.heappop(state.alarms)
+            if (workload := state.workloads.get(key)) and workload.alarm == at:
                 workload.alarm = None
-                books.review(workload)
-                for request in workload.requests:
-                    books.line.retry(request)
+                state.mark_dirty(workload)
+                for entry in workload.entries:
+                    state.queue.retry(entry)
         # Reviews come first: they keep the line true to the pods.
-        if books.to_review:
-            self._review(books.to_review.popitem()[0], now)
+        if state.dirty:
+            self._review(state.dirty.popitem()[0], now)
             return True
-        if books.doomed:
-            issue.mark_victims(books)
+        if state.pending_evictions:
+            issue.mark_victims(state)
             return True
-        if self._turn is None or self._turn[0].is_void:
-            turn = self._next_turn(now)
-            self._turn = (turn, turn.take()) if turn else None
-        if self._turn is None:
+        if self._cycle is None or self._cycle[0].is_void:
+            cycle = self._next_cycle(now)
+            self._cycle = (cycle, cycle.take()) if cycle else None
+        if self._cycle is None:
             return False
-        (turn, work), self._turn = self._turn, None
-        turn.now = now
+        (cycle, work), self._cycle = self._cycle, None
+        cycle.now = now
         try:
             next(work)
-            self._turn = turn, work
+            self._cycle = cycle, work
         except StopIteration:
             pass
         # A fault that one workload brings out must not stop the planning of all the others.
         except Exception:
-            log.exception("planning failed", extra={"workload": str(turn.request.workload.key)})
-            if turn.request.in_line:
-                books.line.block(turn.request, Reason("Berth failed to plan it. Its log says why."))
+            log.exception("planning failed", extra={"workload": str(cycle.entry.workload.key)})
+            if cycle.entry.is_queued:
+                state.queue.block(cycle.entry, Reason("Berth failed to plan it. Its log says why."))
         return True
 
     def next_alarm(self) -> float | None:
-        return self.books.alarms[0][0] if self.books.alarms else None
+        return self.state.alarms[0][0] if self.state.alarms else None
 
-    def take_decisions(self) -> list[Decision]:
-        decisions, self.books.decisions = self.books.decisions, []
-        return decisions
+    def take_actions(self) -> list[Action]:
+        actions, self.state.actions = self.state.actions, []
+        return actions
 
-    def _next_turn(self, now: float) -> Turn | None:
-        books, queues = self.books, self.books.policy.queues
+    def _next_cycle(self, now: float) -> Cycle | None:
+        state, queues = self.state, self.state.policy.queues
         if self._has_new_victims:
             self._has_new_victims = False
-            for request in books.line.firsts():
-                if (queue := queues.get(request.queue)) and (queue.preempts_own or queue.reclaims):
-                    books.line.retry(request)
-        if first := books.line.next():
-            return Turn(books, first, now, borrowing=False)
-        first = books.line.next_borrower(partial(quota.dominant_share, books.policy, books.ledger))
-        return Turn(books, first, now, borrowing=True) if first else None
+            for entry in state.queue.firsts():
+                if (queue := queues.get(entry.queue)) and (queue.preempts_own or queue.reclaims):
+                    state.queue.retry(entry)
+        if first := state.queue.next():
+            return Cycle(state, first, now, borrowing=False)
+        first = state.queue.next_borrower(partial(quota.dominant_share, state.policy, state.ledger))
+        return Cycle(state, first, now, borrowing=True) if first else None
 
     def _review(self, workload: Workload, now: float) -> None:
-        books = self.books
+        state = self.state
         alarms: list[float | None] = []
         if workload.members:
             alarms += [
-                attempts.advance(books, s, now) for s in workload.starts[:] if not s.committing
+                attempts.advance(state, s, now) for s in workload.attempts[:] if not s.committing
             ]
             alarms += (
-                attempts.settle(books, workload, now),
-                *eviction.review(books, workload, now),
+                attempts.settle(state, workload, now),
+                *eviction.review(state, workload, now),
             )
             _forget_past_losses(workload)
-        if workload.retry and workload.retry.at > now:
-            alarms.append(workload.retry.at)
-        books.set_alarm(workload, min(filter(None, alarms), default=None))
-        books.rank(workload)
-        requests, workload.reason = enqueue.requests_of(workload, now)
-        self._line_up(workload, requests)
-        pins.review(books, workload, now)
+        if workload.backoff and workload.backoff.at > now:
+            alarms.append(workload.backoff.at)
+        state.requeue_at(workload, min(filter(None, alarms), default=None))
+        state.update_victim_order(workload)
+        entries, workload.reason = enqueue.entries_of(workload, now)
+        self._line_up(workload, entries)
+        pins.review(state, workload, now)
         if any(member.waits for member in workload.members.values()):
-            books.retold[workload] = None
+            state.retold[workload] = None
         else:
-            books.retold.pop(workload, None)
+            state.retold.pop(workload, None)
         if not workload.keeps_records:
             stale = (m for m in workload.members.values() if m.waits and m.pod.record)
-            books.decisions += map(Rewrite, stale)
+            state.actions += map(SyncPod, stale)
 
-    def _line_up(self, workload: Workload, requests: list[Request]) -> None:
+    def _line_up(self, workload: Workload, entries: list[QueueEntry]) -> None:
         """A request that has not changed keeps its place, and stays blocked if it was."""
-        books = self.books
-        before = {(r.key, r.order, r.likeness): r for r in workload.requests if r.in_line}
-        workload.requests = [before.pop((r.key, r.order, r.likeness), r) for r in requests]
+        state = self.state
+        before = {(r.key, r.order, r.equivalence_key): r for r in workload.entries if r.is_queued}
+        workload.entries = [before.pop((r.key, r.order, r.equivalence_key), r) for r in entries]
         for outdated in before.values():
-            books.line.remove(outdated)
-        for request, fresh in zip(workload.requests, requests, strict=True):
-            if request is fresh:
-                books.line.add(request)
-        by_key = {request.key: request for request in workload.requests} if workload.holds else {}
-        for key, hold in list(workload.holds.items()):
-            if key in by_key and _likeness_of(hold.request) == _likeness_of(by_key[key]):
-                hold.request = by_key[key]
+            state.queue.remove(outdated)
+        for entry, fresh in zip(workload.entries, entries, strict=True):
+            if entry is fresh:
+                state.queue.add(entry)
+        by_key = {entry.key: entry for entry in workload.entries} if workload.reservations else {}
+        for key, reservation in list(workload.reservations.items()):
+            if key in by_key and _likeness_of(reservation.entry) == _likeness_of(by_key[key]):
+                reservation.entry = by_key[key]
             else:
-                books.release(hold)
+                state.unreserve(reservation)
 
-    def _list_under_owner(self, member: Member, owner: OwnerRef | None) -> None:
-        by_owner = self.books.by_owner
+    def _list_under_owner(self, member: PodInfo, owner: OwnerRef | None) -> None:
+        by_owner = self.state.by_owner
         if (old := member.pod.suspendable) and member in by_owner.get(old.uid, ()):
             del by_owner[old.uid][member]
             if not by_owner[old.uid]:
@@ -264,65 +270,73 @@ class Planner:
         if owner:
             by_owner.setdefault(owner.uid, {})[member] = None
 
-    def _file(self, member: Member, key: WorkloadKey | None) -> None:
+    def _file(self, member: PodInfo, key: WorkloadKey | None) -> None:
         """Makes the member one of the workload with this key."""
-        books, old = self.books, member.workload
+        state, old = self.state, member.workload
         if (old.key if old else None) == key:
             return
-        if member.request:
-            books.line.remove(member.request)
+        if member.entry:
+            state.queue.remove(member.entry)
         if old:
             del old.members[member.pod.uid]
-            books.review(old)
+            state.mark_dirty(old)
             if not old.members:
-                del books.workloads[old.key]
-                books.retrying.pop(old, None)
-        member.workload = books.workloads.setdefault(key, Workload(key)) if key else None
+                del state.workloads[old.key]
+                state.retrying.pop(old, None)
+        member.workload = state.workloads.setdefault(key, Workload(key)) if key else None
         if member.workload:
             member.workload.members[member.pod.uid] = member
-            books.review(member.workload)
+            state.mark_dirty(member.workload)
 
-    def _describe(self, room: Room, node: Node | None) -> None:
-        self.books.fleet.describe(room, node)
-        self._check_slots(room, moves_holds=True)
+    def _describe(self, node: NodeInfo, spec: Node | None) -> None:
+        self.state.nodes.describe(node, spec)
+        self._check_slots(node, moves_reservations=True)
         # A pod that was found running is charged to the flavor that its node is in.
-        for uid in list(room.occupants):
-            self.books.reseat(self.books.members[uid])
+        for uid in list(node.pods):
+            self.state.recharge(self.state.pods[uid])
 
-    def _check_slots(self, room: Room, *, moves_holds: bool) -> None:
+    def _check_slots(self, node: NodeInfo, *, moves_reservations: bool) -> None:
         """The node has changed, or a pod that the planner did not place has landed on it."""
-        for hold in self.books.holds.on_room.get(room, ()) if moves_holds else ():
-            hold.is_stale = True
-            self.books.review(hold.request.workload)
-            self.books.line.retry(hold.request)
-        for uid in list(room.occupants):
-            slot = self.books.members[uid].slot
-            if slot and not slot.start.committing and not attempts.still_fits(self.books, slot):
-                attempts.withdraw(self.books, slot.start, f"node {room.name} no longer has room")
+        for reservation in (
+            self.state.reservations.on_node.get(node, ()) if moves_reservations else ()
+        ):
+            reservation.is_stale = True
+            self.state.mark_dirty(reservation.entry.workload)
+            self.state.queue.retry(reservation.entry)
+        for uid in list(node.pods):
+            assumed = self.state.pods[uid].assumed
+            if (
+                assumed
+                and not assumed.attempt.committing
+                and not attempts.still_fits(self.state, assumed)
+            ):
+                attempts.withdraw(
+                    self.state, assumed.attempt, f"node {node.name} no longer has room"
+                )
 
-    def _retry_all(self, now: float, changed: Room | None = None) -> None:
-        self.books.line.wake()
-        for workload in self.books.retrying:
-            if retry := workload.retry:
-                retry.at = min(retry.at, now)
-                retry.avoid = {
+    def _retry_all(self, now: float, changed: NodeInfo | None = None) -> None:
+        self.state.queue.wake()
+        for workload in self.state.retrying:
+            if backoff := workload.backoff:
+                backoff.at = min(backoff.at, now)
+                backoff.avoid = {
                     (flavors, domain)
-                    for flavors, domain in retry.avoid
+                    for flavors, domain in backoff.avoid
                     if changed and changed.domain(tuple(dict(domain))) != domain
                 }
-                self.books.review(workload)
+                self.state.mark_dirty(workload)
 
 
 def _as_admitted(pod: Pod) -> tuple[object, ...]:
     return pod.queue, pod.gang, pod.obstacle, pod.shape.requests
 
 
-def _likeness_of(request: Request) -> object:
+def _likeness_of(entry: QueueEntry) -> object:
     """What must stay the same for a hold's plan to be this request's."""
-    return request.queue, request.can_start, request.priority
+    return entry.queue, entry.can_start, entry.priority
 
 
-def _note_loss(member: Member) -> None:
+def _note_loss(member: PodInfo) -> None:
     """Call before a member leaves its gang."""
     workload, pod = member.workload, member.pod
     if workload is None or pod.gang is None or pod.gang.is_submitter:

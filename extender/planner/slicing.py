@@ -2,12 +2,35 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
-
-from extender.planner.fit.minimal_set import Sliced
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
+Sliced: TypeAlias = Generator[None, None, T]
+
+_SLICE = 120
+"""Units of effort, each some microseconds."""
+
+
+def at_once(work: Sliced[T]) -> T:
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+
+
+class Effort:
+    def __init__(self) -> None:
+        self.spent = self._paused_at = 0
+
+    def spend(self, amount: int) -> Sliced[None]:
+        self.spent += amount
+        if self.spent - self._paused_at > _SLICE:
+            self._paused_at = self.spent
+            yield
+
 
 _RUN = 500
 """Items that are sorted at once, in about a millisecond."""

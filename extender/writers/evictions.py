@@ -2,18 +2,11 @@
 
 from contextlib import suppress
 
+from extender.informers.job_pods import JOB_TRACKING
 from extender.kube.client import ApiError, Client, pod_path
 from profiles.keys import Json
-from profiles.workloads.kinds import batch
-from profiles.workloads.submission import OwnerRef
 
-JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _STRATEGIC = "application/strategic-merge-patch+json"
-
-
-def is_a_jobs(pod: Json) -> bool:
-    parent = OwnerRef.of(pod.get("metadata") or {})
-    return parent is not None and (parent.api_version, parent.kind) == ("batch/v1", batch.JOB.name)
 
 
 async def evict(client: Client, namespace: str, name: str, uid: str, *, of_job: bool) -> None:

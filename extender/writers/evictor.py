@@ -4,15 +4,16 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from extender.kube.client import ApiError, Client, pauses
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import backoff
 from extender.kube.runtime import Pacer, Tasks
-from extender.planner.cache.actions import Remove
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member
+from extender.planner.cache.actions import Evict
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PodInfo
 from extender.planner.model.objects import Pod
 from extender.writers import evictions
 from extender.writers.events import Events, Level
-from extender.writers.pod_sync import Marks
+from extender.writers.pod_sync import PodSync
 from extender.writers.suspensions import Suspensions
 from profiles.workloads.kinds import batch
 
@@ -22,16 +23,21 @@ _OWNER_SECONDS = 10
 """For a suspended owner's controller to delete its pods. After that they are evicted."""
 
 
-class Removals:
+class Evictor:
     def __init__(
-        self, client: Client, books: Books, marks: Marks, suspensions: Suspensions, events: Events
+        self,
+        client: Client,
+        state: ClusterState,
+        pod_sync: PodSync,
+        suspensions: Suspensions,
+        events: Events,
     ) -> None:
-        self._client, self._books, self._marks = client, books, marks
+        self._client, self._state, self._pod_sync = client, state, pod_sync
         self._suspensions, self._events = suspensions, events
         self._turns = asyncio.Semaphore(16)
-        self._decided: asyncio.Queue[Remove] = asyncio.Queue()
+        self._decided: asyncio.Queue[Evict] = asyncio.Queue()
 
-    def add(self, removal: Remove) -> None:
+    def add(self, removal: Evict) -> None:
         self._decided.put_nowait(removal)
 
     async def run(self, tasks: Tasks) -> None:
@@ -43,11 +49,11 @@ class Removals:
             facts = {"pods": pods, "cause": removal.cause, "reason": removal.message}
             log.info("evicting", extra=facts)
             tasks.start(self._carry_out(removal))
-            await pacer.breathe()
+            await pacer.yield_loop()
 
-    async def _carry_out(self, removal: Remove) -> None:
+    async def _carry_out(self, removal: Evict) -> None:
         members, cause, message, owner, requeues, claimant = removal
-        if claimant and not await self._marks.stores_claim(claimant):
+        if claimant and not await self._pod_sync.stores_claim(claimant):
             return
         for member in members:
             self._events.about_pod(member.pod, cause, message, Level.WARNING)
@@ -59,23 +65,23 @@ class Removals:
                 await self._until_going(members)
         await asyncio.gather(*map(self._evict, members))
 
-    async def _until_going(self, members: list[Member]) -> None:
+    async def _until_going(self, members: list[PodInfo]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_OWNER_SECONDS):
-                for delay in pauses(longest=1):
+                for delay in backoff(longest=1):
                     if not any(map(self._stays, members)):
                         return
                     await asyncio.sleep(delay)
 
-    def _stays(self, member: Member) -> bool:
+    def _stays(self, member: PodInfo) -> bool:
         """Whether it is yet to be made to go."""
         pod = member.pod
-        is_there = pod.uid in self._books.members and not (pod.ending or pod.succeeded)
+        is_there = pod.uid in self._state.pods and not (pod.ending or pod.succeeded)
         return is_there and member.evicting is not None
 
-    async def _evict(self, member: Member) -> None:
+    async def _evict(self, member: PodInfo) -> None:
         """Tries until the pod is going or is let off. A budget may refuse for a long time."""
-        for delay in pauses(longest=10):
+        for delay in backoff(longest=10):
             try:
                 async with self._turns:
                     if self._stays(member):

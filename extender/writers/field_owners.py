@@ -5,7 +5,7 @@ are cleared it keeps none until the first server-side apply, and then gives all 
 one manager. That is how things stand already if one manager wrote it all.
 """
 
-from extender.writers.evictions import JOB_TRACKING
+from extender.informers.job_pods import JOB_TRACKING
 from profiles import keys
 from profiles.keys import Json
 

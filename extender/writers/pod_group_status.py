@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from extender.kube.client import ApiError, Client, pauses
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import backoff
 from extender.kube.runtime import Tasks
 from profiles import keys
 from profiles.keys import Json
@@ -86,7 +87,7 @@ class PodGroups:
 
     async def _write(self, key: _Key) -> None:
         await self._loaded.wait()
-        delays = pauses(first=_BATCH_SECONDS)
+        delays = backoff(first=_BATCH_SECONDS)
         await asyncio.sleep(next(delays))
         while (group := self._groups.get(key)) and (changes := self._changes(key, group)):
             path = f"/apis/{group.ref.api_version}/namespaces/{key[0]}/podgroups/{key[1]}/status"

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from extender.informers import convert, job_pods
-from extender.kube.client import ApiError, Client, pauses, pod_path
+from extender.kube.client import ApiError, Client, pod_path
+from extender.kube.retry import backoff
 from extender.kube.runtime import Clock, Tasks
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Slot
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import AssumedPod, PodInfo
 from extender.planner.extension import filter as steering
 from extender.planner.lifecycle import attempts, pins
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from extender.writers import field_owners
 from extender.writers.copies import Copies
 from profiles import keys
@@ -60,18 +61,23 @@ class _Write(NamedTuple):
     patch: Json
 
 
-def admission_annotations(slot: Slot) -> dict[str, str]:
-    admission = slot.admission
+def admission_annotations(assumed: AssumedPod) -> dict[str, str]:
+    admission = assumed.admission
     named = {keys.QUEUE: admission.queue, keys.FLAVOR: ",".join(admission.flavor_names)}
     return {keys.ADMISSION: admission.encode()} | {k: v for k, v in named.items() if v}
 
 
-class Marks:
+class PodSync:
     def __init__(
-        self, client: Client, books: Books, tasks: Tasks, clock: Clock, poke: Callable[[], None]
+        self,
+        client: Client,
+        state: ClusterState,
+        tasks: Tasks,
+        clock: Clock,
+        poke: Callable[[], None],
     ) -> None:
         """`poke` has the planner take its next steps."""
-        self._client, self._books, self._tasks = client, books, tasks
+        self._client, self._state, self._tasks = client, state, tasks
         self._clock, self._poke = clock, poke
         self._written: dict[str, _Written] = {}
         self._copies = Copies()
@@ -101,9 +107,9 @@ class Marks:
         if uid not in self._writing and self._owes_write(uid):
             self._writing[uid] = self._tasks.start(self._write(uid))
 
-    def is_released(self, slot: Slot) -> bool:
-        written = self._written.get(slot.member.pod.uid)
-        return written is not None and _is_released(slot, written)
+    def is_released(self, assumed: AssumedPod) -> bool:
+        written = self._written.get(assumed.member.pod.uid)
+        return written is not None and _is_released(assumed, written)
 
     def reason_on(self, uid: str) -> str | None:
         written = self._written.get(uid)
@@ -114,7 +120,7 @@ class Marks:
         if task := self._writing.get(uid):
             await asyncio.wait([task], timeout=timeout)
 
-    async def stores_claim(self, member: Member) -> bool:
+    async def stores_claim(self, member: PodInfo) -> bool:
         """Waits until its claim is on the pod. False if by then it has none."""
         uid = member.pod.uid
         self.sync(uid)
@@ -127,7 +133,7 @@ class Marks:
         return False
 
     async def _write(self, uid: str) -> None:
-        delays = pauses()
+        delays = backoff()
         try:
             while self._owes_write(uid):
                 async with self._turns:
@@ -140,7 +146,7 @@ class Marks:
     async def _try(self, uid: str) -> bool:
         if (write := self._next_write(uid)) is None:
             return True
-        member, version = self._books.members[uid], self._written[uid].version
+        member, version = self._state.pods[uid], self._written[uid].version
         path = pod_path(member.pod.namespace, member.pod.name)
         # The version keeps a late write from undoing a Binding, or from reaching a namesake.
         write.patch.setdefault("metadata", {})["resourceVersion"] = str(version)
@@ -156,15 +162,15 @@ class Marks:
                 self.forget(uid)
                 return True
             log.warning("write failed", extra={"pod": path, "error": str(error)})
-            if member.slot and not error.is_passing:
+            if member.assumed and not error.is_passing:
                 if write.subresource:
-                    steering.forgo_hints(member.slot, self._clock())
+                    steering.forgo_hints(member.assumed, self._clock())
                     return True
                 if "affinity" in write.patch["spec"]:
                     pins.forgo(member)
                     return True
                 why = f"the API server refused to release pod {member.pod.name}: {error}"
-                attempts.mark_stuck(self._books, member.slot, why, self._clock())
+                attempts.mark_stuck(self._state, member.assumed, why, self._clock())
                 self._poke()
             return False
         if raw["metadata"]["uid"] != uid:
@@ -186,29 +192,31 @@ class Marks:
 
     def _owes_write(self, uid: str) -> bool:
         """It is asked at every event, and so spares itself the making of a release."""
-        member, written = self._books.members.get(uid), self._written.get(uid)
-        if member is None or written is None or member.pod.node:
+        member, written = self._state.pods.get(uid), self._written.get(uid)
+        if member is None or written is None or member.pod.node_name:
             return False
-        if slot := member.slot:
-            return slot.released and (_lacks_hint(slot, written) or not _is_released(slot, written))
-        return _withhold(self._books.policy, member, written) is not None
+        if assumed := member.assumed:
+            return assumed.released and (
+                _lacks_hint(assumed, written) or not _is_released(assumed, written)
+            )
+        return _withhold(self._state.policy, member, written) is not None
 
     def _next_write(self, uid: str) -> _Write | None:
         if not self._owes_write(uid):
             return None
-        member, written = self._books.members[uid], self._written[uid]
-        if member.slot:
-            return _release(member.slot, written)
-        return _withhold(self._books.policy, member, written)
+        member, written = self._state.pods[uid], self._written[uid]
+        if member.assumed:
+            return _release(member.assumed, written)
+        return _withhold(self._state.policy, member, written)
 
 
-def _release(slot: Slot, written: _Written) -> _Write:
-    if _lacks_hint(slot, written):
-        return _hint(_node_of(slot))
-    patch = _with_flavors(slot.flavors, written, scaling=False)
-    patch["metadata"]["annotations"] |= dict.fromkeys(_OURS) | admission_annotations(slot)
-    if slot.member.pin and written.gates:
-        patch["spec"]["affinity"] = job_pods.affinity(written.node_terms, slot.member.pin)
+def _release(assumed: AssumedPod, written: _Written) -> _Write:
+    if _lacks_hint(assumed, written):
+        return _hint(_node_of(assumed))
+    patch = _with_flavors(assumed.flavors, written, scaling=False)
+    patch["metadata"]["annotations"] |= dict.fromkeys(_OURS) | admission_annotations(assumed)
+    if assumed.member.pin and written.gates:
+        patch["spec"]["affinity"] = job_pods.affinity(written.node_terms, assumed.member.pin)
         if written.is_its_jobs_alone:
             patch["metadata"]["managedFields"] = field_owners.CLEARED
     return _Write("", patch)
@@ -234,10 +242,10 @@ def _with_flavors(flavors: Iterable[Flavor], written: _Written, *, scaling: bool
     return {"metadata": {"annotations": annotations, "labels": labels}, "spec": spec}
 
 
-def _withhold(policy: Policy, member: Member, written: _Written) -> _Write | None:
+def _withhold(policy: Policy, member: PodInfo, written: _Written) -> _Write | None:
     pod, workload = member.pod, member.workload
-    spec = _without_gate(written) if pod.role is not Role.MANAGED else {}
-    if pod.role is Role.UNMANAGED:
+    spec = _without_gate(written) if pod.scope is not Scope.MANAGED else {}
+    if pod.scope is Scope.UNMANAGED:
         return _Write("", {"spec": spec}) if spec else None
     claim = member.claim
     wanted: dict[str, str | None] = {keys.CLAIM: claim and claim.encode()}
@@ -246,8 +254,8 @@ def _withhold(policy: Policy, member: Member, written: _Written) -> _Write | Non
         patch = _with_flavors(flavors, written, scaling=True)
         patch["metadata"]["annotations"] |= wanted
         return _Write("", patch)
-    if member.told or pod.role is not Role.MANAGED:
-        wanted[keys.REASON] = member.told if pod.role is Role.MANAGED else None
+    if member.told or pod.scope is not Scope.MANAGED:
+        wanted[keys.REASON] = member.told if pod.scope is Scope.MANAGED else None
     if pod.queue or not pod.obstacle:
         wanted[keys.QUEUE] = pod.queue
     if written.annotations[keys.ADMISSION] and not (workload and workload.keeps_records):
@@ -255,20 +263,22 @@ def _withhold(policy: Policy, member: Member, written: _Written) -> _Write | Non
     changes = {key: value for key, value in wanted.items() if written.annotations[key] != value}
     if changes or spec:
         return _Write("", {"metadata": {"annotations": changes}, "spec": spec})
-    return _hint(None) if pod.role is Role.MANAGED and written.nominated else None
+    return _hint(None) if pod.scope is Scope.MANAGED and written.nominated else None
 
 
-def _node_of(slot: Slot) -> str | None:
-    return slot.member.room.name if slot.member.room else None
+def _node_of(assumed: AssumedPod) -> str | None:
+    return assumed.member.node.name if assumed.member.node else None
 
 
-def _lacks_hint(slot: Slot, written: _Written) -> bool:
-    needs_hint = slot.steered and slot.takes_hints and not (slot.held or slot.stuck)
-    return needs_hint and written.nominated != _node_of(slot)
+def _lacks_hint(assumed: AssumedPod, written: _Written) -> bool:
+    needs_hint = (
+        assumed.nominated and assumed.takes_hints and not (assumed.at_barrier or assumed.stuck)
+    )
+    return needs_hint and written.nominated != _node_of(assumed)
 
 
-def _is_released(slot: Slot, written: _Written) -> bool:
-    recorded = written.annotations[keys.ADMISSION] == slot.admission.encode()
+def _is_released(assumed: AssumedPod, written: _Written) -> bool:
+    recorded = written.annotations[keys.ADMISSION] == assumed.admission.encode()
     return recorded and keys.GATE not in written.gates
 
 

@@ -5,14 +5,13 @@ The owner's annotation is written with the suspension, so a restart finds what i
 
 import asyncio
 import logging
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import orjson
-
-from extender.kube.client import ApiError, Client, insist
+from extender.kube.client import ApiError, Client
+from extender.kube.retry import retry
 from extender.kube.runtime import Tasks
-from extender.planner.cache.state import Books
+from extender.planner.cache.state import ClusterState
+from extender.planner.model.records import Suspension
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads import kinds
@@ -20,30 +19,6 @@ from profiles.workloads.kinds.adapter import Kind
 from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)
-
-FORMAT = 1
-
-
-class Suspension(NamedTuple):
-    cause: str
-    since: float | None
-    """The age at which its new pods wait. None where only a person may resume it."""
-    is_over: bool = False
-    """It has been resumed, so any later suspension is someone else's."""
-
-    def encode(self) -> str:
-        return orjson.dumps({"version": FORMAT, **self._asdict()}).decode()
-
-
-@lru_cache(maxsize=256)
-def decode(text: str) -> Suspension | None:
-    try:
-        raw = orjson.loads(text)
-        since = None if raw["since"] is None else float(raw["since"])
-        record = Suspension(str(raw["cause"]), since, bool(raw["is_over"]))
-        return record if raw["version"] == FORMAT else None
-    except (ValueError, KeyError, TypeError):
-        return None
 
 
 class _Suspended(NamedTuple):
@@ -55,8 +30,10 @@ class _Suspended(NamedTuple):
 
 
 class Suspensions:
-    def __init__(self, client: Client, books: Books, tasks: Tasks, loaded: asyncio.Event) -> None:
-        self._client, self._books, self._tasks, self._loaded = client, books, tasks, loaded
+    def __init__(
+        self, client: Client, state: ClusterState, tasks: Tasks, loaded: asyncio.Event
+    ) -> None:
+        self._client, self._state, self._tasks, self._loaded = client, state, tasks, loaded
         self._suspended: dict[str, _Suspended] = {}
         self._resuming: set[str] = set()
 
@@ -68,7 +45,7 @@ class Suspensions:
         patch = _patch(kind, Suspension(cause, since), {"uid": ref.uid}, suspend=True)
         path = _path(kind, namespace, ref)
         try:
-            await insist(lambda: self._client.patch(path, patch), "suspend", if_refused=False)
+            await retry(lambda: self._client.patch(path, patch), "suspend", if_refused=False)
         except ApiError as error:
             log.warning("suspension failed", extra={"owner": path, "error": str(error)})
             return False
@@ -76,7 +53,7 @@ class Suspensions:
 
     def observe(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
         metadata = raw["metadata"]
-        record = decode((metadata.get("annotations") or {}).get(keys.SUSPENDED, ""))
+        record = Suspension.decode((metadata.get("annotations") or {}).get(keys.SUSPENDED, ""))
         if record is None or record.is_over or record.since is None or not kind.suspend_field:
             self.forget(ref.uid)
             return
@@ -95,7 +72,7 @@ class Suspensions:
     async def _resume(self, uid: str) -> None:
         await self._loaded.wait()
         while owner := self._suspended.get(uid):
-            pods = (member.pod for member in self._books.by_owner.get(uid, ()))
+            pods = (member.pod for member in self._state.by_owner.get(uid, ()))
             if not owner.is_suspended or all(pod.succeeded for pod in pods):
                 record, unchanged = owner.record._replace(is_over=True), owner.version
                 patch = _patch(owner.kind, record, {"resourceVersion": unchanged}, suspend=False)

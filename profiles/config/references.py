@@ -15,7 +15,7 @@ from profiles.config.fields import repeats
 from profiles.config.instance_config import HAND_OFF_LABELS
 from profiles.config.problems import Path, Problem
 from profiles.refusal import quote, suggest
-from profiles.resources import Meter
+from profiles.resources import QuotaResource
 
 
 class _Part(NamedTuple):
@@ -103,7 +103,7 @@ def _check_quota(quota: _Part, covered: set[str], *, in_cohort: bool) -> Iterato
     for limit in (lending, quota.get("borrowing_limit")):
         if limit.value is not None and not in_cohort:
             yield Problem(limit.path, "needs a cohort_name on the queue")
-    meter = Meter.named(name.text.strip())
+    meter = QuotaResource.named(name.text.strip())
     with suppress(ValueError):
         if meter.limit(lending.value) > meter.limit(nominal.value):
             yield Problem(lending.path, f"is above nominal_quota, {nominal.value}. Lower it.")

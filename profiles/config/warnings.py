@@ -9,7 +9,7 @@ from profiles.config.scheduler_config import SchedulerConfig
 from profiles.refusal import quote
 
 
-def warnings(config: SchedulerConfig, *, single_scheduler: bool = False) -> list[str]:
+def warnings_for(config: SchedulerConfig, *, single_scheduler: bool = False) -> list[str]:
     return [
         *_about_rules(config),
         *_about_flavors(config),

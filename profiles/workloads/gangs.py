@@ -7,7 +7,7 @@ from profiles.refusal import Refusal, quote
 from profiles.topology import Topology
 from profiles.workloads import compat, kinds, settings
 from profiles.workloads.kinds import apps, batch, leader_worker_set, ray
-from profiles.workloads.kinds.adapter import SUBMITTER, Crew, Outline, Place
+from profiles.workloads.kinds.adapter import SUBMITTER, GangSpec, Membership, OwnerSpec
 from profiles.workloads.submission import Owner, Submission
 
 _ALL = "all"
@@ -17,10 +17,10 @@ class Gang(NamedTuple):
     """As one of its pods tells it."""
 
     name: str
-    crew: Crew
+    spec: GangSpec
     topology: Topology = Topology()
     within_groups: Topology | None = None
-    binds_all: bool = False
+    all_in_topology: bool = False
     """The topology binds members with no accelerator even when others have one."""
     owner: str = ""
     """The UID of the owner that the gang is named after, as two owners may share a name."""
@@ -37,17 +37,17 @@ class Gang(NamedTuple):
     @property
     def size(self) -> int:
         """Members that must start together."""
-        return self.crew.size
+        return self.spec.size
 
     @property
     def is_submitter(self) -> bool:
         return self.role == SUBMITTER
 
 
-def gang_of(pod: Submission, default: Topology, pod_group: Outline | None = None) -> Gang | None:
+def gang_of(pod: Submission, default: Topology, pod_group: OwnerSpec | None = None) -> Gang | None:
     """`default` is the topology of the pod's profile, and `pod_group` the one that it names."""
     topology, kueues = settings.topology(pod, default), compat.kueue_topology(pod)
-    within_groups, binds_all = settings.group_topology(pod), settings.binds_all(pod)
+    within_groups, all_in_topology = settings.group_topology(pod), settings.all_in_topology(pod)
     gang = _by_own_keys(pod) or _by_markers(pod, pod_group)
     if gang is None and kueues and pod.owners and pod.owners[0].ref.kind == batch.JOB.name:
         gang = _of_owner(pod, pod.owners[:1], None, "Kueue's topology annotation")
@@ -63,7 +63,7 @@ def gang_of(pod: Submission, default: Topology, pod_group: Outline | None = None
     return gang._replace(
         topology=topology or kueues or default,
         within_groups=within_groups,
-        binds_all=binds_all or (topology is None and kueues is not None),
+        all_in_topology=all_in_topology or (topology is None and kueues is not None),
         group=pod.labels.get(keys.GANG_GROUP) or gang.group,
         abstains=gang.abstains and not (topology or kueues),
     )
@@ -85,7 +85,7 @@ def _by_own_keys(pod: Submission) -> Gang | None:
         )
     size = None if text.strip() == _ALL else settings.size(keys.GANG_SIZE, text)
     if name and size:
-        return Gang(name, Crew(size))
+        return Gang(name, GangSpec(size))
     if not pod.owners:
         if size is None:
             raise Refusal(f"{keys.GANG_SIZE} is all, and the pod has no owner. Use a number.")
@@ -94,17 +94,17 @@ def _by_own_keys(pod: Submission) -> Gang | None:
     return gang._replace(name=name, owner="") if gang and name else gang
 
 
-def _by_markers(pod: Submission, pod_group: Outline | None) -> Gang | None:
+def _by_markers(pod: Submission, pod_group: OwnerSpec | None) -> Gang | None:
     if group := compat.kueue_group(pod):
-        return Gang(group[0], Crew(group[1]), abstains=True)
+        return Gang(group[0], GangSpec(group[1]), abstains=True)
     ref, size = compat.pod_group(pod), compat.volcano_size(pod)
     if ref and pod_group:
-        [crew] = pod_group.crews.values()
-        awaits = crew.objection and f"PodGroup {quote(ref.name)}: {crew.objection}"
-        return Gang(ref.name, crew, awaits=awaits, group=pod.labels.get(ray.REPLICA_NAME, ""))
+        [spec] = pod_group.gangs.values()
+        awaits = spec.objection and f"PodGroup {quote(ref.name)}: {spec.objection}"
+        return Gang(ref.name, spec, awaits=awaits, group=pod.labels.get(ray.REPLICA_NAME, ""))
     if ref:
         awaits = f"there is no PodGroup {quote(ref.name)} of {ref.kind.group}. Create it."
-        return Gang(ref.name, Crew(size or 1), awaits=None if size else awaits)
+        return Gang(ref.name, GangSpec(size or 1), awaits=None if size else awaits)
     if size and pod.owners:
         return _of_owner(pod, _up_to(pod, compat.VOLCANO_SIZE), size, compat.VOLCANO_SIZE)
     rays = [owner for owner in pod.owners if owner.ref.api_version.startswith("ray.io/")]
@@ -128,30 +128,30 @@ def _of_owner(
     pod: Submission, owners: tuple[Owner, ...], size: int | None, key: str
 ) -> Gang | None:
     """The gang of the outermost owner that has an adapter. With no `size`, its spec gives one."""
-    unit = next((owner for owner in reversed(owners) if owner.outline), owners[-1])
+    unit = next((owner for owner in reversed(owners) if owner.owner_spec), owners[-1])
     what = f"{unit.ref.kind} {quote(unit.ref.name)}"
     kind = kinds.of(unit.ref.api_version, unit.ref.kind)
-    if kind is None or unit.outline is None:
+    if kind is None or unit.owner_spec is None:
         if size is None:
             raise Refusal(f"{key}: Berth cannot read a size from {what}. Give a number.")
-        return Gang(unit.ref.name, Crew(size), owner=unit.ref.uid)
+        return Gang(unit.ref.name, GangSpec(size), owner=unit.ref.uid)
 
-    place = kind.place_of(unit.outline, pod.labels)
+    place = kind.place_of(unit.owner_spec, pod.labels)
     if place and kind in (ray.RAY_CLUSTER, ray.RAY_JOB):
         place = _in_ray(owners, place)
     if place is None:
         return None
-    crew = place.crew
-    if crew.objection and size != 1:
-        raise Refusal(f"{key}: {what} cannot be a gang: {crew.objection}")
+    spec = place.spec
+    if spec.objection and size != 1:
+        raise Refusal(f"{key}: {what} cannot be a gang: {spec.objection}")
     if size is not None:
-        if crew.most is not None and size > crew.most > 0:
-            raise Refusal(f"{key} is {size}, and {what} runs only {crew.most} at once. Lower it.")
-        crew = crew._replace(size=size, roles=())
+        if spec.most is not None and size > spec.most > 0:
+            raise Refusal(f"{key} is {size}, and {what} runs only {spec.most} at once. Lower it.")
+        spec = spec._replace(size=size, roles=())
     named = owners[-1] if owners[-1].ref.kind == "Deployment" else unit
     return Gang(
         f"{named.ref.name}-{place.part}" if place.part else named.ref.name,
-        crew._replace(size=max(crew.size, 1), objection=None),
+        spec._replace(size=max(spec.size, 1), objection=None),
         owner=unit.ref.uid,
         role=place.role,
         group=place.group,
@@ -161,13 +161,15 @@ def _of_owner(
 
 def _check_creation(owner: Owner, gang: str) -> None:
     """However its pods name their gang, they never meet if each waits for the one before."""
-    for crew in owner.outline.crews.values() if owner.outline else ():
-        if crew.objection:
-            raise Refusal(f"{gang} has pods of {quote(owner.ref.name)}, but {crew.objection}")
+    for spec in owner.owner_spec.gangs.values() if owner.owner_spec else ():
+        if spec.objection:
+            raise Refusal(f"{gang} has pods of {quote(owner.ref.name)}, but {spec.objection}")
 
 
-def _in_ray(owners: tuple[Owner, ...], place: Place) -> Place | None:
+def _in_ray(owners: tuple[Owner, ...], place: Membership) -> Membership | None:
     """KubeRay also makes Jobs: a RayJob's submitter, and a RayCluster's clean-up."""
     if owners[0].ref.kind != batch.JOB.name:
         return place
-    return Place(place.crew, role=SUBMITTER) if owners[1].ref.kind == ray.RAY_JOB.name else None
+    return (
+        Membership(place.spec, role=SUBMITTER) if owners[1].ref.kind == ray.RAY_JOB.name else None
+    )

@@ -35,7 +35,7 @@ def max_runtime(pod: Submission) -> float | None:
     return seconds
 
 
-def binds_all(pod: Submission) -> bool:
+def all_in_topology(pod: Submission) -> bool:
     members = pod.annotation(keys.TOPOLOGY_MEMBERS)
     if members not in (None, "all", "accelerators"):
         raise Refusal(f"{keys.TOPOLOGY_MEMBERS} is {quote(members)}. Use all or accelerators.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads import kinds
-from profiles.workloads.kinds.adapter import Outline
+from profiles.workloads.kinds.adapter import OwnerSpec
 
 _TYPES = {
     **dict.fromkeys(("Job", "CronJob", "RayJob", "JobSet", "Workflow", "SparkApplication"), "job"),
@@ -52,15 +52,15 @@ class Owner:
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     parent: OwnerRef | None
-    outline: Outline | None = None
+    owner_spec: OwnerSpec | None = None
     """None for a kind that has no adapter."""
 
     @classmethod
     def read(cls, ref: OwnerRef, raw: Json) -> "Owner":
         metadata, kind = raw.get("metadata") or {}, kinds.of(ref.api_version, ref.kind)
-        outline = kind.outline(raw) if kind and raw else None
+        owner_spec = kind.owner_spec(raw) if kind and raw else None
         labels = metadata.get("labels") or {}
-        return cls(ref, labels, _read_annotations(metadata), OwnerRef.of(metadata), outline)
+        return cls(ref, labels, _read_annotations(metadata), OwnerRef.of(metadata), owner_spec)
 
 
 class Submission(NamedTuple):
@@ -105,9 +105,9 @@ class Submission(NamedTuple):
     @property
     def suspendable(self) -> Owner | None:
         """The outermost owner that can be suspended, as it would undo that of one within it."""
-        outlined = [owner for owner in self.owners if owner.outline]
-        if outlined and (outline := outlined[-1].outline) and outline.can_suspend:
-            return outlined[-1]
+        adapted = [owner for owner in self.owners if owner.owner_spec]
+        if adapted and (owner_spec := adapted[-1].owner_spec) and owner_spec.can_suspend:
+            return adapted[-1]
         return None
 
     def levels(self) -> "tuple[Submission | Owner, ...]":

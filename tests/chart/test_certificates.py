@@ -13,8 +13,7 @@ import pytest
 from cryptography import x509
 
 from berth import paths
-from berth.tls import keyring
-from berth.tls import x509 as certs
+from berth.tls import certificates, keyring
 from tests.support import installation, traffic
 from tests.support.build import one_queue
 from tests.support.cluster import until
@@ -90,7 +89,7 @@ async def test_the_extender_answers_only_the_schedulers_certificate(cluster):
 
 async def test_a_certificate_near_its_end_is_renewed(cluster):
     ring = await stored(cluster)
-    authority = certs.Authority.load(ring.authorities, ring.authority_key)
+    authority = certificates.Authority.load(ring.authorities, ring.authority_key)
     issued = datetime.now(UTC) - timedelta(days=61)
     _, old, key = authority.for_server(x509.DNSName(paths.SERVER_HOST), issued, timedelta(days=90))
 
@@ -136,7 +135,9 @@ async def test_a_new_authority_fails_no_call_and_the_old_one_can_be_retired(clus
 async def test_a_supplied_certificate_is_served_only_once_it_is_trusted(cluster):
     async def supply(host):
         now = datetime.now(UTC)
-        identity = certs.Authority.new(now).for_server(x509.DNSName(host), now, timedelta(days=1))
+        identity = certificates.Authority.new(now).for_server(
+            x509.DNSName(host), now, timedelta(days=1)
+        )
         files = dict(zip(("ca.crt", "tls.crt", "tls.key"), identity, strict=True))
         secret = await cluster.client.find(f"{paths.SECRETS}/{SUPPLIED}")
         await keyring.put_secret(cluster.client, SUPPLIED, files, secret)

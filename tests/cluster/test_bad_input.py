@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from berth import paths
 from berth.config import apply, versions
 from berth.server import http
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 from extender import verbs
 from profiles import keys
 from tests.support import build, fuzz

@@ -10,7 +10,7 @@ from berth import lease, paths
 from berth.lease import Holder
 from berth.server.election import Election
 from extender.kube.client import ApiError, Client
-from extender.kube.runtime import News, Tasks
+from extender.kube.runtime import Notifier, Tasks
 from tests.support import relays
 from tests.support.cluster import until
 
@@ -34,7 +34,7 @@ async def candidate(box, vacancy):
         async def stand(name, kubeconfig=box.kubeconfig, seconds=SECONDS):
             client = await stack.enter_async_context(await Client.connect(kubeconfig))
             us = Holder(name, False, f"http://{name}", "", name, "")
-            election = Election(client, us, seconds, News())
+            election = Election(client, us, seconds, Notifier())
             election.write = lambda: client.fenced(election.fence).post(
                 paths.CONFIG_MAPS, NOTHING, {"dryRun": "All"}
             )

@@ -20,17 +20,17 @@ async def test_a_pod_that_goes_in_the_pause_after_its_commit_has_its_bind_call_a
     uid = created["metadata"]["uid"]
     await cluster.box.stop_berth()
 
-    def slot():
-        return uid in engine.books.members and engine.books.members[uid].slot
+    def assumed():
+        return uid in engine.state.pods and engine.state.pods[uid].assumed
 
     class DroppingPacer(Pacer):
-        async def breathe(self):
+        async def yield_loop(self):
             # As the watch would. No real deletion can be made the first news of a pause.
-            if slot() and slot().start.committing:
-                engine.intake.drop(uid)
+            if assumed() and assumed().attempt.committing:
+                engine.informer.drop(uid)
 
     async def bind():
-        await until(slot)
+        await until(assumed)
         call = asyncio.create_task(engine.barrier.bind(uid, cluster.namespace, "p", "node-1"))
         await until(call.done, lambda: "the bind call is answered")
         assert call.result() == "pod p was deleted"

@@ -7,7 +7,7 @@ import pytest
 from berth import paths
 from berth.manifests.webhooks import rule
 from berth.sandbox.nodes import RACK
-from berth.tls import x509
+from berth.tls import certificates
 from extender.informers import job_pods
 from extender.kube.client import ApiError
 from profiles import keys
@@ -67,7 +67,7 @@ async def test_what_another_webhook_added_can_still_be_removed_by_its_controller
     async def is_called():
         return THEIRS in (await cluster.dry_run(pod("probe")))["metadata"].get(field, ())
 
-    identity = x509.for_loopback()
+    identity = certificates.for_loopback()
     async with relays.serving(review.handler(add), identity.server_context()) as port:
         hook = {
             "name": "agent.example.com",
@@ -78,7 +78,7 @@ async def test_what_another_webhook_added_can_still_be_removed_by_its_controller
                 "matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}
             },
             "clientConfig": {
-                "url": f"https://{x509.LOOPBACK}:{port}/",
+                "url": f"https://{certificates.LOOPBACK}:{port}/",
                 "caBundle": base64.b64encode(identity.authority).decode(),
             },
         }

@@ -119,7 +119,7 @@ WARNED = {
 
 @pytest.mark.parametrize("told", WARNED)
 def test_a_doubtful_configuration_gets_a_warning(told):
-    [warning] = warnings.warnings(SchedulerConfig.from_dict(WARNED[told]))
+    [warning] = warnings.warnings_for(SchedulerConfig.from_dict(WARNED[told]))
 
     assert told in warning
 

@@ -3,7 +3,7 @@ from fractions import Fraction
 import pytest
 
 from profiles import node_keys, quantity
-from profiles.resources import Meter, pod_requests
+from profiles.resources import QuotaResource, pod_requests
 from tests.support.build import container
 
 
@@ -83,7 +83,10 @@ def test_a_resize_counts_the_most_that_the_pod_may_hold(spec, actual, allocated,
 
 
 def test_gpu_is_nvidias_plus_amds():
-    assert Meter.named("gpu").read((("amd.com/gpu", 1), ("cpu", 5), ("nvidia.com/gpu", 2))) == 3
+    assert (
+        QuotaResource.named("gpu").read((("amd.com/gpu", 1), ("cpu", 5), ("nvidia.com/gpu", 2)))
+        == 3
+    )
 
 
 @pytest.mark.parametrize(

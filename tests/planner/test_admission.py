@@ -2,7 +2,7 @@ import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.planner.fit import assigner
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from extender.planner.model.records import Admission
 from tests.support.build import config, flavor, one_queue, queue
 from tests.support.world import World
@@ -127,7 +127,7 @@ def test_members_that_succeeded_count_towards_the_size_of_their_run():
     [
         (lambda pod: {"queue": "other"}, "disagree on queue: other for odd; main for g-"),
         (
-            lambda pod: {"gang": pod.gang._replace(crew=pod.gang.crew._replace(size=4))},
+            lambda pod: {"gang": pod.gang._replace(spec=pod.gang.spec._replace(size=4))},
             "gang-size: 4 for odd; 3 for g-",
         ),
     ],
@@ -170,7 +170,7 @@ def test_running_pods_are_charged_for_a_resource_that_is_covered_later():
 
     world.configure(one_queue(gpu=8, cpu=4))
 
-    assert world.books.ledger.usage == {("main", "any", "gpu"): 1, ("main", "any", "cpu"): 3000}
+    assert world.state.ledger.usage == {("main", "any", "gpu"): 1, ("main", "any", "cpu"): 3000}
 
 
 def test_one_freed_pod_costs_one_search_for_each_kind_of_waiting_work(monkeypatch):
@@ -179,8 +179,10 @@ def test_one_freed_pod_costs_one_search_for_each_kind_of_waiting_work(monkeypatc
     for index in range(300):
         world.pod(f"p{index}", gpu=1, cpu=index % 3)
     world.run()
-    searches, run = [], assigner.Search.run
-    monkeypatch.setattr(assigner.Search, "run", lambda *a, **k: searches.append(1) or run(*a, **k))
+    searches, run = [], assigner.Assigner.run
+    monkeypatch.setattr(
+        assigner.Assigner, "run", lambda *a, **k: searches.append(1) or run(*a, **k)
+    )
 
     world.delete("p0")
     world.plan()
@@ -193,7 +195,7 @@ def test_one_freed_pod_costs_one_search_for_each_kind_of_waiting_work(monkeypatc
 def test_a_blocked_workload_starts_with_no_time_passing():
     world = World()
     world.node("n", gpus=1)
-    world.pod("stranger", gpu=1, on="n", role=Role.UNMANAGED)
+    world.pod("stranger", gpu=1, on="n", scope=Scope.UNMANAGED)
     world.pod("waiting", gpu=1)
     world.plan()
 

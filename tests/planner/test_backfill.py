@@ -2,7 +2,7 @@ import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.planner.extension import filter
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from tests.support.build import HOSTNAME, cohort, config, flavor, one_queue, queue, sharer
 from tests.support.world import World, owner
 
@@ -38,7 +38,7 @@ def test_scenario_4_a_large_gang_starts_on_time_and_short_work_fills_the_gap(quo
         for name, limit in (("endless", None), ("long", 10 * MINUTE), ("short", 3 * MINUTE)):
             world.pod(f"{name}-{world.now}", gpu=1, limit=limit)
         world.settle()
-        ran.update({pod.name: pod.bound_at - began for pod in world.pods.values() if pod.node})
+        ran.update({pod.name: pod.bound_at - began for pod in world.pods.values() if pod.node_name})
 
     pass_minutes(world, 10, small_jobs_arrive)
 
@@ -163,12 +163,12 @@ def test_with_no_limits_capacity_is_held_after_the_wait(hold_after, minutes):
     world.several("small", 40, gpu=1)
     world.run()
     for pod in world.named("small"):
-        if not pod.node:
+        if not pod.node_name:
             world.delete(pod.name)
     world.gang("large", 2, gpu=8)
 
     def one_small_job_is_replaced():
-        oldest = next(pod for pod in world.named("small") if pod.node)
+        oldest = next(pod for pod in world.named("small") if pod.node_name)
         world.delete(oldest.name)
         world.replace(oldest)
 
@@ -231,7 +231,7 @@ def test_a_borrowers_hold_does_not_keep_an_owner_waiting():
     assert world.runs("owner") == 1
 
 
-@pytest.mark.parametrize("role", [Role.MANAGED, Role.PASSTHROUGH])
+@pytest.mark.parametrize("role", [Scope.MANAGED, Scope.PASSTHROUGH])
 def test_kube_schedulers_scoring_cannot_put_a_pod_on_held_room(role):
     world = World()
     world.rack("r", 2)
@@ -240,11 +240,11 @@ def test_kube_schedulers_scoring_cannot_put_a_pod_on_held_room(role):
     world.gang("large", 2, gpu=8, within=[RACK])
     world.run()
 
-    world.pod("endless", gpu=1, role=role)
+    world.pod("endless", gpu=1, scope=role)
     world.plan()
 
     [member] = world.members("endless")
-    assert filter.screen(world.books, member, ["r-2", "spare"], None, 0).passed == ["spare"]
+    assert filter.screen(world.state, member, ["r-2", "spare"], None, 0).passed == ["spare"]
 
 
 def test_each_in_line_has_a_position_and_an_estimate_as_far_as_limits_go():

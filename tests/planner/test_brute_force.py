@@ -72,7 +72,7 @@ def compare(seed, kinds, *, grouped):
 
     world.run()
 
-    found = [pod.node for pod in world.named("g")]
+    found = [pod.node_name for pod in world.named("g")]
     assert not any(found) or is_valid(found, shapes, outer, inner, nodes), f"seed {seed}"
     every = itertools.product(nodes, repeat=len(shapes))
     return any(is_valid(each, shapes, outer, inner, nodes) for each in every), all(found)

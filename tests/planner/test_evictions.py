@@ -157,8 +157,8 @@ def test_a_preemptor_that_kube_scheduler_then_refuses_takes_no_more_victims():
         for victim in world.reap():
             world.replace(victim)
         world.plan()
-        if slot := world.members("urgent")[0].slot:
-            attempts.fail(world.books, slot.start, "its volume is elsewhere", world.now)
+        if assumed := world.members("urgent")[0].assumed:
+            attempts.fail(world.state, assumed.attempt, "its volume is elsewhere", world.now)
         world.run()
         world.wait(60)
 

@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.fit.minimal_set import at_once
 from extender.planner.lifecycle import attempts
+from extender.planner.slicing import at_once
 from extender.planner.views import dry_run
 from extender.planner.views import explain as explanation
 from tests.support.build import PREEMPTS, cohort, config, flavor, one_queue, queue, sharer
@@ -13,7 +13,7 @@ from tests.support.world import World
 
 
 def explain(world, name, **more):
-    return explanation.of(world.books, world.members(name)[0].workload, world.now, **more)
+    return explanation.of(world.state, world.members(name)[0].workload, world.now, **more)
 
 
 def short(world, name):
@@ -159,7 +159,7 @@ def test_it_passes_on_kube_schedulers_refusal():
     world.plan()
 
     attempts.fail(
-        world.books, world.members("job")[0].slot.start, "volume node conflict", world.now
+        world.state, world.members("job")[0].assumed.attempt, "volume node conflict", world.now
     )
     world.plan()
 
@@ -194,7 +194,7 @@ def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
             "limit": chance.choice([None, 500, 5000]),
             "within": [RACK] * chance.randint(0, 1),
         }
-        copy = at_once(dry_run.of(world.books, world.books.policy, world.now))
+        copy = at_once(dry_run.of(world.state, world.state.policy, world.now))
         at_once(dry_run.come_to_rest(copy, world.now))
         world.gang(name, chance.randint(1, 4), **facts)
         for pod in world.named(name):
@@ -202,7 +202,7 @@ def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
         removals = at_once(dry_run.come_to_rest(copy, world.now))
         world.plan()
 
-        foreseen = [copy.books.members[pod.uid].admission for pod in world.named(name)]
+        foreseen = [copy.state.pods[pod.uid].admission for pod in world.named(name)]
         actual = [member.admission for member in world.members(name)]
         assert [a and a[:3] for a in foreseen] == [a and a[:3] for a in actual]
         assert victims_of(name, removals) == victims_of(name, world.removals)

@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.fit.assigner import Search
-from extender.planner.fit.view import Outlook
+from extender.planner.fit.assigner import Assigner
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import attempts, eviction
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from profiles.topology import Strategy
 from tests.support.build import config, flavor, queue
 from tests.support.world import World, pinnable
@@ -74,7 +74,7 @@ class History:
         return [self.chance.choice(options)] if options else []
 
     def slots(self):
-        return [member.slot for member in self.world.books.members.values() if member.slot]
+        return [member.assumed for member in self.world.state.pods.values() if member.assumed]
 
     def pod_arrives(self):
         self.world.pod(self.name("pod"), **self.shape(), **self.submitter())
@@ -99,29 +99,31 @@ class History:
 
     def scheduler_tries(self):
         chance, world = self.chance, self.world
-        for slot in self.pick(slot for slot in self.slots() if not slot.held):
+        for assumed in self.pick(assumed for assumed in self.slots() if not assumed.at_barrier):
             offered = [node for node in world.nodes if chance.random() < 0.8]
-            world.offer(slot.member.pod.uid, offered, chance.choice)
+            world.offer(assumed.member.pod.uid, offered, chance.choice)
 
     def scheduler_places_all(self):
         self.world.run()
 
     def binding_lands(self):
-        for slot in self.pick(s for start in self.world.commits for s in start.slots.values()):
-            self.world.bind(slot)
+        for assumed in self.pick(
+            s for attempt in self.world.commits for s in attempt.assumed.values()
+        ):
+            self.world.bind(assumed)
 
     def write_lands(self):
         for uid in self.pick(self.world.pods):
             self.world.write(uid)
 
     def caller_hangs_up(self):
-        for slot in self.pick(self.slots()):
-            attempts.drop_hold(slot)
+        for assumed in self.pick(self.slots()):
+            attempts.leave_barrier(assumed)
 
     def pod_ends(self):
         for pod in self.pick(self.world.pods.values()):
             how = self.chance.choice(
-                ["deleted", "ending", "succeeded"] if pod.node else ["deleted"]
+                ["deleted", "ending", "succeeded"] if pod.node_name else ["deleted"]
             )
             if how == "deleted":
                 self.world.delete(pod.name)
@@ -130,7 +132,7 @@ class History:
 
     def stranger_lands(self):
         for node in self.pick(self.world.nodes):
-            self.world.pod(self.name("stranger"), on=node, role=Role.UNMANAGED, **self.shape())
+            self.world.pod(self.name("stranger"), on=node, scope=Scope.UNMANAGED, **self.shape())
 
     def node_joins(self):
         chance = self.chance
@@ -157,11 +159,11 @@ class History:
 
     def berth_restarts(self):
         world = self.world
-        had_slots, usage = self.slots(), dict(world.books.ledger.usage)
-        had_records = any(pod.record and not pod.node for pod in world.pods.values())
+        had_slots, usage = self.slots(), dict(world.state.ledger.usage)
+        had_records = any(pod.record and not pod.node_name for pod in world.pods.values())
         world.restart()
         if not had_slots and not had_records:
-            assert world.books.ledger.usage == usage
+            assert world.state.ledger.usage == usage
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -176,20 +178,20 @@ def test_the_invariants_hold_through_any_history(seed):
         world.run()
         world.wait(61)
     world.run()
-    for workload in world.books.workloads.values():
-        assert (workload.starts, workload.unfinished) == ([], None)
-        for request in workload.requests:
-            others = Outlook(world.books, partial(operator.is_not, request.hold))
-            assert not request.can_start or Search(request, others).run() is None
+    for workload in world.state.workloads.values():
+        assert (workload.attempts, workload.partial_bind) == ([], None)
+        for request in workload.entries:
+            others = ClusterView(world.state, partial(operator.is_not, request.reservation))
+            assert not request.can_start or Assigner(request, others).run() is None
 
     for pod in list(world.pods.values()):
         world.delete(pod.name)
     world.plan()
-    books = world.books
-    assert (books.ledger.usage, books.members, books.workloads, books.retrying) == ({}, {}, {}, {})
-    assert books.fleet.rooms.keys() == world.nodes.keys()
-    assert not any(room.occupants for room in books.fleet.rooms.values())
-    assert books.line.next() is None
+    state = world.state
+    assert (state.ledger.usage, state.pods, state.workloads, state.retrying) == ({}, {}, {}, {})
+    assert state.nodes.by_name.keys() == world.nodes.keys()
+    assert not any(room.pods for room in state.nodes.by_name.values())
+    assert state.queue.next() is None
 
 
 def test_the_histories_reach_the_hard_cases():
@@ -198,12 +200,14 @@ def test_the_histories_reach_the_hard_cases():
     for history in histories:
         for _ in range(150):
             history.move()
-            for workload in history.world.books.workloads.values():
+            for workload in history.world.state.workloads.values():
                 seen |= {
-                    name for name in ("retry", "unfinished", "undone") if getattr(workload, name)
+                    name
+                    for name in ("backoff", "partial_bind", "rolled_back")
+                    if getattr(workload, name)
                 }
 
-    assert seen == {"retry", "unfinished", "undone"}
+    assert seen == {"backoff", "partial_bind", "rolled_back"}
     causes = {removal.cause for history in histories for removal in history.world.removals}
     assert causes >= {eviction.UNDONE, eviction.UNPINNED}
 
@@ -213,6 +217,6 @@ def test_the_same_history_gives_the_same_placements():
         history = History(7)
         for _ in range(300):
             history.move()
-        return [(pod.name, pod.node, pod.record) for pod in history.world.pods.values()]
+        return [(pod.name, pod.node_name, pod.record) for pod in history.world.pods.values()]
 
     assert placements() == placements()

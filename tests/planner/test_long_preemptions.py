@@ -7,9 +7,9 @@ import itertools
 
 import pytest
 
-from extender.planner.cache.actions import Remove
-from extender.planner.fit import minimal_set
-from extender.planner.model.objects import Role
+from extender.planner import slicing
+from extender.planner.cache.actions import Evict
+from extender.planner.model.objects import Scope
 from extender.planner.model.records import Admission
 from extender.planner.preemption import issue, targets
 from tests.support.build import PREEMPTS, one_queue
@@ -36,24 +36,24 @@ def steps(world):
 
 
 def node_of(world, name):
-    return world.named(name)[0].node
+    return world.named(name)[0].node_name
 
 
 def empty_a_node(world):
     node = node_of(world, BYSTANDER)
-    for pod in [pod for pod in world.named("low") if pod.node == node]:
+    for pod in [pod for pod in world.named("low") if pod.node_name == node]:
         world.delete(pod.name)
 
 
 def a_stranger_lands(world):
-    world.pod("stranger", on=node_of(world, VICTIM), cpu=64, role=Role.UNMANAGED)
+    world.pod("stranger", on=node_of(world, VICTIM), cpu=64, scope=Scope.UNMANAGED)
 
 
 BYSTANDER, VICTIM = "low-0", "low-22"
 HARMS = {
     "a victim ends": lambda world: world.delete(VICTIM),
     "a victim is deleted": lambda world: world.terminate(VICTIM),
-    "a victim is disowned": lambda world: world.change(VICTIM, role=Role.UNMANAGED, record=None),
+    "a victim is disowned": lambda world: world.change(VICTIM, scope=Scope.UNMANAGED, record=None),
     "a node goes": lambda world: world.remove_node(node_of(world, VICTIM)),
     "a stranger lands": a_stranger_lands,
     "a budget comes": lambda world: world.budget(0),
@@ -75,7 +75,7 @@ def at_each_step(event, spare_nodes):
         # So that the choice is checked in full, and the event may come during that too.
         world.change("low-23", grace=1)
         list(itertools.islice(work, taken))
-        if world.books.decisions:
+        if world.state.actions:
             assert taken > 5
             return
         event(world)
@@ -89,7 +89,7 @@ def at_each_step(event, spare_nodes):
     [*itertools.product(HARMS, (2, 50)), *itertools.product(RELIEFS, (50,))],
 )
 def test_an_event_at_any_step_is_heeded(monkeypatch, event, confirmed_at_once, spare_nodes):
-    monkeypatch.setattr(minimal_set, "_SLICE", 30)
+    monkeypatch.setattr(slicing, "_SLICE", 30)
     monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", confirmed_at_once)
 
     for world in at_each_step((HARMS | RELIEFS)[event], spare_nodes):
@@ -98,7 +98,7 @@ def test_an_event_at_any_step_is_heeded(monkeypatch, event, confirmed_at_once, s
 
 
 def test_a_large_choice_is_dropped_at_any_step_if_no_one_need_go(monkeypatch):
-    monkeypatch.setattr(minimal_set, "_SLICE", 30)
+    monkeypatch.setattr(slicing, "_SLICE", 30)
     monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", 2)
 
     for world in at_each_step(lambda world: world.rack("new", 2), 0):
@@ -106,7 +106,7 @@ def test_a_large_choice_is_dropped_at_any_step_if_no_one_need_go(monkeypatch):
 
 
 def test_events_that_never_cease_do_not_keep_it_from_choosing(monkeypatch):
-    monkeypatch.setattr(minimal_set, "_SLICE", 1)
+    monkeypatch.setattr(slicing, "_SLICE", 1)
     monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", 2)
     world = full(1)
     world.pod("urgent", gpu=8, priority=9)
@@ -115,7 +115,7 @@ def test_events_that_never_cease_do_not_keep_it_from_choosing(monkeypatch):
         if grace % 3 == 0:
             world.change("low-0", grace=grace)
 
-    assert sum(isinstance(each, Remove) for each in world.planner.take_decisions()) == 8
+    assert sum(isinstance(each, Evict) for each in world.planner.take_actions()) == 8
 
 
 def test_victims_are_marked_a_few_at_a_time_and_no_one_is_planned_meanwhile(monkeypatch):
@@ -126,10 +126,10 @@ def test_victims_are_marked_a_few_at_a_time_and_no_one_is_planned_meanwhile(monk
     batches, gone = [], None
 
     for _ in steps(world):
-        if removals := [d for d in world.planner.take_decisions() if isinstance(d, Remove)]:
+        if removals := [d for d in world.planner.take_actions() if isinstance(d, Evict)]:
             batches.append((removals[0].claimant.pod.name, len(removals)))
-        if world.books.doomed and gone is None:
-            [gone] = world.books.doomed[0].lots[-1]
+        if world.state.pending_evictions and gone is None:
+            [gone] = world.state.pending_evictions[0].lots[-1]
             world.delete(gone.pod.name)
 
     assert batches == [("urgent", n) for n in (3, 3, 1)] + [("next", n) for n in (3, 3, 2)]
@@ -151,5 +151,5 @@ def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
 
     calls = calls_by_slice(disturbed())
 
-    assert len(world.books.leaving) >= 1599
+    assert len(world.state.leaving) >= 1599
     assert max(calls) < 12 * 1600

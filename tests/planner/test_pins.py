@@ -5,8 +5,7 @@ import pytest
 from berth.sandbox.nodes import RACK
 from extender.informers import convert, job_pods
 from extender.planner.lifecycle import attempts, eviction
-from extender.planner.model.objects import NOWHERE, Role
-from extender.writers import evictions
+from extender.planner.model.objects import NOWHERE, Scope
 from profiles import keys
 from tests.support import build
 from tests.support.build import PREEMPTS, expression, gang_profile, one_queue
@@ -34,9 +33,9 @@ def test_a_pinned_gang_gets_no_hints_and_keeps_to_its_nodes():
     world = pinned()
     first, second = world.members("job")
 
-    assert not first.slot.steered
+    assert not first.assumed.nominated
     assert world.offer(first.pod.uid, ["a-2"]) is None
-    assert second.room.name == "a-2"
+    assert second.node.name == "a-2"
 
 
 SPREADS = {"name": "PodTopologySpread", "args": {"defaultingType": "System"}}
@@ -90,9 +89,9 @@ def test_it_is_planned_again_on_its_own_nodes_even_if_others_are_tighter(upset):
 
 UPSETS = {
     "cordon": lambda world: world.node("a-2", rack="a", unschedulable=True),
-    "stranger": lambda world: world.pod("stranger", on="a-2", gpu=1, role=Role.UNMANAGED),
+    "stranger": lambda world: world.pod("stranger", on="a-2", gpu=1, scope=Scope.UNMANAGED),
     "refusal": lambda world: attempts.fail(
-        world.books, world.members("job")[0].slot.start, "no", world.now
+        world.state, world.members("job")[0].assumed.attempt, "no", world.now
     ),
     "eviction cut short": lambda world: world.change(world.named("job")[0].name, pin=NOWHERE),
 }
@@ -133,7 +132,7 @@ def test_a_half_bound_gang_keeps_its_pinned_pod_until_it_is_undone():
     for member in (first, second):
         world.offer(member.pod.uid, [member.pin])
     world.plan()
-    world.bind(first.slot)
+    world.bind(first.assumed)
     world.node("a-2", rack="a", unschedulable=True)
 
     world.restart()
@@ -146,7 +145,7 @@ def test_a_half_bound_gang_keeps_its_pinned_pod_until_it_is_undone():
 
 def test_a_pod_that_is_no_longer_queued_is_replaced_only_if_its_node_refuses_it():
     world = pinned()
-    world.change("job", role=Role.PASSTHROUGH, gang=None)
+    world.change("job", scope=Scope.PASSTHROUGH, gang=None)
     world.plan()
     assert world.evicted == []
 
@@ -160,7 +159,7 @@ def test_a_pod_that_is_no_longer_queued_is_replaced_only_if_its_node_refuses_it(
 def jobs_pod(*terms, **metadata):
     raw = build.pod("p", gpu=1, **({"affinity": build.node_affinity(*terms)} if terms else {}))
     job = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": True}
-    own = {"ownerReferences": [job], "finalizers": [evictions.JOB_TRACKING]}
+    own = {"ownerReferences": [job], "finalizers": [job_pods.JOB_TRACKING]}
     raw["metadata"] |= {"uid": "p", "namespace": "ns"} | own | metadata
     return raw
 

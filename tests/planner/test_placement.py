@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from tests.support.build import HOSTNAME, ZONE, container, expression, node_affinity
 from tests.support.world import World
 
@@ -93,13 +93,13 @@ def test_a_node_with_a_missing_or_empty_label_is_in_no_domain():
     assert f"has the label {RACK}" in world.reason("g")
 
 
-@pytest.mark.parametrize(("binds_all", "placed"), [(False, 3), (True, 0)])
-def test_a_member_with_no_accelerator_is_outside_the_topology_unless_told(binds_all, placed):
+@pytest.mark.parametrize(("all_in_topology", "placed"), [(False, 3), (True, 0)])
+def test_a_member_with_no_accelerator_is_outside_the_topology_unless_told(all_in_topology, placed):
     world = World()
     world.node("cpus", gpus=0)
     world.rack("r1", 2, cpu=1)
     world.gang("g", 3, shapes=[{"cpu": 8}, {"gpu": 8}, {"gpu": 8}], within=[RACK])
-    world.change("g", gang=world.named("g")[0].gang._replace(binds_all=binds_all))
+    world.change("g", gang=world.named("g")[0].gang._replace(all_in_topology=all_in_topology))
 
     world.plan()
 
@@ -121,7 +121,7 @@ def test_host_ports_clash_by_address_protocol_and_number(theirs, ours, fits):
     world = World()
     world.node("n")
     sidecar = container(ports=[{"hostPort": 80} | theirs], restartPolicy="Always")
-    world.pod("theirs", on="n", role=Role.UNMANAGED, initContainers=[sidecar])
+    world.pod("theirs", on="n", scope=Scope.UNMANAGED, initContainers=[sidecar])
 
     world.pod("ours", containers=[container(ports=[{"hostPort": 80} | ours])])
     world.plan()
@@ -160,7 +160,7 @@ def racks_of(**gpus):
 
 def by_label(world, name, key=RACK, group=None):
     pods = [pod for pod in world.named(name) if group in (None, pod.gang.group)]
-    return Counter(world.nodes[pod.node].labels.get(key) for pod in pods if pod.node)
+    return Counter(world.nodes[pod.node_name].labels.get(key) for pod in pods if pod.node_name)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_replicas_each_take_a_rack_in_a_zone_of_their_own_and_a_replacement_retu
     assert [by_label(world, "g", group=group) for group in "xy"] == [{"a2": 2}, {"b2": 2}]
 
     lost = world.named("g")[-1]
-    world.remove_node(lost.node)
+    world.remove_node(lost.node_name)
     world.delete(lost.name)
     world.replace(lost)
     world.restart()

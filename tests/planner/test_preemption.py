@@ -4,7 +4,7 @@ import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.planner.extension import preempt
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from extender.planner.preemption import candidates as victims
 from tests.support.build import PREEMPTS, one_queue, sharer
 from tests.support.preempting import LOWER, on, preempting, sharing, start
@@ -148,7 +148,7 @@ def test_a_gang_gives_up_the_spare_member_that_is_in_the_way_even_if_it_is_the_o
     world.run()
     [oldest, *_] = world.named("job")
 
-    world.pod("urgent", gpu=8, priority=9, **on(oldest.node))
+    world.pod("urgent", gpu=8, priority=9, **on(oldest.node_name))
     world.settle()
 
     assert world.evicted == [oldest.name]
@@ -178,11 +178,11 @@ def test_work_is_safe_until_it_has_run_its_queues_minimum():
     assert world.evicted == ["guest"]
 
 
-@pytest.mark.parametrize("role", [Role.UNMANAGED, Role.MANAGED], ids=["unmanaged", "found"])
+@pytest.mark.parametrize("role", [Scope.UNMANAGED, Scope.MANAGED], ids=["unmanaged", "found"])
 def test_a_pod_that_berth_did_not_admit_is_never_a_victim(role):
     world = World(one_queue(preemption=PREEMPTS, cpu=None))
     world.node("n")
-    world.pod("theirs", gpu=8, on="n", role=role)
+    world.pod("theirs", gpu=8, on="n", scope=role)
 
     world.pod("urgent", gpu=8, priority=1000)
     world.settle()
@@ -246,7 +246,7 @@ def test_kube_scheduler_may_reclaim_but_a_jobs_pod_is_left_to_berth(facts, allow
     def ask(victim):
         candidates = {"r-1": [world.named(victim)[0].uid]}
         [urgent] = world.members("urgent")
-        return preempt.allowed_nodes(world.books, urgent, candidates, world.now, is_system=False)
+        return preempt.allowed_nodes(world.state, urgent, candidates, world.now, is_system=False)
 
     assert (ask("owned"), ask("low")) == ([], allowed)
     world.plan()
@@ -263,7 +263,7 @@ def keep_replacing_victims(world):
 @pytest.mark.parametrize(("foresees", "rounds"), [(True, 1), (False, 3)])
 def test_a_borrower_and_an_owner_do_not_take_turns_for_ever(monkeypatch, foresees, rounds):
     if not foresees:
-        monkeypatch.setattr(victims.Victims, "_would_reclaim", lambda *_: False)
+        monkeypatch.setattr(victims.Candidates, "_would_reclaim", lambda *_: False)
     borrower = sharer("a", 0, reclaim=LOWER, to_borrow=LOWER)
     world = sharing(borrower, sharer("b", 4, reclaim="any"), sharer("lender", 2))
     start(world, "steady", gpu=2, queue="b", priority=9)

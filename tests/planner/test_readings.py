@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from extender.planner.fit.minimal_set import at_once
+from extender.planner.slicing import at_once
 from extender.planner.views import node_map, status, summary
 from tests.support import scenes
 from tests.support.build import one_queue
@@ -14,19 +14,19 @@ from tests.support.world import World
 
 def test_no_slice_grows_with_the_number_of_workloads():
     def longest(scale):
-        books = scenes.crowd(nodes=60, running=80 * scale, waiting=600 * scale, now=0.5).books
-        return max(calls_by_slice(summary.call_roll(books, 1)))
+        state = scenes.crowd(nodes=60, running=80 * scale, waiting=600 * scale, now=0.5).state
+        return max(calls_by_slice(summary.listing_of(state, 1)))
 
     assert longest(5) < 1.5 * longest(1)
 
 
 def test_the_roll_has_the_order_of_the_line():
-    books = scenes.crowd(nodes=10, running=10, waiting=1200, now=0.5).books
+    state = scenes.crowd(nodes=10, running=10, waiting=1200, now=0.5).state
 
-    roll = at_once(summary.call_roll(books, 1))
+    roll = at_once(summary.listing_of(state, 1))
 
-    assert roll.by_turn[:1200] == [request.workload for request in books.line]
-    assert roll.by_name == [workload for _, workload in sorted(books.workloads.items())]
+    assert roll.by_turn[:1200] == [request.workload for request in state.queue]
+    assert roll.by_name == [workload for _, workload in sorted(state.workloads.items())]
     assert sorted(roll.positions.values()) == sorted([*range(1, 121)] * 10)
 
 
@@ -41,12 +41,12 @@ def test_the_roll_has_the_order_of_the_line():
     ids=["a waiting gang goes", "running pods go", "a node goes", "the quotas change"],
 )
 def test_the_books_may_change_between_any_two_slices(change):
-    def read(books, now):
-        roll = yield from summary.call_roll(books, now)
-        plan = yield from node_map.draw(books)
+    def read(state, now):
+        roll = yield from summary.listing_of(state, now)
+        plan = yield from node_map.draw(state)
         for room in itertools.chain(*plan.racks.values()):
-            node_map.node_row(books, room)
-        return [status.workload_row(books, roll, workload) for workload in roll.by_turn]
+            node_map.node_row(state, room)
+        return [status.workload_row(state, roll, workload) for workload in roll.by_turn]
 
     for taken in itertools.count():
         world = World(one_queue(gpu=16))
@@ -56,7 +56,7 @@ def test_the_books_may_change_between_any_two_slices(change):
         world.gang("next", 2, gpu=8, limit=60)
         world.pod("last", gpu=8)
         world.run()
-        work = read(world.books, world.now)
+        work = read(world.state, world.now)
         if len(list(itertools.islice(work, taken))) < taken:
             break
         change(world)

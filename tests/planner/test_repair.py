@@ -21,7 +21,7 @@ def running_gang(nodes=2, labels=None, facts=None, **config):
 
 
 def lose(world, node, *, replaced=True):
-    lost = [pod for pod in world.named("g") if pod.node == node]
+    lost = [pod for pod in world.named("g") if pod.node_name == node]
     world.remove_node(node)
     for each in lost:
         world.delete(each.name)
@@ -73,7 +73,7 @@ def test_room_that_comes_free_bit_by_bit_in_its_rack_is_kept_for_the_replacement
     world.run()
     lose(world, "r1-2")
 
-    for each in [pod for pod in world.named("small") if pod.node]:
+    for each in [pod for pod in world.named("small") if pod.node_name]:
         world.delete(each.name)
         world.run()
 
@@ -122,7 +122,7 @@ def test_the_repair_timeout_does_not_run_while_no_replacement_waits():
 
 def test_scenario_14_a_replacement_avoids_the_tainted_node_and_is_charged_once():
     world = running_gang(nodes=3, gpu=16)
-    lost = next(pod for pod in world.named("g") if pod.node == "r1-1")
+    lost = next(pod for pod in world.named("g") if pod.node_name == "r1-1")
     world.node("r1-1", rack="r1", taints=TAINT)
     world.run()
     assert world.evicted == []
@@ -157,7 +157,7 @@ def test_a_gang_that_never_started_and_is_short_of_members_holds_nothing():
     world.pod("other", gpu=8)
     world.run()
 
-    assert (world.runs("other"), world.books.holds.all) == (1, {})
+    assert (world.runs("other"), world.state.reservations.all) == (1, {})
 
 
 def test_a_gang_that_grows_does_not_jump_the_line():
@@ -165,7 +165,7 @@ def test_a_gang_that_grows_does_not_jump_the_line():
     world.pod("first", gpu=4)
     world.now += 1
     gang = world.named("g")[0].gang
-    grown = gang._replace(crew=gang.crew._replace(size=5))
+    grown = gang._replace(spec=gang.spec._replace(size=5))
 
     world.change("g", gang=grown)
     world.pod("g-new", gpu=4, gang=grown)
@@ -179,10 +179,10 @@ def test_the_minimum_of_each_role_is_the_gang_and_the_rest_join_one_by_one():
     world.node("n")
     roles = [{"role": role} for role in ["a"] * 5 + ["b"] * 2]
 
-    world.gang("ray", 3, shapes=roles, gpu=1, crew={"roles": (("a", 1), ("b", 2))})
+    world.gang("ray", 3, shapes=roles, gpu=1, spec={"roles": (("a", 1), ("b", 2))})
     world.run()
 
-    assert sorted(pod.gang.role for pod in world.named("ray") if pod.node) == list("aaabb")
+    assert sorted(pod.gang.role for pod in world.named("ray") if pod.node_name) == list("aaabb")
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -114,7 +114,7 @@ class Sharing(RuleBasedStateMachine):
     @rule(number=picks)
     def begins_to_terminate(self, number):
         for pod in self.pick(
-            number, (p for p in self.world.pods.values() if p.node and not p.ending)
+            number, (p for p in self.world.pods.values() if p.node_name and not p.ending)
         ):
             self.world.terminate(pod.name)
         self.world.plan()
@@ -143,7 +143,7 @@ class Sharing(RuleBasedStateMachine):
         world = self.world
         for node in self.pick(number, world.nodes):
             world.remove_node(node)
-            for pod in [pod for pod in world.pods.values() if pod.node == node]:
+            for pod in [pod for pod in world.pods.values() if pod.node_name == node]:
                 world.delete(pod.name)
                 world.replace(pod)
         world.plan()
@@ -162,9 +162,9 @@ class Sharing(RuleBasedStateMachine):
     def berth_restarts(self):
         world = self.world
         world.run()
-        usage = dict(world.books.ledger.usage)
+        usage = dict(world.state.ledger.usage)
         world.restart()
-        assert world.books.ledger.usage == usage
+        assert world.state.ledger.usage == usage
         world.plan()
 
     def teardown(self):
@@ -178,10 +178,10 @@ class Sharing(RuleBasedStateMachine):
         for pod in list(world.pods.values()):
             world.delete(pod.name)
         world.plan()
-        books, holds = world.books, world.books.holds
-        assert not (books.ledger.usage or books.members or books.workloads or books.by_owner)
-        assert not (books.ending or books.leaving or books.running or books.line.firsts())
-        assert not (holds.all or holds.on_room or holds.on_account or holds.awaiting)
+        state, holds = world.state, world.state.reservations
+        assert not (state.ledger.usage or state.pods or state.workloads or state.by_owner)
+        assert not (state.ending or state.leaving or state.running or state.queue.firsts())
+        assert not (holds.all or holds.on_node or holds.on_key or holds.awaiting)
 
     def evictions_stop(self):
         """With every victim replaced at once. What reaches its limit comes back with none."""

@@ -3,13 +3,13 @@ import itertools
 from berth.sandbox.nodes import RACK
 from extender.planner.extension import filter, preempt
 from extender.planner.lifecycle import attempts
-from extender.planner.model.objects import Role
+from extender.planner.model.objects import Scope
 from tests.support.build import one_queue
 from tests.support.world import World
 
 
 def screen(world, member, offered, nominated=None):
-    return filter.screen(world.books, member, offered, nominated, world.now)
+    return filter.screen(world.state, member, offered, nominated, world.now)
 
 
 def large_world():
@@ -26,9 +26,13 @@ def test_a_missed_sample_steers_and_a_missed_hint_tries_the_next_node():
     [member] = world.members("g")
 
     screen(world, member, elsewhere)
-    assert (member.room.name, member.slot.steered, member.slot.stuck) == ("small-1", True, None)
+    assert (member.node.name, member.assumed.nominated, member.assumed.stuck) == (
+        "small-1",
+        True,
+        None,
+    )
     screen(world, member, elsewhere, nominated="small-1")
-    assert (member.room.name, member.slot.stuck) == ("small-2", None)
+    assert (member.node.name, member.assumed.stuck) == ("small-2", None)
     screen(world, member, elsewhere, nominated="small-2")
     # kube-scheduler has cleared the hint by its next try, which must not start the round again.
     screen(world, member, elsewhere)
@@ -45,7 +49,7 @@ def test_with_no_hints_a_missed_sample_is_tried_again_by_the_clock():
     world.plan()
     [member] = world.members("g")
 
-    filter.forgo_hints(member.slot, world.now)
+    filter.forgo_hints(member.assumed, world.now)
 
     assert screen(world, member, elsewhere).back_off
     assert screen(world, member, [*elsewhere, "small-2"]).passed == ["small-2"]
@@ -80,7 +84,7 @@ def test_a_start_that_kube_scheduler_never_takes_up_is_withdrawn_and_says_so():
     world.wait(60)
 
     assert "is a kube-scheduler running with the profile berth?" in world.reason("p")
-    assert world.books.ledger.usage == {}
+    assert world.state.ledger.usage == {}
 
 
 def test_alike_lone_pods_trade_slots():
@@ -109,7 +113,7 @@ def test_a_lone_slot_given_between_filter_and_bind_makes_way():
     world.plan()
     assert world.where("b") == {"n2": 1}
 
-    assert filter.claim(world.books, member.slot, "n2", world.now) is None
+    assert filter.arrive(world.state, member.assumed, "n2", world.now) is None
 
     assert world.where("b") == {"n3": 1}
 
@@ -118,8 +122,8 @@ def test_a_passthrough_pod_is_kept_off_a_gangs_slots_and_an_unmanaged_one_is_not
     world = World()
     world.rack("r", 2)
     world.gang("g", 1, gpu=8)
-    world.pod("through", gpu=1, role=Role.PASSTHROUGH)
-    world.pod("stranger", gpu=1, role=Role.UNMANAGED)
+    world.pod("through", gpu=1, scope=Scope.PASSTHROUGH)
+    world.pod("stranger", gpu=1, scope=Scope.UNMANAGED)
     world.plan()
 
     assert screen(world, *world.members("through"), ["r-1", "r-2"]).passed == ["r-2"]
@@ -131,7 +135,7 @@ def allowed(world, preemptor, victims, *, is_system=False):
     candidates = {"n": [pod.uid for pod in victims]}
     [member] = world.members(preemptor)
     return preempt.allowed_nodes(
-        world.books, member, candidates, world.now, is_system=is_system
+        world.state, member, candidates, world.now, is_system=is_system
     ) == ["n"]
 
 
@@ -140,7 +144,7 @@ def test_only_members_above_a_gangs_size_or_the_whole_gang_may_be_preempted():
     world.node("n")
     world.gang("g", 3, count=4, gpu=1)
     world.run()
-    world.pod("stranger", role=Role.UNMANAGED)
+    world.pod("stranger", scope=Scope.UNMANAGED)
     pods = world.named("g")
 
     assert [allowed(world, "stranger", pods[:n]) for n in (1, 2, 3, 4)] == [
@@ -169,7 +173,7 @@ def test_a_system_pod_gets_a_held_members_room_without_its_death():
     world = World()
     world.node("n")
     world.gang("g", 2, gpu=4)
-    world.pod("system", gpu=1, role=Role.UNMANAGED)
+    world.pod("system", gpu=1, scope=Scope.UNMANAGED)
     world.plan()
     held = world.named("g")[0]
     world.offer(held.uid)
@@ -188,7 +192,7 @@ def test_a_member_lost_in_mid_commit_may_be_replaced_until_the_timeout():
         first, second = world.members("g")
         world.offer(first.pod.uid), world.offer(second.pod.uid)
         world.plan()
-        world.bind(first.slot)
+        world.bind(first.assumed)
         world.delete(second.pod.name)
         world.wait(59)
         return world, first.pod
@@ -232,18 +236,18 @@ def test_a_start_waits_out_kube_schedulers_backlog_and_not_work_admitted_after_i
         world.plan()
         world.now += 1
     [last] = world.members("last")
-    slot = last.slot
+    assumed = last.assumed
 
     def serve(name):
         world.now += 40
         world.plan()
-        attempts.hold(world.books, world.members(name)[0].slot, world.now)
+        attempts.arrive(world.state, world.members(name)[0].assumed, world.now)
         world.plan()
 
     serve("first")
     serve("second")
     serve("after")
-    assert last.slot is slot
+    assert last.assumed is assumed
 
     world.now += 40
     world.plan()

@@ -11,7 +11,7 @@ import yaml
 
 from berth import paths
 from berth.errors import BerthError
-from berth.tls import keyring, x509
+from berth.tls import certificates, keyring
 from extender.kube.runtime import Tasks
 from tests.support.commands import berth, run
 
@@ -31,10 +31,12 @@ def test_whoever_trusts_any_one_of_the_authorities_takes_the_newest_certificate(
     newest = rings[-1].retired().server
 
     for ring in rings:
-        x509.check(newest._replace(authority=ring.retired().authorities), paths.SERVER_HOST)
+        certificates.check(newest._replace(authority=ring.retired().authorities), paths.SERVER_HOST)
     assert len({ring.lineage for ring in rings}) == 1
     with pytest.raises(ssl.SSLError):
-        x509.check(newest._replace(authority=keyring.new(NOW).authorities), paths.SERVER_HOST)
+        certificates.check(
+            newest._replace(authority=keyring.new(NOW).authorities), paths.SERVER_HOST
+        )
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def test_what_has_a_third_of_its_life_left_is_replaced(days, replaced):
         name for name, old in before._asdict().items() if getattr(after, name) != old
     } == replaced
     assert after.renewed(NOW) == after
-    x509.check(after.server, paths.SERVER_HOST)
+    certificates.check(after.server, paths.SERVER_HOST)
 
 
 def test_a_damaged_keyring_is_none_and_a_newer_one_is_left_alone():

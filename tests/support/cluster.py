@@ -14,7 +14,8 @@ from berth.config import apply
 from berth.sandbox import nodes
 from berth.sandbox.nodes import RACK, NodeGroup
 from berth.sandbox.sandbox import BERTH
-from extender.kube.client import ApiError, pauses, pod_path
+from extender.kube.client import ApiError, pod_path
+from extender.kube.retry import backoff
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from tests.support import build
@@ -28,7 +29,7 @@ PATIENCE = float(os.environ.get("BERTH_TEST_PATIENCE", 60))
 async def until(condition, what=None):
     """Returns the condition's first true value."""
     deadline = asyncio.get_running_loop().time() + PATIENCE
-    delays = pauses(first=0.01, longest=0.2)
+    delays = backoff(first=0.01, longest=0.2)
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:

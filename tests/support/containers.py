@@ -19,7 +19,8 @@ import yaml
 from berth import paths
 from berth.sandbox.sandbox import BERTH
 from berth.tls import keyring
-from extender.kube.client import ApiError, insist, pod_path
+from extender.kube.client import ApiError, pod_path
+from extender.kube.retry import retry
 from extender.kube.watch import Watch
 from profiles import keys
 
@@ -106,7 +107,7 @@ class Containers:
             await asyncio.sleep(_TICK)
         at_once = {"gracePeriodSeconds": 0}
         path = pod_path(keys.OWN_NAMESPACE, container.name)
-        await insist(partial(self._client.delete, path, at_once), "finish a pod")
+        await retry(partial(self._client.delete, path, at_once), "finish a pod")
 
     async def _run(self, container, root, kubeconfig):
         variables = {
@@ -187,7 +188,7 @@ class Containers:
         path = f"{pod_path(keys.OWN_NAMESPACE, container.name)}/status"
         with suppress(ApiError):
             write = partial(self._client.patch, path, {"status": status})
-            await insist(write, "report on a pod", if_refused=False)
+            await retry(write, "report on a pod", if_refused=False)
         container.is_ready = is_ready
 
 

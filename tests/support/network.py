@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, closing, suppress
 import yaml
 
 from berth import paths
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 from extender.kube.watch import Watch
 from profiles import keys
 

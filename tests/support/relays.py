@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import aiohttp
 from aiohttp import web
 
-from berth.tls.x509 import LOOPBACK
+from berth.tls.certificates import LOOPBACK
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """Clusters with something of everything to show."""
 
 from berth.sandbox.nodes import GPU, RACK
-from extender.planner.model.objects import Node, Pod, Role, Shape
+from extender.planner.model.objects import Node, Pod, Scope, Shape
 from extender.planner.planner import Planner
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
@@ -59,9 +59,9 @@ def crowd(*, nodes, running, waiting, now):
         planner.put_node(Node(f"n{number}", labels, labels, (), {GPU: 8, "pods": 110}), now)
     small, whole = (Shape(((GPU, gpus), ("pods", 1))) for gpus in (1, 8))
     for number in range(running + waiting):
-        facts = {"role": Role.MANAGED, "queue": f"team-{number % 10}", "profile": "berth"}
+        facts = {"scope": Scope.MANAGED, "queue": f"team-{number % 10}", "profile": "berth"}
         if number < running:
-            facts |= {"shape": small, "node": f"n{number % nodes}", "bound_at": now}
+            facts |= {"shape": small, "node_name": f"n{number % nodes}", "bound_at": now}
             facts["active_deadline"] = 3600 + number * 7919 % 80_000
         else:
             facts |= {"shape": whole, "priority": number * 7919 % 3}

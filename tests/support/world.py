@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 
 from berth.sandbox.nodes import GPU, RACK
 from extender.informers import convert
-from extender.planner.cache.actions import Admitted, Commit, Notice, Remove, Rewrite
+from extender.planner.cache.actions import Admitted, Commit, Evict, Notice, SyncPod
 from extender.planner.extension import filter
 from extender.planner.lifecycle import attempts, eviction
-from extender.planner.model.objects import Budget, Role
+from extender.planner.model.objects import DisruptionBudget, Scope
 from extender.planner.planner import Planner
 from extender.planner.views import status as report
 from profiles import keys, selectors
@@ -20,11 +20,11 @@ from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Strategy, Topology
 from profiles.workloads.gangs import Gang
-from profiles.workloads.kinds.adapter import Crew
+from profiles.workloads.kinds.adapter import GangSpec
 from profiles.workloads.submission import OwnerRef
 from tests.support import audit, build
 
-_FACTS = ("role", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
+_FACTS = ("scope", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
 _FACTS += ("takes_pin", "record")
 
 
@@ -51,8 +51,8 @@ class World:
         self._uids = itertools.count()
 
     @property
-    def books(self):
-        return self.planner.books
+    def state(self):
+        return self.planner.state
 
     # Moves.
 
@@ -72,8 +72,8 @@ class World:
         self.planner.drop_node(name)
 
     def pod(self, name, *, queue="main", priority=0, on=None, limit=None, grace=0, **more):
-        facts = {"queue": queue, "priority": priority, "node": on, "max_runtime": limit}
-        facts |= {"role": Role.MANAGED, "created": self.now, "profile": "berth", "grace": grace}
+        facts = {"queue": queue, "priority": priority, "node_name": on, "max_runtime": limit}
+        facts |= {"scope": Scope.MANAGED, "created": self.now, "profile": "berth", "grace": grace}
         facts |= {key: more.pop(key) for key in list(more) if key in _FACTS}
         raw = build.pod(name, **more)
         raw["metadata"] |= {"uid": f"uid-{next(self._uids)}", "namespace": "ns"}
@@ -86,9 +86,9 @@ class World:
     def gang(self, name, size, *, count=None, strategy="PACK", within=(), shapes=None, **more):
         """`within` is the labels to pack strictly on, or a map of label to strategy."""
         labels = within if isinstance(within, dict) else dict.fromkeys(within, "STRICT_PACK")
-        inner, crew = more.pop("groups", None), Crew(size, **more.pop("crew", {}))
+        inner, spec = more.pop("groups", None), GangSpec(size, **more.pop("spec", {}))
         topology = Topology.read({keys.NODE_ID: strategy} | labels)
-        gang = Gang(name, crew, topology, None if inner is None else Topology.read(inner))
+        gang = Gang(name, spec, topology, None if inner is None else Topology.read(inner))
         for shape in shapes or [{}] * (count or size):
             own = {key: value for key, value in shape.items() if key in Gang._fields}
             rest = {key: value for key, value in shape.items() if key not in own}
@@ -97,15 +97,15 @@ class World:
     def replace(self, pod):
         """As a controller does for a pod that has gone."""
         uid = f"uid-{next(self._uids)}"
-        fresh = {"node": None, "ending": False, "record": None, "claim": None, "gone_by": None}
+        fresh = {"node_name": None, "ending": False, "record": None, "claim": None, "gone_by": None}
         fresh |= {"pin": None, "takes_pin": pod.takes_pin or bool(pod.pin)}
         name = f"{pod.name.rpartition('-')[0] or pod.name}-{uid[4:]}"
         self._put(pod._replace(uid=uid, name=name, created=self.now, bound_at=None, **fresh))
 
     def budget(self, allowed, **labels):
         uid = str(labels)
-        self.budgets[uid] = Budget(uid, "ns", selectors.from_labels(labels), allowed)
-        self.planner.put_budget(self.budgets[uid])
+        self.budgets[uid] = DisruptionBudget(uid, "ns", selectors.from_labels(labels), allowed)
+        self.planner.put_pdb(self.budgets[uid])
 
     def terminate(self, name):
         for pod in self.named(name):
@@ -140,13 +140,13 @@ class World:
 
     def restart(self):
         """As after a kill, with the pods listed before the nodes and in another order."""
-        self.planner, self.commits = Planner(self.books.policy), []
+        self.planner, self.commits = Planner(self.state.policy), []
         for pod in reversed(self.pods.values()):
             self.planner.put_pod(pod, self.now)
         for node in self.nodes.values():
             self.planner.put_node(node, self.now)
         for budget in self.budgets.values():
-            self.planner.put_budget(budget)
+            self.planner.put_pdb(budget)
         self.planner.resume(self.now)
         self._act()
 
@@ -163,60 +163,60 @@ class World:
 
     def write(self, uid):
         """The release, or the withdrawal, reaches the pod."""
-        member = self.books.members.get(uid)
-        if member and not member.pod.node:
-            if member.slot:
+        member = self.state.pods.get(uid)
+        if member and not member.pod.node_name:
+            if member.assumed:
                 pod = self.pods[uid]
                 pin = {"takes_pin": False, "pin": member.pin} if pod.takes_pin else {}
-                self._put(pod._replace(record=member.slot.admission, claim=None, **pin))
+                self._put(pod._replace(record=member.assumed.admission, claim=None, **pin))
             elif member.workload and not member.workload.keeps_records:
                 self._put(self.pods[uid]._replace(record=None))
 
     def offer(self, uid, nodes=None, choose=None):
         """One attempt of kube-scheduler's, on these nodes. Returns the node that it held."""
-        member = self.books.members[uid]
+        member = self.state.pods[uid]
         nodes = list(self.nodes) if nodes is None else nodes
-        passed = filter.screen(self.books, member, nodes, None, self.now).passed
-        if not passed or not member.slot:
+        passed = filter.screen(self.state, member, nodes, None, self.now).passed
+        if not passed or not member.assumed:
             return None
-        scores = dict(zip(passed, filter.scores(self.books, member, passed), strict=True))
+        scores = dict(zip(passed, filter.scores(self.state, member, passed), strict=True))
         node = choose(passed) if choose else max(passed, key=scores.get)
-        assert filter.claim(self.books, member.slot, node, self.now) is None
+        assert filter.arrive(self.state, member.assumed, node, self.now) is None
         return node
 
-    def bind(self, slot):
-        member = slot.member
-        if member.slot is slot and attempts.still_fits(self.books, slot):
-            for uid in slot.start.slots:
+    def bind(self, assumed):
+        member = assumed.member
+        if member.assumed is assumed and attempts.still_fits(self.state, assumed):
+            for uid in assumed.attempt.assumed:
                 self.write(uid)
             pod = self.pods[member.pod.uid]
-            assert pod.pin in (None, member.room.name)
+            assert pod.pin in (None, member.node.name)
             self.pods[pod.uid] = pod._replace(
-                node=member.room.name, record=slot.admission, bound_at=self.now, claim=None
+                node_name=member.node.name, record=assumed.admission, bound_at=self.now, claim=None
             )
-            self.planner.note_bound(pod.uid, member.room.name, self.now)
+            self.planner.note_bound(pod.uid, member.node.name, self.now)
             taken = self._taken(with_slots=False)
-            assert not self._overfull(member.room.name, pod, taken), f"{pod.name} overfilled it"
+            assert not self._overfull(member.node.name, pod, taken), f"{pod.name} overfilled it"
 
     def wait(self, seconds):
         self.now += seconds
-        for start in self.commits:
-            if start.slots and self.now >= start.deadline:
-                attempts.abort(self.books, start, "the Binding failed", self.now)
+        for attempt in self.commits:
+            if attempt.assumed and self.now >= attempt.deadline:
+                attempts.abort(self.state, attempt, "the Binding failed", self.now)
         self.plan()
 
     def run(self):
         """With a kube-scheduler that agrees with the planner, until nothing more starts."""
         self.plan()
-        while slots := [m.slot for m in self.books.members.values() if m.slot]:
-            for slot in slots:
-                if slot.member.slot is slot and not slot.held:
-                    self.offer(slot.member.pod.uid, [slot.member.room.name])
+        while slots := [m.assumed for m in self.state.pods.values() if m.assumed]:
+            for assumed in slots:
+                if assumed.member.assumed is assumed and not assumed.at_barrier:
+                    self.offer(assumed.member.pod.uid, [assumed.member.node.name])
             self.plan()
-            for start in self.commits:
-                for slot in list(start.slots.values()):
-                    self.bind(slot)
-            self.wait(60 if any(start.slots for start in self.commits) else 0)
+            for attempt in self.commits:
+                for assumed in list(attempt.assumed.values()):
+                    self.bind(assumed)
+            self.wait(60 if any(attempt.assumed for attempt in self.commits) else 0)
 
     # What came of it.
 
@@ -224,11 +224,11 @@ class World:
         return [pod for pod in self.pods.values() if f"{pod.name}-".startswith(f"{name}-")]
 
     def members(self, name):
-        return [self.books.members[pod.uid] for pod in self.named(name)]
+        return [self.state.pods[pod.uid] for pod in self.named(name)]
 
     def where(self, name):
         """Its pods by node, bound or with a slot."""
-        return Counter(member.room.name for member in self.members(name) if member.room)
+        return Counter(member.node.name for member in self.members(name) if member.node)
 
     def racks(self, name):
         return {self.nodes[node].labels.get(RACK) for node in self.where(name)}
@@ -237,10 +237,10 @@ class World:
         return Counter(f for m in self.members(name) for f in m.admission.flavor_names)
 
     def runs(self, name):
-        return sum(bool(pod.node) and not pod.ending for pod in self.named(name))
+        return sum(bool(pod.node_name) and not pod.ending for pod in self.named(name))
 
     def status(self, name=None):
-        status = report.status(self.books, self.now)
+        status = report.status(self.state, self.now)
         [found] = [w for w in status["workloads"] if w["name"] == name] if name else [status]
         return found
 
@@ -252,57 +252,62 @@ class World:
         return Counter(name.partition("-")[0] for name in self.evicted)
 
     def check(self):
-        members, taken = self.books.members, self._taken(with_slots=True)
-        assert self.books.ledger.usage == self._usage()
+        members, taken = self.state.pods, self._taken(with_slots=True)
+        assert self.state.ledger.usage == self._usage()
         for pod in self._live():
             member = members[pod.uid]
-            if pod.role is Role.MANAGED and not pod.node and not member.slot:
-                assert "its turn" not in filter.waiting_reason(self.books, member)
-            if pod.pin and not pod.node and member.slot:
-                assert member.room.name == pod.pin
+            if pod.scope is Scope.MANAGED and not pod.node_name and not member.assumed:
+                assert "its turn" not in filter.waiting_reason(self.state, member)
+            if pod.pin and not pod.node_name and member.assumed:
+                assert member.node.name == pod.pin
             elif pod.pin and member.waits:
                 assert member.workload.keeps_records, f"{pod.name} is stranded by its pin"
-            if member.slot and not member.slot.start.committing:
-                assert not self._overfull(member.room.name, pod, taken)
-        for name, room in self.books.fleet.rooms.items():
+            if member.assumed and not member.assumed.attempt.committing:
+                assert not self._overfull(member.node.name, pod, taken)
+        for name, room in self.state.nodes.by_name.items():
             has, used = self.nodes[name].allocatable if name in self.nodes else {}, taken[name]
-            assert all(room.space.free.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used})
+            assert all(
+                room.free.amounts.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used}
+            )
 
     def _act(self):
-        decisions = self.planner.take_decisions()
-        preempted = [d for d in decisions if isinstance(d, Remove) and d.claimant]
+        decisions = self.planner.take_actions()
+        preempted = [d for d in decisions if isinstance(d, Evict) and d.claimant]
         if preempted:
             self._check_preemption(preempted)
         for decision in decisions:
             if isinstance(decision, Admitted):
-                self._check_admission(decision.start)
+                self._check_admission(decision.attempt)
             elif isinstance(decision, Commit):
-                self._check_commit(decision.start)
-                self.commits = [*(start for start in self.commits if start.slots), decision.start]
-            elif isinstance(decision, Rewrite):
+                self._check_commit(decision.attempt)
+                self.commits = [
+                    *(attempt for attempt in self.commits if attempt.assumed),
+                    decision.attempt,
+                ]
+            elif isinstance(decision, SyncPod):
                 self._write_claim(decision.member)
             elif isinstance(decision, Notice):
                 self.notices.append((decision.member.pod.name, decision.cause))
-            elif isinstance(decision, Remove):
+            elif isinstance(decision, Evict):
                 self.removals.append(decision)
                 for member in decision.members if self.evictions_work else ():
                     self.evicted.append(member.pod.name)
                     if member.pod.uid in self.pods:
                         self.terminate(member.pod.name)
 
-    def _check_admission(self, start):
+    def _check_admission(self, attempt):
         quotas, usage = audit.Quotas(self.config), self._usage()
-        for slot in start.slots.values():
-            for account in audit.charges(slot.member.pod, slot.admission):
+        for assumed in attempt.assumed.values():
+            for account in audit.charges(assumed.member.pod, assumed.admission):
                 assert quotas.allows(usage, account), f"an admission exceeded {account}"
 
     def _write_claim(self, member):
         pod, claim = self.pods.get(member.pod.uid), member.claim
-        if pod is None or pod.node or pod.claim == claim:
+        if pod is None or pod.node_name or pod.claim == claim:
             return
         needs = pod.shape.needs
         for name in claim.scaling if claim else ():
-            added = selectors.from_labels(self.books.policy.flavors[name].scale_selector)
+            added = selectors.from_labels(self.state.policy.flavors[name].scale_selector)
             needs = needs._replace(selector=tuple(sorted({*needs.selector, *added})))
         self._put(pod._replace(claim=claim, shape=pod.shape._replace(needs=needs)))
 
@@ -310,44 +315,48 @@ class World:
         """Invariant 3, and the queues' policies."""
         quotas, claimant = audit.Quotas(self.config), decisions[0].claimant
         assert all(decision.cause == eviction.PREEMPTED for decision in decisions)
-        [hold] = [h for h in claimant.workload.holds.values() if claimant in h.request.members]
+        [hold] = [h for h in claimant.workload.reservations.values() if claimant in h.entry.members]
         victims = [member.pod for decision in decisions for member in decision.members]
-        queue, priority = claimant.pod.queue, hold.request.priority
+        queue, priority = claimant.pod.queue, hold.entry.priority
 
-        claims = [other for other in self.books.holds.all if other.is_firm and other is not hold]
+        claims = [
+            other
+            for other in self.state.reservations.all
+            if other.is_exclusive and other is not hold
+        ]
         awaited = {member for other in claims for member in other.awaits}
 
         def without(gone):
             taken, usage = defaultdict(Counter), Counter()
             for pod in self._live():
-                member = self.books.members[pod.uid]
+                member = self.state.pods[pod.uid]
                 is_leaving = pod.ending and (self.now < pod.gone_by + 15 or member in awaited)
-                if member.room and pod not in gone and not is_leaving:
-                    taken[member.room.name].update(dict(pod.shape.requests))
+                if member.node and pod not in gone and not is_leaving:
+                    taken[member.node.name].update(dict(pod.shape.requests))
                     usage += audit.charges(pod, member.workload and member.admission)
             for other in claims:
                 usage += dict(other.plan.charges)
-                for room, shapes in other.seats.items():
+                for room, shapes in other.shapes.items():
                     for shape in shapes:
                         taken[room.name].update(dict(shape.requests))
             return taken, usage
 
         taken, usage = without(victims)
         usage += dict(hold.plan.charges)
-        assert len(hold.plan.seats) == len(hold.request.members)
+        assert len(hold.plan.assignments) == len(hold.entry.members)
         assert all(quotas.allows(usage, account) for account, _ in hold.plan.charges)
-        for seat in hold.plan.seats:
-            taken[seat.room.name].update(dict(seat.member.pod.shape.requests))
-        for seat in hold.plan.seats:
-            has = self.nodes[seat.room.name].allocatable
+        for seat in hold.plan.assignments:
+            taken[seat.node.name].update(dict(seat.member.pod.shape.requests))
+        for seat in hold.plan.assignments:
+            has = self.nodes[seat.node.name].allocatable
             assert all(
-                taken[seat.room.name][r] <= has[r] for r, _ in seat.member.pod.shape.requests
+                taken[seat.node.name][r] <= has[r] for r, _ in seat.member.pod.shape.requests
             )
 
         borrows = any(usage[account] > quotas.nominal(account) for account, _ in hold.plan.charges)
         _, before = without([])
         for victim in victims:
-            assert victim.role is Role.MANAGED and victim.record, "a victim had no admission"
+            assert victim.scope is Scope.MANAGED and victim.record, "a victim had no admission"
             name = "borrow_within_cohort" if borrows else "reclaim_within_cohort"
             if victim.record.queue == queue:
                 name = "within_resource_queue"
@@ -360,11 +369,11 @@ class World:
             policy = quotas.policy(queue, name)
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
 
-        pods = [member.pod for member in hold.request.members]
+        pods = [member.pod for member in hold.entry.members]
         is_plain = len({pod.shape for pod in pods}) == 1 and not claimant.workload.placed()
         gang = pods[0].gang
         is_plain &= not (gang and gang.topology.over_nodes.is_strict) and len(self.nodes) < 9
-        if is_plain and len(self.books.holds.all) == 1 and not claimant.workload.retry:
+        if is_plain and len(self.state.reservations.all) == 1 and not claimant.workload.backoff:
             for workload in {member.workload for d in decisions for member in d.members}:
                 rest = [pod for pod in victims if pod.uid not in workload.members]
                 may_borrow = borrows or all(pod.record.queue == queue for pod in rest)
@@ -374,23 +383,23 @@ class World:
                     )
                     assert not spared, f"{workload.key} was evicted needlessly"
 
-    def _check_commit(self, start):
-        assert all(slot.held for slot in start.slots.values())
-        gang = next(iter(start.slots.values())).member.pod.gang
+    def _check_commit(self, attempt):
+        assert all(assumed.at_barrier for assumed in attempt.assumed.values())
+        gang = next(iter(attempt.assumed.values())).member.pod.gang
         if gang is None:
             return
         kin = [pod for pod in self.pods.values() if pod.gang and pod.gang.name == gang.name]
-        placed = [p for p in kin if p.uid in start.slots or (p.node and not p.ending)]
+        placed = [p for p in kin if p.uid in attempt.assumed or (p.node_name and not p.ending)]
         if gang.is_submitter:
             return
-        finished = start.workload.finished
-        least = min(gang.size, gang.size if gang.crew.remaining is None else gang.crew.remaining)
+        finished = attempt.workload.finished
+        least = min(gang.size, gang.size if gang.spec.remaining is None else gang.spec.remaining)
         assert len(placed) + finished >= least, "a gang was committed short of its size"
         live = [pod for pod in placed if not pod.succeeded]
         uses_gpus = any(GPU in dict(pod.shape.requests) for pod in kin if not pod.succeeded)
         inside = [pod for pod in live if GPU in dict(pod.shape.requests) or not uses_gpus]
-        inside = [pod for pod in inside if not (gang.crew.accelerated and not uses_gpus)]
-        nodes = [self.books.members[pod.uid].room.name for pod in inside]
+        inside = [pod for pod in inside if not (gang.spec.accelerated and not uses_gpus)]
+        nodes = [self.state.pods[pod.uid].node.name for pod in inside]
         if gang.topology.over_nodes is Strategy.STRICT_SPREAD:
             assert len(set(nodes)) == len(nodes)
         for key in gang.topology.domain_keys:
@@ -403,13 +412,13 @@ class World:
         self.planner.put_pod(pod, self.now)
 
     def _live(self):
-        return [p for p in self.pods.values() if not p.succeeded and (p.node or not p.ending)]
+        return [p for p in self.pods.values() if not p.succeeded and (p.node_name or not p.ending)]
 
     def _taken(self, *, with_slots):
         taken = defaultdict(Counter)
         for pod in self._live():
-            member = self.books.members[pod.uid]
-            if node := pod.node or (with_slots and member.slot and member.room.name):
+            member = self.state.pods[pod.uid]
+            if node := pod.node_name or (with_slots and member.assumed and member.node.name):
                 for resource, amount in pod.shape.requests:
                     taken[node][resource] += amount
         return taken
@@ -421,7 +430,7 @@ class World:
     def _usage(self):
         usage = Counter()
         for pod in self._live():
-            slot = self.books.members[pod.uid].slot
-            record = pod.record if pod.node else slot and slot.admission
+            assumed = self.state.pods[pod.uid].assumed
+            record = pod.record if pod.node_name else assumed and assumed.admission
             usage.update(audit.charges(pod, record) if record else ())
         return usage

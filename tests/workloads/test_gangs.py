@@ -50,7 +50,7 @@ def changed(name, change):
 def test_a_job_is_no_larger_than_its_remaining_completions(spec, status, size, remaining):
     [gang, *_] = gangs_of(job("j", pod("x"), 4, notes=ALL, **spec) | {"status": status})
 
-    assert (gang.name, gang.size, gang.crew.remaining) == ("j", size, remaining)
+    assert (gang.name, gang.size, gang.spec.remaining) == ("j", size, remaining)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_ray_job(spec, has_submitter, can_suspend):
 
     gang = gangs.gang_of(head, Topology())
 
-    assert (gang.name, bool(gang.crew.submitter), bool(head.suspendable)) == (
+    assert (gang.name, bool(gang.spec.submitter), bool(head.suspendable)) == (
         "job",
         has_submitter,
         can_suspend,
@@ -100,7 +100,7 @@ def test_a_pytorch_jobs_minimum_always_has_its_master():
 
     [master, *_] = gangs_of(changed("pytorchjob", lambda m: m["spec"].update(policy)))
 
-    assert (master.size, master.role, dict(master.crew.roles)) == (
+    assert (master.size, master.role, dict(master.spec.roles)) == (
         2,
         "master",
         {"master": 1, "": 1},

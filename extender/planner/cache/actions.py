@@ -2,54 +2,54 @@
 
 from typing import NamedTuple, TypeAlias
 
-from extender.planner.cache.workload import Member, Start
+from extender.planner.cache.workload import Attempt, PodInfo
 from profiles.workloads.submission import OwnerRef
 
 
 class Admitted(NamedTuple):
-    start: Start
+    attempt: Attempt
 
 
 class Withdrawn(NamedTuple):
     """The members wait again. Any bind calls held for them must fail."""
 
-    start: Start
-    members: list[Member]
+    attempt: Attempt
+    members: list[PodInfo]
     reason: str
 
 
 class Commit(NamedTuple):
     """Every member is held: bind them all, or abort at the start's deadline."""
 
-    start: Start
+    attempt: Attempt
 
 
-class Rewrite(NamedTuple):
+class SyncPod(NamedTuple):
     """What should be written on the pod has changed."""
 
-    member: Member
+    member: PodInfo
 
 
-class Remove(NamedTuple):
+class Evict(NamedTuple):
     """Takes pods off their nodes: by suspending the owner if one is given, or by eviction."""
 
-    members: list[Member]
+    members: list[PodInfo]
     cause: str
     """One word, for the Event and the metrics."""
     message: str
     owner: OwnerRef | None = None
     requeues: bool = True
     """The owner is resumed once its pods are gone. Otherwise a person must do that."""
-    claimant: Member | None = None
+    claimant: PodInfo | None = None
     """Nothing is done until its claim is stored."""
 
 
 class Notice(NamedTuple):
     """Something that the pod's submitter should hear of."""
 
-    member: Member
+    member: PodInfo
     cause: str
     message: str
 
 
-Decision: TypeAlias = Admitted | Withdrawn | Commit | Rewrite | Remove | Notice
+Action: TypeAlias = Admitted | Withdrawn | Commit | SyncPod | Evict | Notice

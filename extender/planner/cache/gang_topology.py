@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from extender.planner.cache.nodes import Room
+from extender.planner.cache.nodes import NodeInfo
 from profiles import keys
 from profiles.topology import Strategy, Topology
 
@@ -20,7 +20,7 @@ class Level(NamedTuple):
     """The group whose members it is about."""
 
 
-class Layout:
+class GangLayout:
     """The gang's own STRICT_PACK is not judged here: callers offer one domain at a time."""
 
     def __init__(self, topology: Topology, within_groups: Topology | None) -> None:
@@ -36,8 +36,8 @@ class Layout:
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._sizes: Counter[str] = Counter()
 
-    def copy(self) -> "Layout":
-        twin = object.__new__(Layout)
+    def copy(self) -> "GangLayout":
+        twin = object.__new__(GangLayout)
         twin.__dict__ = self.__dict__ | {
             "_counts": self._counts.copy(),
             "_sizes": self._sizes.copy(),
@@ -45,13 +45,13 @@ class Layout:
         return twin
 
     def add(
-        self, room: Room, group: str, count: int = 1, known: Mapping[str, str] | None = None
+        self, node: NodeInfo, group: str, count: int = 1, known: Mapping[str, str] | None = None
     ) -> None:
         """A negative count takes members off. `known` has values that outlast the node."""
         for scope in {GANG, group}:
             self._sizes[scope] += count
             for key in self._keys:
-                self._counts[scope, key, (known and known.get(key)) or room.value(key)] += count
+                self._counts[scope, key, (known and known.get(key)) or node.value(key)] += count
 
     def members(self, key: str, value: str, scope: str = GANG) -> int:
         return self._counts.get((scope, key, value), 0)
@@ -66,13 +66,13 @@ class Layout:
         over_nodes = (key for key in self._apart if key == keys.NODE_ID)
         return tuple(dict.fromkeys((*self._apart_in_group, *over_nodes)))
 
-    def limit(self, room: Room, group: str) -> int:
+    def limit(self, node: NodeInfo, group: str) -> int:
         """How many more members of the group the strict strategies allow on the node."""
         if not self.is_strict:
             return UNLIMITED
         limit = UNLIMITED
         for key in self._apart:
-            value, as_group = room.value(key), group and key != keys.NODE_ID
+            value, as_group = node.value(key), group and key != keys.NODE_ID
             own = self.members(key, value, group) if as_group else 0
             if not value or self.members(key, value) > own:
                 return 0
@@ -80,11 +80,11 @@ class Layout:
         if not group:
             return limit
         for key in self.group_keys:
-            value = room.value(key)
+            value = node.value(key)
             if not value or (self._sizes[group] and not self.members(key, value, group)):
                 return 0
         for key in self._apart_in_group:
-            if not (value := room.value(key)) or self.members(key, value, group):
+            if not (value := node.value(key)) or self.members(key, value, group):
                 return 0
             limit = 1
         return limit
@@ -99,9 +99,9 @@ class Layout:
                 over_nodes = Level(keys.NODE_ID, self._inner.over_nodes, group)
         return [*levels.values(), over_nodes]
 
-    def suits(self, room: Room, group: str) -> int:
+    def suits(self, node: NodeInfo, group: str) -> int:
         """How many of the preferences a member on this node would meet."""
         return sum(
-            strategy.spreads != (self.members(key, room.value(key), scope) > 0)
+            strategy.spreads != (self.members(key, node.value(key), scope) > 0)
             for key, strategy, scope in self.preferences(group)
         )

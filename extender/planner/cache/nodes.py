@@ -11,26 +11,26 @@ from profiles import keys, selectors
 from profiles.policy import Flavor
 from profiles.selectors import Toleration
 
-_MAX_POOLS = 512
+_MAX_NODE_SETS = 512
 """Pods that are each pinned to a node would otherwise leave a pool each."""
-_MAX_TALLIES = 128
+_MAX_INDEXES = 128
 _MAX_DOMAINS = 5
 
 
 @dataclass(slots=True)
-class Space:
-    free: dict[str, int] = field(default_factory=dict)
+class FreeResources:
+    amounts: dict[str, int] = field(default_factory=dict)
     """Negative where a node holds more than it has."""
     ports: list[HostPort] = field(default_factory=list)
 
-    def copy(self) -> "Space":
-        return Space(self.free.copy(), self.ports.copy())
+    def copy(self) -> "FreeResources":
+        return FreeResources(self.amounts.copy(), self.ports.copy())
 
     def capacity(self, shape: Shape) -> int:
         """How many pods of the shape fit."""
-        free, count = self.free, 1 << 30
+        amounts, count = self.amounts, 1 << 30
         for name, amount in shape.requests:
-            fits = free.get(name, 0) // amount
+            fits = amounts.get(name, 0) // amount
             if fits < count:
                 if fits <= 0:
                     return 0
@@ -40,62 +40,64 @@ class Space:
         return count
 
     def take(self, shape: Shape) -> None:
-        free = self.free
+        amounts = self.amounts
         for name, amount in shape.requests:
-            free[name] = free.get(name, 0) - amount
+            amounts[name] = amounts.get(name, 0) - amount
         self.ports += shape.ports
 
-    def least(self, other: "Space") -> "Space":
+    def least(self, other: "FreeResources") -> "FreeResources":
         """What is free in both."""
-        free = {name: min(amount, other.free.get(name, 0)) for name, amount in self.free.items()}
-        return Space(free, self.ports + other.ports)
+        amounts = {
+            name: min(amount, other.amounts.get(name, 0)) for name, amount in self.amounts.items()
+        }
+        return FreeResources(amounts, self.ports + other.ports)
 
     def give_back(self, shape: Shape) -> None:
-        free = self.free
+        amounts = self.amounts
         for name, amount in shape.requests:
-            free[name] = free.get(name, 0) + amount
+            amounts[name] = amounts.get(name, 0) + amount
         # A copy that is older than the pod has none of its ports.
         for port in shape.ports:
             if port in self.ports:
                 self.ports.remove(port)
 
 
-class Room:
+class NodeInfo:
     """A node and what is on it: bound pods, and the slots of pods about to be."""
 
-    __slots__ = ("_domains", "idle", "name", "node", "occupants", "space")
+    __slots__ = ("_domains", "free", "idle", "name", "pods", "spec")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.node: Node | None = None
+        self.spec: Node | None = None
         """None while pods are bound to a node that is not, or not yet, known."""
-        self.space = Space()
-        self.idle = Space()
-        self.occupants: dict[str, Shape] = {}
+        self.free = FreeResources()
+        self.idle = FreeResources()
+        self.pods: dict[str, Shape] = {}
         self._domains: dict[tuple[str, ...], Domain | None] = {}
 
-    def describe(self, node: Node | None) -> None:
-        self.node = node
+    def describe(self, spec: Node | None) -> None:
+        self.spec = spec
         self._domains.clear()
-        self.idle = Space(dict(node.allocatable) if node else {})
-        self.space = self.idle.copy()
-        for shape in self.occupants.values():
-            self.space.take(shape)
+        self.idle = FreeResources(dict(spec.allocatable) if spec else {})
+        self.free = self.idle.copy()
+        for shape in self.pods.values():
+            self.free.take(shape)
 
     def fits(self, shape: Shape, without: Iterable[str] = ()) -> bool:
         """Whether the shape would fit once the pods with these UIDs had left."""
-        space = self.space
-        if leaving := [self.occupants[uid] for uid in without if uid in self.occupants]:
-            space = space.copy()
+        free = self.free
+        if leaving := [self.pods[uid] for uid in without if uid in self.pods]:
+            free = free.copy()
             for other in leaving:
-                space.give_back(other)
-        return space.capacity(shape) > 0
+                free.give_back(other)
+        return free.capacity(shape) > 0
 
     def value(self, key: str) -> str:
         """Empty where the node has none."""
         if key == keys.NODE_ID:
             return self.name
-        return self.node.keys.get(key, "") if self.node else ""
+        return self.spec.keys.get(key, "") if self.spec else ""
 
     def domain(self, domain_keys: tuple[str, ...]) -> Domain | None:
         """None if a key is missing or empty here, which puts the node in no domain."""
@@ -109,158 +111,162 @@ class Room:
         return domain
 
 
-class Pool:
+class EligibleNodes:
     """The nodes that some pods may use, whatever room they have."""
 
-    def __init__(self, rooms: list[Room], excluded: Mapping[str, int]) -> None:
-        self.rooms = rooms
-        self.members = frozenset(rooms)
+    def __init__(self, nodes: list[NodeInfo], excluded: Mapping[str, int]) -> None:
+        self.nodes = nodes
+        self.node_set = frozenset(nodes)
         self.excluded = excluded
         """Why the flavor's other nodes are out, with their counts."""
-        self._domains: dict[tuple[str, ...], dict[Domain, list[Room]]] = {}
-        self._homes: dict[tuple[str, ...], dict[Room, Domain]] = {}
+        self._domains: dict[tuple[str, ...], dict[Domain, list[NodeInfo]]] = {}
+        self._homes: dict[tuple[str, ...], dict[NodeInfo, Domain]] = {}
 
-    def domains(self, domain_keys: tuple[str, ...]) -> dict[Domain, list[Room]]:
+    def domains(self, domain_keys: tuple[str, ...]) -> dict[Domain, list[NodeInfo]]:
         if domain_keys not in self._domains:
-            found: dict[Domain, list[Room]] = {}
-            for room in self.rooms:
-                if (domain := room.domain(domain_keys)) is not None:
-                    found.setdefault(domain, []).append(room)
+            found: dict[Domain, list[NodeInfo]] = {}
+            for node in self.nodes:
+                if (domain := node.domain(domain_keys)) is not None:
+                    found.setdefault(domain, []).append(node)
             self._domains[domain_keys] = found
         return self._domains[domain_keys]
 
-    def homes(self, domain_keys: tuple[str, ...]) -> dict[Room, Domain]:
+    def homes(self, domain_keys: tuple[str, ...]) -> dict[NodeInfo, Domain]:
         if domain_keys not in self._homes:
             domains = self.domains(domain_keys).items()
-            self._homes[domain_keys] = {room: home for home, rooms in domains for room in rooms}
+            self._homes[domain_keys] = {node: home for home, nodes in domains for node in nodes}
         return self._homes[domain_keys]
 
-    def within(self, domain: Domain) -> list[Room]:
+    def within(self, domain: Domain) -> list[NodeInfo]:
         return self.domains(tuple(key for key, _ in domain)).get(domain, [])
 
 
-class Tally:
+class CapacityIndex:
     """How many pods of one shape fit on each node of a pool, and in each domain.
 
     It is kept from one search to the next, so that each pays only for the nodes that changed.
     """
 
-    def __init__(self, shape: Shape, homes: Mapping[Room, Domain]) -> None:
+    def __init__(self, shape: Shape, homes: Mapping[NodeInfo, Domain]) -> None:
         self._shape, self._homes = shape, homes
-        self.rooms: dict[Domain, dict[Room, int]] = {}
+        self.nodes: dict[Domain, dict[NodeInfo, int]] = {}
         """Only those with room."""
         self.totals: dict[Domain, int] = {}
         self.seen = 0
         """How far its keeper's list of changes has been counted."""
 
-    def copy(self) -> "Tally":
-        twin = Tally(self._shape, self._homes)
-        twin.rooms = {domain: rooms.copy() for domain, rooms in self.rooms.items()}
+    def copy(self) -> "CapacityIndex":
+        twin = CapacityIndex(self._shape, self._homes)
+        twin.nodes = {domain: nodes.copy() for domain, nodes in self.nodes.items()}
         twin.totals = self.totals.copy()
         return twin
 
-    def count(self, changed: Iterable[Room], space_of: Callable[[Room], Space]) -> None:
-        for room in changed:
-            if (domain := self._homes.get(room)) is None:
+    def count(
+        self, changed: Iterable[NodeInfo], free_on: Callable[[NodeInfo], FreeResources]
+    ) -> None:
+        for node in changed:
+            if (domain := self._homes.get(node)) is None:
                 continue
-            rooms, count = self.rooms.setdefault(domain, {}), space_of(room).capacity(self._shape)
-            self.totals[domain] = self.totals.get(domain, 0) + count - rooms.get(room, 0)
+            nodes, count = self.nodes.setdefault(domain, {}), free_on(node).capacity(self._shape)
+            self.totals[domain] = self.totals.get(domain, 0) + count - nodes.get(node, 0)
             if count:
-                rooms[room] = count
+                nodes[node] = count
             else:
-                rooms.pop(room, None)
+                nodes.pop(node, None)
 
 
-class Fleet:
+class NodeCache:
     def __init__(self) -> None:
-        self.rooms: dict[str, Room] = {}
-        self._pools: dict[tuple[NodeNeeds, tuple[Flavor, ...]], Pool] = {}
-        self._tallies: dict[tuple[Pool, Shape, tuple[str, ...], bool], Tally] = {}
-        self._changed: list[Room] = []
+        self.by_name: dict[str, NodeInfo] = {}
+        self._node_sets: dict[tuple[NodeNeeds, tuple[Flavor, ...]], EligibleNodes] = {}
+        self._indexes: dict[tuple[EligibleNodes, Shape, tuple[str, ...], bool], CapacityIndex] = {}
+        self._changed: list[NodeInfo] = []
         """The latest of the `changes`."""
         self.changes = 0
 
-    def room(self, name: str) -> Room:
-        if name not in self.rooms:
-            self.rooms[name] = Room(name)
-        return self.rooms[name]
+    def get_or_add(self, name: str) -> NodeInfo:
+        if name not in self.by_name:
+            self.by_name[name] = NodeInfo(name)
+        return self.by_name[name]
 
-    def describe(self, room: Room, node: Node | None) -> None:
-        room.describe(node)
-        self._pools.clear()
-        self._tallies.clear()
-        self._note_change(room)
-        self._forget_if_unused(room)
+    def describe(self, node: NodeInfo, spec: Node | None) -> None:
+        node.describe(spec)
+        self._node_sets.clear()
+        self._indexes.clear()
+        self._note_change(node)
+        self._forget_if_unused(node)
 
-    def enter(self, room: Room, uid: str, shape: Shape) -> None:
-        room.occupants[uid] = shape
-        room.space.take(shape)
-        self._note_change(room)
+    def enter(self, node: NodeInfo, uid: str, shape: Shape) -> None:
+        node.pods[uid] = shape
+        node.free.take(shape)
+        self._note_change(node)
 
-    def leave(self, room: Room, uid: str) -> None:
-        room.space.give_back(room.occupants.pop(uid))
-        self._note_change(room)
-        self._forget_if_unused(room)
+    def leave(self, node: NodeInfo, uid: str) -> None:
+        node.free.give_back(node.pods.pop(uid))
+        self._note_change(node)
+        self._forget_if_unused(node)
 
-    def changed_since(self, changes: int) -> set[Room] | None:
+    def changed_since(self, changes: int) -> set[NodeInfo] | None:
         """None if that is too long ago to tell."""
         behind = self.changes - changes
         kept = len(self._changed)
         return set(self._changed[kept - behind :]) if behind <= kept else None
 
-    def tally(self, pool: Pool, shape: Shape, domain_keys: tuple[str, ...], *, idle: bool) -> Tally:
-        key = pool, shape, domain_keys, idle
-        tally = self._tallies.pop(key, None)
-        behind = 0 if idle or tally is None else self.changes - tally.seen
-        if tally is None or behind > min(len(self._changed), len(pool.rooms)):
-            tally = Tally(shape, pool.homes(domain_keys))
-            tally.count(pool.rooms, attrgetter("idle" if idle else "space"))
+    def capacity_index(
+        self, eligible: EligibleNodes, shape: Shape, domain_keys: tuple[str, ...], *, idle: bool
+    ) -> CapacityIndex:
+        key = eligible, shape, domain_keys, idle
+        index = self._indexes.pop(key, None)
+        behind = 0 if idle or index is None else self.changes - index.seen
+        if index is None or behind > min(len(self._changed), len(eligible.nodes)):
+            index = CapacityIndex(shape, eligible.homes(domain_keys))
+            index.count(eligible.nodes, attrgetter("idle" if idle else "free"))
         elif behind:
-            tally.count(dict.fromkeys(self._changed[-behind:]), attrgetter("space"))
-        tally.seen = self.changes
-        if len(self._tallies) >= _MAX_TALLIES:
-            del self._tallies[next(iter(self._tallies))]
-        self._tallies[key] = tally
-        return tally
+            index.count(dict.fromkeys(self._changed[-behind:]), attrgetter("free"))
+        index.seen = self.changes
+        if len(self._indexes) >= _MAX_INDEXES:
+            del self._indexes[next(iter(self._indexes))]
+        self._indexes[key] = index
+        return index
 
-    def pool(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> Pool:
+    def eligible(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> EligibleNodes:
         """The nodes in all of the flavors that suit a pod once it has the flavors' metadata."""
-        pool = self._pools.get((needs, flavors))
-        if pool is None:
-            if len(self._pools) >= _MAX_POOLS:
-                del self._pools[next(iter(self._pools))]
-            pool = self._pools[needs, flavors] = self._gather(needs, flavors)
-        return pool
+        eligible = self._node_sets.get((needs, flavors))
+        if eligible is None:
+            if len(self._node_sets) >= _MAX_NODE_SETS:
+                del self._node_sets[next(iter(self._node_sets))]
+            eligible = self._node_sets[needs, flavors] = self._gather(needs, flavors)
+        return eligible
 
-    def _gather(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> Pool:
+    def _gather(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> EligibleNodes:
         added = (Toleration.read(each) for flavor in flavors for each in flavor.tolerations)
         needs = needs._replace(tolerations=(*needs.tolerations, *added))
-        rooms: list[Room] = []
+        nodes: list[NodeInfo] = []
         excluded: Counter[str] = Counter()
-        for name in sorted(self.rooms):
-            node = self.rooms[name].node
-            if node is None or not all(in_flavor(node, flavor) for flavor in flavors):
+        for name in sorted(self.by_name):
+            spec = self.by_name[name].spec
+            if spec is None or not all(in_flavor(spec, flavor) for flavor in flavors):
                 continue
-            if not needs.selects(node):
+            if not needs.selects(spec):
                 excluded["outside the pod's node selector or affinity"] += 1
-            elif taint := needs.barred_by(node):
+            elif taint := needs.barred_by(spec):
                 excluded[f"with the untolerated taint {taint.key}"] += 1
             else:
-                rooms.append(self.rooms[name])
-        return Pool(rooms, excluded)
+                nodes.append(self.by_name[name])
+        return EligibleNodes(nodes, excluded)
 
-    def _note_change(self, room: Room) -> None:
+    def _note_change(self, node: NodeInfo) -> None:
         self.changes += 1
-        self._changed.append(room)
-        if len(self._changed) > 2 * len(self.rooms):
-            del self._changed[: len(self.rooms) + 1]
+        self._changed.append(node)
+        if len(self._changed) > 2 * len(self.by_name):
+            del self._changed[: len(self.by_name) + 1]
 
-    def _forget_if_unused(self, room: Room) -> None:
-        if room.node is None and not room.occupants:
-            self.rooms.pop(room.name, None)
+    def _forget_if_unused(self, node: NodeInfo) -> None:
+        if node.spec is None and not node.pods:
+            self.by_name.pop(node.name, None)
 
 
-def in_flavor(node: Node, flavor: Flavor) -> bool:
-    return selectors.matches(flavor.on_nodes, node.keys) and all(
-        node.labels.get(key) == value for key, value in flavor.node_selector.items()
+def in_flavor(spec: Node, flavor: Flavor) -> bool:
+    return selectors.matches(flavor.on_nodes, spec.keys) and all(
+        spec.labels.get(key) == value for key, value in flavor.node_selector.items()
     )

@@ -13,7 +13,7 @@ Side: TypeAlias = tuple[str, int]
 """A queue and a priority. A pod's successor is a new pod, so nothing finer would last."""
 
 
-class Feuds:
+class PreemptionHistory:
     def __init__(self) -> None:
         self._has_struck: set[Side] = set()
         self._rounds: Counter[Side] = Counter()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.planner.cache.workload import Request
+from extender.planner.cache.workload import QueueEntry
 
 
 class Reason(NamedTuple):
@@ -26,125 +26,125 @@ UNPLANNED = Reason("waiting for its turn to be planned")
 
 
 @dataclass(slots=True, eq=False)
-class _Lane:
-    heap: list[tuple[object, int, Request]] = field(default_factory=list)
+class _Class:
+    heap: list[tuple[object, int, QueueEntry]] = field(default_factory=list)
     """May hold requests that have left the line."""
     size: int = 0
     is_due: bool = False
     reason: Reason = UNPLANNED
 
-    def first(self) -> Request:
-        while not self.heap[0][2].in_line:
+    def first(self) -> QueueEntry:
+        while not self.heap[0][2].is_queued:
             heapq.heappop(self.heap)
         return self.heap[0][2]
 
 
-class Line:
+class PendingQueue:
     def __init__(self) -> None:
-        self._lanes: dict[Hashable, _Lane] = {}
-        self._due: list[tuple[object, int, Request]] = []
+        self._classes: dict[Hashable, _Class] = {}
+        self._due: list[tuple[object, int, QueueEntry]] = []
         """Holds the first request of each lane that is due, among stale entries."""
-        self._borrowers: dict[_Lane, None] = {}
+        self._borrowers: dict[_Class, None] = {}
         """Lanes that have let all work within its nominal quota go first."""
-        self._retold: dict[_Lane, None] = {}
-        self.precedents: dict[Hashable, tuple[Request, Reason | None]] = {}
+        self._retold: dict[_Class, None] = {}
+        self.precedents: dict[Hashable, tuple[QueueEntry, Reason | None]] = {}
         """Since the last wake, requests that did not fit: with why, or None if deferred."""
         self._woken = False
         self._tickets = itertools.count()
 
-    def add(self, request: Request) -> None:
-        lane = self._lanes.setdefault(request.likeness, _Lane())
-        heapq.heappush(lane.heap, (request.order, next(self._tickets), request))
-        lane.size += 1
-        for member in request.members:
-            member.request = request
-        if lane.first() is request:
-            self._make_due(lane)
+    def add(self, entry: QueueEntry) -> None:
+        alike = self._classes.setdefault(entry.equivalence_key, _Class())
+        heapq.heappush(alike.heap, (entry.order, next(self._tickets), entry))
+        alike.size += 1
+        for member in entry.members:
+            member.entry = entry
+        if alike.first() is entry:
+            self._make_due(alike)
 
-    def remove(self, request: Request) -> None:
-        if not request.in_line:
+    def remove(self, entry: QueueEntry) -> None:
+        if not entry.is_queued:
             return
-        lane = self._lanes[request.likeness]
-        was_first = lane.first() is request
-        request.in_line = False
-        lane.size -= 1
-        for member in request.members:
-            if member.request is request:
-                member.request = None
-        if not lane.size:
-            del self._lanes[request.likeness]
-            self._borrowers.pop(lane, None)
-            self._retold.pop(lane, None)
+        alike = self._classes[entry.equivalence_key]
+        was_first = alike.first() is entry
+        entry.is_queued = False
+        alike.size -= 1
+        for member in entry.members:
+            if member.entry is entry:
+                member.entry = None
+        if not alike.size:
+            del self._classes[entry.equivalence_key]
+            self._borrowers.pop(alike, None)
+            self._retold.pop(alike, None)
             return
-        if len(lane.heap) > 2 * lane.size:
-            lane.heap = sorted(entry for entry in lane.heap if entry[2].in_line)
+        if len(alike.heap) > 2 * alike.size:
+            alike.heap = sorted(entry for entry in alike.heap if entry[2].is_queued)
         if was_first:
-            self._make_due(lane)
+            self._make_due(alike)
 
     def wake(self) -> None:
         """Something has changed that may let any request fit."""
         self._woken = True
 
-    def retry(self, request: Request) -> None:
-        if request.in_line and not (lane := self._lanes[request.likeness]).is_due:
-            self._make_due(lane)
+    def retry(self, entry: QueueEntry) -> None:
+        if entry.is_queued and not (alike := self._classes[entry.equivalence_key]).is_due:
+            self._make_due(alike)
 
-    def firsts(self) -> list[Request]:
-        return [lane.first() for lane in self._lanes.values()]
+    def firsts(self) -> list[QueueEntry]:
+        return [alike.first() for alike in self._classes.values()]
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[QueueEntry]:
         """Every request, in order."""
-        entries = sorted(entry for lane in self._lanes.values() for entry in lane.heap)
-        return (request for _, _, request in entries if request.in_line)
+        entries = sorted(entry for alike in self._classes.values() for entry in alike.heap)
+        return (entry for _, _, entry in entries if entry.is_queued)
 
-    def next(self) -> Request | None:
+    def next(self) -> QueueEntry | None:
         """The first request that may fit. The caller removes, defers or blocks it."""
         if self._woken:
             self._woken = False
             self._due.clear()
             self.precedents.clear()
-            for lane in self._lanes.values():
-                self._make_due(lane)
+            for alike in self._classes.values():
+                self._make_due(alike)
         while self._due:
-            request = self._due[0][2]
-            own = self._lanes[request.likeness] if request.in_line else None
-            if own and own.is_due and own.first() is request:
-                return request
+            entry = self._due[0][2]
+            own = self._classes[entry.equivalence_key] if entry.is_queued else None
+            if own and own.is_due and own.first() is entry:
+                return entry
             heapq.heappop(self._due)
         return None
 
-    def next_borrower(self, share: Callable[[str], float]) -> Request | None:
+    def next_borrower(self, share: Callable[[str], float]) -> QueueEntry | None:
         """By priority, then by how little of its cohort the queue has borrowed, then by age."""
-        firsts = [lane.first() for lane in self._borrowers]
-        shares = {queue: share(queue) for queue in {request.queue for request in firsts}}
+        firsts = [alike.first() for alike in self._borrowers]
+        shares = {queue: share(queue) for queue in {entry.queue for entry in firsts}}
         return min(firsts, key=lambda r: (r.order[:2], shares[r.queue], r.order), default=None)
 
-    def defer(self, request: Request) -> None:
-        lane = self._lanes[request.likeness]
-        lane.is_due = False
-        self._borrowers[lane] = None
+    def defer(self, entry: QueueEntry) -> None:
+        alike = self._classes[entry.equivalence_key]
+        alike.is_due = False
+        self._borrowers[alike] = None
 
-    def block(self, request: Request, reason: Reason) -> None:
-        lane = self._lanes[request.likeness]
-        if reason.text != lane.reason.text:
-            self._retold[lane] = None
-        lane.is_due, lane.reason = False, reason
-        self._borrowers.pop(lane, None)
+    def block(self, entry: QueueEntry, reason: Reason) -> None:
+        alike = self._classes[entry.equivalence_key]
+        if reason.text != alike.reason.text:
+            self._retold[alike] = None
+        alike.is_due, alike.reason = False, reason
+        self._borrowers.pop(alike, None)
 
-    def reason(self, request: Request) -> Reason:
-        return self._lanes[request.likeness].reason
+    def reason(self, entry: QueueEntry) -> Reason:
+        return self._classes[entry.equivalence_key].reason
 
     @property
     def has_new_reasons(self) -> bool:
         return bool(self._retold)
 
-    def take_retold(self) -> list[Request]:
+    def take_retold(self) -> list[QueueEntry]:
         """The requests whose reason has changed since the last call."""
-        lanes, self._retold = self._retold, {}
-        return [request for lane in lanes for _, _, request in lane.heap if request.in_line]
+        classes, self._retold = self._retold, {}
+        return [entry for alike in classes for _, _, entry in alike.heap if entry.is_queued]
 
-    def _make_due(self, lane: _Lane) -> None:
-        request = lane.first()
-        lane.is_due = True
-        self._borrowers.pop(lane, None)
-        heapq.heappush(self._due, (request.order, next(self._tickets), request))
+    def _make_due(self, alike: _Class) -> None:
+        entry = alike.first()
+        alike.is_due = True
+        self._borrowers.pop(alike, None)
+        heapq.heappush(self._due, (entry.order, next(self._tickets), entry))

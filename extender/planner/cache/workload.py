@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from extender.planner.cache.gang_topology import Layout
-from extender.planner.cache.nodes import Room
-from extender.planner.cache.quota import Charges
-from extender.planner.model.assignment import Hold, Option
-from extender.planner.model.objects import Pod, Role
+from extender.planner.cache.gang_topology import GangLayout
+from extender.planner.cache.nodes import NodeInfo
+from extender.planner.cache.quota import Usage
+from extender.planner.model.assignment import Option, Reservation
+from extender.planner.model.objects import Pod, Scope
 from extender.planner.model.records import Admission, Claim, Domain
 from profiles.policy import Flavor
 from profiles.topology import Topology
@@ -22,24 +22,24 @@ from profiles.workloads.kinds.adapter import SUBMITTER
 
 
 @dataclass(slots=True, eq=False)
-class Member:
+class PodInfo:
     """Any pod that the planner knows. Only a managed one has a workload."""
 
     pod: Pod
     arrival: int
     """Orders pods created within one second."""
     workload: Workload | None = None
-    room: Room | None = None
+    node: NodeInfo | None = None
     """Where it is bound, or where its slot is."""
     admission: Admission | None = None
-    charges: Charges = ()
-    slot: Slot | None = None
+    charges: Usage = ()
+    assumed: AssumedPod | None = None
     """From its admission until it is bound."""
-    request: Request | None = None
+    entry: QueueEntry | None = None
     """Its place in line."""
     evicting: float | None = None
     """Since when Berth has been taking it off its node."""
-    evicted_with: Sequence[Member] = ()
+    evicted_with: Sequence[PodInfo] = ()
     """For a victim, all of its unit. While none of them has gone, it can still be let off."""
     ends: float = math.inf
     """When its room is sure to be free."""
@@ -54,18 +54,18 @@ class Member:
 
     @property
     def waits(self) -> bool:
-        unplaced = self.pod.node is None and self.slot is None
+        unplaced = self.pod.node_name is None and self.assumed is None
         return self.workload is not None and unplaced and self.evicting is None
 
     @property
     def runs(self) -> bool:
         pod = self.pod
-        return pod.node is not None and not (pod.ending or pod.succeeded or self.evicting)
+        return pod.node_name is not None and not (pod.ending or pod.succeeded or self.evicting)
 
     @property
     def role(self) -> str:
         gang = self.pod.gang
-        return gang.role if gang and (gang.crew.roles or gang.is_submitter) else ""
+        return gang.role if gang and (gang.spec.roles or gang.is_submitter) else ""
 
     @property
     def group(self) -> str:
@@ -90,32 +90,32 @@ class Offers:
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
-    member: Member
-    start: Start
+class AssumedPod:
+    member: PodInfo
+    attempt: Attempt
     admission: Admission
     flavors: tuple[Flavor, ...]
     inside: bool
     """Bound by its gang's topology."""
     released: bool = True
     """False while it waits for the target of its pod affinity to be held."""
-    steered: bool = False
+    nominated: bool = False
     """kube-scheduler is to be pointed at the slot's node."""
     takes_hints: bool = True
     """False once the API server has refused one."""
-    held: bool = False
+    at_barrier: bool = False
     """kube-scheduler has chosen the slot's node, and its bind call is open."""
-    refused: frozenset[Room] = frozenset()
+    refused: frozenset[NodeInfo] = frozenset()
     """Nodes that kube-scheduler was pointed at and would not take."""
     stuck: tuple[float, str] | None = None
     """Since when, and why, it cannot get as far as a bind call."""
     preempting: bool = False
-    victims: Sequence[Member] = ()
+    victims: Sequence[PodInfo] = ()
     """Those that kube-scheduler chose for it, and that Berth is removing."""
 
 
 @dataclass(slots=True, eq=False)
-class Start:
+class Attempt:
     """Members that were admitted together, and are bound together or not at all."""
 
     id: str
@@ -125,9 +125,9 @@ class Start:
     is_core: bool
     """It brings the gang up to its minimum, as opposed to adding to one that has it."""
     is_repair: bool
-    slots: dict[str, Slot] = field(default_factory=dict)
+    assumed: dict[str, AssumedPod] = field(default_factory=dict)
     """By UID, of the members not yet bound."""
-    held: int = 0
+    at_barrier: int = 0
     clock_runs: bool = False
     """A member has been held, so the deadline moves no more."""
     staged: bool = False
@@ -136,7 +136,7 @@ class Start:
     bound: int = 0
 
 
-class Likeness(NamedTuple):
+class EquivalenceKey(NamedTuple):
     """Equal for requests that either all fit or all do not."""
 
     kind: Hashable
@@ -144,36 +144,36 @@ class Likeness(NamedTuple):
     """It matters only beside a hold with a known start."""
 
 
-class Rank(IntEnum):
-    KEPT = 0
+class Tier(IntEnum):
+    REPAIR = 0
     """For a gang that runs and lacks a pod. It takes up room and does no work, so it goes first."""
-    CLAIMED = 1
+    NOMINATED = 1
     NEW = 2
 
 
 @dataclass(slots=True, eq=False)
-class Request:
+class QueueEntry:
     """Members that wait to be admitted together."""
 
     workload: Workload
-    members: list[Member]
-    order: tuple[Rank, int, float, int]
-    likeness: Likeness
+    members: list[PodInfo]
+    order: tuple[Tier, int, float, int]
+    equivalence_key: EquivalenceKey
     is_core: bool
     can_start: bool
     """False for one that only keeps room."""
-    in_line: bool = True
+    is_queued: bool = True
 
     @property
     def key(self) -> tuple[str, ...]:
         return tuple(member.pod.uid for member in self.members)
 
     @property
-    def hold(self) -> Hold | None:
-        return self.workload.holds.get(self.key) if self.workload.holds else None
+    def reservation(self) -> Reservation | None:
+        return self.workload.reservations.get(self.key) if self.workload.reservations else None
 
     @property
-    def rank(self) -> Rank:
+    def tier(self) -> Tier:
         return self.order[0]
 
     @property
@@ -185,7 +185,7 @@ class Request:
         return self.members[0].pod.queue or ""
 
     @property
-    def pinned(self) -> list[Member]:
+    def pinned(self) -> list[PodInfo]:
         return [member for member in self.members if member.pin]
 
     @property
@@ -194,10 +194,10 @@ class Request:
 
 
 @dataclass(slots=True)
-class Patience:
+class ReservationBackoff:
     """How a workload's holds with no known start have fared."""
 
-    blockers: set[Member] = field(default_factory=set)
+    blockers: set[PodInfo] = field(default_factory=set)
     """Those that its present hold is waiting out."""
     held_since: float | None = None
     progress_at: float = 0
@@ -208,7 +208,7 @@ class Patience:
 
 
 @dataclass(slots=True)
-class Retry:
+class AttemptBackoff:
     """After a start that kube-scheduler would not complete."""
 
     failed_at: float = 0
@@ -221,7 +221,7 @@ class Retry:
     """Victims made way for these, and the start still failed."""
 
 
-class Unfinished(NamedTuple):
+class PartialBind(NamedTuple):
     """A start with some members bound and others not."""
 
     start: str
@@ -236,7 +236,7 @@ class WorkloadKey(NamedTuple):
 
     @classmethod
     def of(cls, pod: Pod) -> WorkloadKey | None:
-        if pod.role is not Role.MANAGED:
+        if pod.scope is not Scope.MANAGED:
             return None
         if pod.gang:
             return cls(pod.namespace, pod.gang.name, pod.gang.owner)
@@ -251,21 +251,21 @@ class Workload:
     """A gang, or a lone pod."""
 
     key: WorkloadKey
-    members: dict[str, Member] = field(default_factory=dict)
-    starts: list[Start] = field(default_factory=list)
+    members: dict[str, PodInfo] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
     reason: str = ""
     """Why its waiting members have no place in line."""
-    retry: Retry | None = None
-    unfinished: Unfinished | None = None
-    undone: frozenset[str] = frozenset()
+    backoff: AttemptBackoff | None = None
+    partial_bind: PartialBind | None = None
+    rolled_back: frozenset[str] = frozenset()
     """Starts whose members must not run, even one whose Binding lands late."""
     alarm: float | None = None
     review: int = 0
     """The number of the latest that was asked for."""
-    requests: list[Request] = field(default_factory=list)
-    holds: dict[tuple[str, ...], Hold] = field(default_factory=dict)
+    entries: list[QueueEntry] = field(default_factory=list)
+    reservations: dict[tuple[str, ...], Reservation] = field(default_factory=dict)
     """By the key of their request, which they outlive."""
-    patience: Patience | None = None
+    stall_backoff: ReservationBackoff | None = None
     rests_until: float = 0
     """After a costly search that found nothing, it makes no other until then."""
     preempted_for: Option | None = None
@@ -273,15 +273,15 @@ class Workload:
     """Its eviction was refused, so until then other victims are chosen."""
     tellings: tuple[int, float] = (0, 0)
     """How often its pods have been told why they wait, and when last."""
-    standing: tuple[str, int, float, int] | None = None
+    victim_order: tuple[str, int, float, int] | None = None
     """While it runs: its queue, and its place among that queue's victims."""
 
     # These last for one run of a gang.
-    lost: list[Member] = field(default_factory=list)
+    lost: list[PodInfo] = field(default_factory=list)
     """Stand-ins for the members that it has lost, the latest last."""
     finished: int = 0
     """Members that succeeded and have since been deleted."""
-    submitter: Member | None = None
+    submitter: PodInfo | None = None
     had_submitter: bool = False
     broken_since: float | None = None
     """Since when its replacements have waited."""
@@ -291,7 +291,7 @@ class Workload:
         """As its members that have a say in the topology tell it."""
         fallback = None
         for member in self.members.values():
-            if (gang := member.pod.gang) and (member.pod.node is None or member.runs):
+            if (gang := member.pod.gang) and (member.pod.node_name is None or member.runs):
                 if not (gang.abstains or gang.is_submitter) and member.pod.shape.accelerators:
                     return gang
                 if fallback is None or fallback.abstains or fallback.is_submitter:
@@ -302,17 +302,17 @@ class Workload:
     def size(self) -> int:
         return gang.size if (gang := self.gang) else 1
 
-    def live(self) -> list[Member]:
-        return [m for m in self.members.values() if m.slot or m.waits or m.runs]
+    def live(self) -> list[PodInfo]:
+        return [m for m in self.members.values() if m.assumed or m.waits or m.runs]
 
-    def placed(self) -> list[Member]:
-        return [m for m in self.members.values() if m.slot or m.runs]
+    def placed(self) -> list[PodInfo]:
+        return [m for m in self.members.values() if m.assumed or m.runs]
 
-    def running(self) -> list[Member]:
+    def running(self) -> list[PodInfo]:
         """Those that count towards the size."""
         return [m for m in self.members.values() if m.runs and m.role != SUBMITTER]
 
-    def shortfall(self, without: Container[Member] = ()) -> Counter[str]:
+    def shortfall(self, without: Container[PodInfo] = ()) -> Counter[str]:
         """By role, how far it is below its minimum."""
         return Counter({role: n for role, n in self._balance(without).items() if n > 0})
 
@@ -321,7 +321,7 @@ class Workload:
         balance = Counter(self._balance())
         return Counter() if +balance else -balance
 
-    def _balance(self, without: Container[Member] = ()) -> dict[str, int]:
+    def _balance(self, without: Container[PodInfo] = ()) -> dict[str, int]:
         """Members that succeeded in this run count as present."""
         gang = self.gang
         running = [member for member in self.running() if member not in without]
@@ -333,61 +333,63 @@ class Workload:
             for m in self.members.values()
             if m.pod.succeeded and m.pod.record and m.pod.record.run in runs and m.role != SUBMITTER
         ]
-        short = dict(gang.crew.roles) or {"": gang.size}
+        short = dict(gang.spec.roles) or {"": gang.size}
         for role in [member.role for member in running + done]:
             short[role] = short.get(role, 0) - 1
         short[""] = short.get("", 0) - (self.finished if running else 0)
-        if gang.crew.remaining is not None:
-            short[""] = min(short[""], gang.crew.remaining - len(running))
+        if gang.spec.remaining is not None:
+            short[""] = min(short[""], gang.spec.remaining - len(running))
         return short
 
     def missing(self) -> int:
         return sum(count for count in self._balance().values() if count > 0)
 
-    def binds(self) -> Callable[[Pod], bool]:
+    def in_topology(self) -> Callable[[Pod], bool]:
         """Whether the topology binds a pod. In a gang that uses accelerators, it binds those."""
         gang, pods = self.gang, [m.pod for m in (*self.live(), *self.lost)]
         if gang is None:
             return lambda _: True
-        everyone = gang.binds_all or not (
-            gang.crew.accelerated or any(pod.shape.accelerators for pod in pods)
+        everyone = gang.all_in_topology or not (
+            gang.spec.accelerated or any(pod.shape.accelerators for pod in pods)
         )
 
-        def is_bound(pod: Pod) -> bool:
+        def is_inside(pod: Pod) -> bool:
             own = pod.gang or gang
             takes_part = not own.is_submitter and own.abstains <= gang.abstains
             return takes_part and (everyone or pod.shape.accelerators > 0)
 
-        return is_bound
+        return is_inside
 
     def domain(self) -> Domain | None:
         """Where the members that have nodes are. With none left, any domain may be chosen."""
         gang = self.gang
         if gang is None or not (domain_keys := gang.topology.domain_keys):
             return ()
-        binds = self.binds()
+        in_topology = self.in_topology()
         for member in self.placed():
-            if not binds(member.pod):
+            if not in_topology(member.pod):
                 continue
             recorded = dict(member.admission.domain) if member.admission else {}
             if recorded.keys() >= set(domain_keys):
                 return tuple((key, recorded[key]) for key in domain_keys)
-            if member.room and (domain := member.room.domain(domain_keys)):
+            if member.node and (domain := member.node.domain(domain_keys)):
                 return domain
         return None
 
-    def layout(self, without: Member | None = None) -> Layout:
-        gang, binds = self.gang, self.binds()
-        layout = Layout(gang.topology, gang.within_groups) if gang else Layout(Topology(), None)
+    def layout(self, without: PodInfo | None = None) -> GangLayout:
+        gang, in_topology = self.gang, self.in_topology()
+        layout = (
+            GangLayout(gang.topology, gang.within_groups) if gang else GangLayout(Topology(), None)
+        )
         for member in self.placed() if gang else ():
-            if member.room and member is not without and binds(member.pod):
+            if member.node and member is not without and in_topology(member.pod):
                 recorded = dict(member.admission.domain) if member.admission else None
-                layout.add(member.room, member.group, known=recorded)
+                layout.add(member.node, member.group, known=recorded)
         return layout
 
     @property
     def keeps_records(self) -> bool:
         """After a restart, the records of its unbound members are what show a start half done."""
-        return self.unfinished is not None or bool(
-            self.undone and any(m.evicting and not m.pod.ending for m in self.members.values())
+        return self.partial_bind is not None or bool(
+            self.rolled_back and any(m.evicting and not m.pod.ending for m in self.members.values())
         )

@@ -7,60 +7,60 @@ node selector that names the pool to grow, and filter refuses them until the who
 import copy
 import dataclasses
 
-from extender.planner.cache.actions import Notice, Rewrite
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Request
-from extender.planner.fit.assigner import Search, Terms
-from extender.planner.fit.view import Outlook
+from extender.planner.cache.actions import Notice, SyncPod
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PodInfo, QueueEntry
+from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import eviction
-from extender.planner.model.assignment import Cause, Hold, Plan, flavors_of
+from extender.planner.model.assignment import Plan, Reservation, ReservationKind, flavors_of
 from extender.planner.model.records import Claim
 from profiles.refusal import quote
 
 
-def claim_of(request: Request) -> Claim | None:
-    return next((m.claim for m in request.members if m.claim and m.claim.scaling), None)
+def claim_of(entry: QueueEntry) -> Claim | None:
+    return next((m.claim for m in entry.members if m.claim and m.claim.scaling), None)
 
 
-def flavors_to_ask(books: Books, request: Request, now: float) -> list[frozenset[str]]:
+def flavors_to_ask(state: ClusterState, entry: QueueEntry, now: float) -> list[frozenset[str]]:
     """In order of preference, the sets of flavors that a search may count on to grow."""
-    growing = books.policy.autoscaling if request.can_start else frozenset()
-    if claim := claim_of(request):
+    growing = state.policy.autoscaling if entry.can_start else frozenset()
+    if claim := claim_of(entry):
         # A node selector cannot be taken back, so no other flavor can be steered to.
         own = growing.intersection(claim.scaling)
-        return [own] if now < deadline(books, claim) else [frozenset(), own]
-    owner = _replacer(request.members[0]) if growing else ""
-    stocked = frozenset(f for f in growing if books.out_of_stock.get((owner, f), 0) <= now)
+        return [own] if now < deadline(state, claim) else [frozenset(), own]
+    owner = _replacer(entry.members[0]) if growing else ""
+    stocked = frozenset(f for f in growing if state.out_of_stock.get((owner, f), 0) <= now)
     return list(dict.fromkeys((stocked, growing)))
 
 
-def deadline(books: Books, claim: Claim) -> float:
-    flavors = filter(None, map(books.policy.flavors.get, claim.scaling))
+def deadline(state: ClusterState, claim: Claim) -> float:
+    flavors = filter(None, map(state.policy.flavors.get, claim.scaling))
     return claim.at + max(
         (f.autoscaling.timeout_seconds for f in flavors if f.autoscaling), default=0
     )
 
 
-def hold_for(books: Books, request: Request, plan: Plan, now: float) -> Hold:
-    before = claim_of(request)
+def hold_for(state: ClusterState, entry: QueueEntry, plan: Plan, now: float) -> Reservation:
+    before = claim_of(entry)
     at = before.at if before else round(now, 3)
-    for member, _, choice, *_ in plan.seats:
+    for member, _, choice, *_ in plan.assignments:
         flavors = flavors_of(choice)
         scaling = tuple(flavor.name for flavor in flavors if flavor.autoscaling)
         if scaling and not (member.expected or (member.claim and member.claim.scaling)):
             own = {requirement.key for requirement in member.pod.shape.needs.selector}
             added = {key for flavor in flavors for key in flavor.scale_selector} - own
             member.claim = Claim(at, scaling=scaling, selector=tuple(sorted(added)))
-            books.decisions.append(Rewrite(member))
-    claim = claim_of(request) or Claim(at)
+            state.actions.append(SyncPod(member))
+    claim = claim_of(entry) or Claim(at)
     if before is None:
-        books.decisions.append(Notice(request.members[0], "ScalingUp", reason(books, claim, now)))
-    return Hold(request, Cause.SCALE_UP, plan, set(), deadline(books, claim))
+        state.actions.append(Notice(entry.members[0], "ScalingUp", reason(state, claim, now)))
+    return Reservation(entry, ReservationKind.SCALE_UP, plan, set(), deadline(state, claim))
 
 
-def reason(books: Books, claim: Claim, now: float) -> str:
+def reason(state: ClusterState, claim: Claim, now: float) -> str:
     names = " and ".join(map(quote, claim.scaling))
-    if now < deadline(books, claim):
+    if now < deadline(state, claim):
         return f"waits for an autoscaler to add nodes of flavor {names}"
     return (
         f"no nodes of flavor {names} came in time, and it still asks for them. "
@@ -68,24 +68,24 @@ def reason(books: Books, claim: Claim, now: float) -> str:
     )
 
 
-def move_on(books: Books, request: Request, outlook: Outlook, now: float) -> bool:
+def move_on(state: ClusterState, entry: QueueEntry, view: ClusterView, now: float) -> bool:
     """Has a controller replace pods whose nodes did not come, if new ones could run elsewhere."""
-    claim, pinned = claim_of(request), [member for member in request.members if member.claim]
+    claim, pinned = claim_of(entry), [member for member in entry.members if member.claim]
     if claim is None or not all(map(_replacer, pinned)):
         return False
-    fresh = dataclasses.replace(request, members=list(map(_as_created, request.members)))
-    terms = Terms(scales=books.policy.autoscaling.difference(claim.scaling))
-    if Search(fresh, outlook).run(terms) is None:
+    fresh = dataclasses.replace(entry, members=list(map(_as_created, entry.members)))
+    options = FitOptions(scales=state.policy.autoscaling.difference(claim.scaling))
+    if Assigner(fresh, view).run(options) is None:
         return False
-    books.out_of_stock = {key: until for key, until in books.out_of_stock.items() if until > now}
-    until = now + deadline(books, claim) - claim.at + max(m.pod.grace for m in pinned)
-    books.out_of_stock |= {(_replacer(m), name): until for m in pinned for name in claim.scaling}
+    state.out_of_stock = {key: until for key, until in state.out_of_stock.items() if until > now}
+    until = now + deadline(state, claim) - claim.at + max(m.pod.grace for m in pinned)
+    state.out_of_stock |= {(_replacer(m), name): until for m in pinned for name in claim.scaling}
     why = f"no nodes of flavor {' and '.join(map(quote, claim.scaling))} came in time"
-    eviction.remove(books, pinned, eviction.NO_NODES, why, now)
+    eviction.remove(state, pinned, eviction.NO_NODES, why, now)
     return True
 
 
-def _as_created(member: Member) -> Member:
+def _as_created(member: PodInfo) -> PodInfo:
     pod, twin = member.pod, copy.copy(member)
     added = member.claim.selector if member.claim else ()
     needs = pod.shape.needs
@@ -94,6 +94,6 @@ def _as_created(member: Member) -> Member:
     return twin
 
 
-def _replacer(member: Member) -> str:
+def _replacer(member: PodInfo) -> str:
     owner = member.pod.suspendable or member.pod.parent
     return owner.uid if owner else ""

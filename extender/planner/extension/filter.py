@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from extender.planner.cache.actions import Rewrite
-from extender.planner.cache.gang_topology import Layout
-from extender.planner.cache.nodes import Room
+from extender.planner.cache.actions import SyncPod
+from extender.planner.cache.gang_topology import GangLayout
+from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.queue import UNPLANNED, Reason
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Offers, Slot
-from extender.planner.fit.view import Outlook
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import AssumedPod, Offers, PodInfo
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import attempts
-from extender.planner.model.assignment import Cause, Hold
-from extender.planner.model.objects import Role
+from extender.planner.model.assignment import Reservation, ReservationKind
+from extender.planner.model.objects import Scope
 from profiles import keys
 from profiles.topology import Strategy
 
@@ -36,131 +36,131 @@ class Verdict(NamedTuple):
     """Answer with an error, so that kube-scheduler tries again by the clock and not on events."""
 
 
-def waiting_reason(books: Books, member: Member) -> str:
-    return str(reason_of(books, member))
+def waiting_reason(state: ClusterState, member: PodInfo) -> str:
+    return str(reason_of(state, member))
 
 
-def reason_of(books: Books, member: Member) -> Reason:
+def reason_of(state: ClusterState, member: PodInfo) -> Reason:
     if member.evicting:
         other = "node" if member.pin else "flavor"
         return Reason(f"it is being replaced, so that its successor can try another {other}")
-    if member.request and member.request.can_start:
-        return books.line.reason(member.request)
+    if member.entry and member.entry.can_start:
+        return state.queue.reason(member.entry)
     return (
         Reason(member.workload.reason) if member.workload and member.workload.reason else UNPLANNED
     )
 
 
 def screen(
-    books: Books, member: Member, offered: list[str], nominated: str | None, now: float
+    state: ClusterState, member: PodInfo, offered: list[str], hint: str | None, now: float
 ) -> Verdict:
     """`nominated` is the hint as kube-scheduler has it."""
-    if member.pod.role is Role.UNMANAGED or member.pod.node:
+    if member.pod.scope is Scope.UNMANAGED or member.pod.node_name:
         return Verdict(offered, "")
-    if member.pod.role is Role.PASSTHROUGH:
-        rooms = books.fleet.rooms
-        passed = [n for n in offered if n not in rooms or _spares_slots(books, member, rooms[n])]
+    if member.pod.scope is Scope.PASSTHROUGH:
+        nodes = state.nodes.by_name
+        passed = [n for n in offered if n not in nodes or _spares_slots(state, member, nodes[n])]
         # Nothing would wake it when the slots are given up.
         return Verdict(passed, "its room is held for another pod", back_off=not passed)
-    hint_only = offered == [nominated]
+    hint_only = offered == [hint]
     if not hint_only:
-        _note_offer(books, member, offered, now)
-    if member.slot is None:
-        return Verdict([], reason_of(books, member).text, _spins(member, offered, now))
-    return _Scope(books, member.slot).screen(offered, nominated, hint_only, now)
+        _note_offer(state, member, offered, now)
+    if member.assumed is None:
+        return Verdict([], reason_of(state, member).text, _spins(member, offered, now))
+    return _Mover(state, member.assumed).screen(offered, hint, hint_only, now)
 
 
-def scores(books: Books, member: Member, offered: Sequence[str]) -> list[int]:
+def scores(state: ClusterState, member: PodInfo, offered: Sequence[str]) -> list[int]:
     """From 0 to 10. A lone pod gets none, which leaves its node to the profile's own scoring."""
-    if member.slot is None or member.pod.gang is None:
+    if member.assumed is None or member.pod.gang is None:
         return [0] * len(offered)
-    scope, rooms = _Scope(books, member.slot), books.fleet.rooms
+    scope, nodes = _Mover(state, member.assumed), state.nodes.by_name
     return [
-        10 if room is member.room else scope.suits_strategy(room) if room else 0
-        for room in map(rooms.get, offered)
+        10 if node is member.node else scope.suits_strategy(node) if node else 0
+        for node in map(nodes.get, offered)
     ]
 
 
-def claim(books: Books, slot: Slot, node: str, now: float) -> str | None:
+def arrive(state: ClusterState, assumed: AssumedPod, node_name: str, now: float) -> str | None:
     """Holds the member on the node that kube-scheduler chose, or says why not."""
-    member, room = slot.member, books.fleet.rooms.get(node)
-    if slot.start.committing:
+    member, node = assumed.member, state.nodes.by_name.get(node_name)
+    if assumed.attempt.committing:
         return None
-    if room is None or not _Scope(books, slot).move_to(room):
-        attempts.drop_hold(slot)
-        books.decisions.append(Rewrite(member))
-        return f"node {node} is {_OUTSIDE}"
-    attempts.hold(books, slot, now)
+    if node is None or not _Mover(state, assumed).move_to(node):
+        attempts.leave_barrier(assumed)
+        state.actions.append(SyncPod(member))
+        return f"node {node_name} is {_OUTSIDE}"
+    attempts.arrive(state, assumed, now)
     return None
 
 
-def forgo_hints(slot: Slot, now: float) -> None:
+def forgo_hints(assumed: AssumedPod, now: float) -> None:
     """The member must then wait for a sample that has a node for it. A new record wakes it."""
-    slot.takes_hints = False
-    slot.admission = slot.member.admission = slot.admission._replace(at=round(now, 3))
+    assumed.takes_hints = False
+    assumed.admission = assumed.member.admission = assumed.admission._replace(at=round(now, 3))
 
 
-def could_use(books: Books, slot: Slot, room: Room, victims: Sequence[str]) -> bool:
-    pod = slot.member.pod
-    return _Scope(books, slot).covers(room) and room.fits(pod.shape, (pod.uid, *victims))
+def could_use(
+    state: ClusterState, assumed: AssumedPod, node: NodeInfo, victims: Sequence[str]
+) -> bool:
+    pod = assumed.member.pod
+    return _Mover(state, assumed).covers(node) and node.fits(pod.shape, (pod.uid, *victims))
 
 
-class _Scope:
+class _Mover:
     """The nodes to which one admitted member's slot may move."""
 
-    def __init__(self, books: Books, slot: Slot) -> None:
-        self._books, self._slot, self._member = books, slot, slot.member
-        pod = slot.member.pod
-        self._pool = books.fleet.pool(pod.shape.needs, slot.flavors)
+    def __init__(self, state: ClusterState, assumed: AssumedPod) -> None:
+        self._state, self._slot, self._member = state, assumed, assumed.member
+        pod = assumed.member.pod
+        self._eligible = state.nodes.eligible(pod.shape.needs, assumed.flavors)
         self._gang = pod.gang
-        self._domain = slot.admission.domain
+        self._domain = assumed.admission.domain
         self._domain_keys = tuple(dict(self._domain))
 
     @cached_property
-    def _siblings(self) -> Layout:
-        return self._slot.start.workload.layout(without=self._member)
+    def _siblings(self) -> GangLayout:
+        return self._slot.attempt.workload.layout(without=self._member)
 
-    def covers(self, room: Room) -> bool:
+    def covers(self, node: NodeInfo) -> bool:
         return (
-            room in self._pool.members
-            and self._member.pin in (None, room.name)
-            and (not self._domain or room.domain(self._domain_keys) == self._domain)
+            node in self._eligible.node_set
+            and self._member.pin in (None, node.name)
+            and (not self._domain or node.domain(self._domain_keys) == self._domain)
         )
 
-    def suits_strategy(self, room: Room) -> int:
+    def suits_strategy(self, node: NodeInfo) -> int:
         """From 0 to 5."""
         if self._gang is None:
             return 0
         group = self._member.group
-        return 5 * self._siblings.suits(room, group) // len(self._siblings.preferences(group))
+        return 5 * self._siblings.suits(node, group) // len(self._siblings.preferences(group))
 
-    def screen(
-        self, offered: list[str], nominated: str | None, hint_only: bool, now: float
-    ) -> Verdict:
-        slot, own = self._slot, self._member.room
-        rooms = [room for room in map(self._books.fleet.rooms.get, offered) if room]
-        if slot.start.committing:
-            return Verdict([room.name for room in rooms if room is own], _OUTSIDE)
-        usable = [r for r in rooms if self.covers(r) and (self._is_open(r) or self._twin_on(r))]
-        passed = Verdict([room.name for room in usable], _OUTSIDE)
+    def screen(self, offered: list[str], hint: str | None, hint_only: bool, now: float) -> Verdict:
+        assumed, own = self._slot, self._member.node
+        nodes = [node for node in map(self._state.nodes.by_name.get, offered) if node]
+        if assumed.attempt.committing:
+            return Verdict([node.name for node in nodes if node is own], _OUTSIDE)
+        usable = [r for r in nodes if self.covers(r) and (self._is_open(r) or self._twin_on(r))]
+        passed = Verdict([node.name for node in usable], _OUTSIDE)
         if usable:
-            slot.stuck = None
+            assumed.stuck = None
         # After refusing the hinted node alone, filter is called again with a sample.
-        if own is None or own in usable or hint_only or slot.held:
+        if own is None or own in usable or hint_only or assumed.at_barrier:
             return passed
         if usable and self._gang is None:
             return passed
 
         is_whole = len(offered) < SMALLEST_SAMPLE
-        if not is_whole and nominated != own.name and own not in slot.refused:
-            if not slot.takes_hints:
+        if not is_whole and hint != own.name and own not in assumed.refused:
+            if not assumed.takes_hints:
                 return passed if usable else Verdict([], _SAMPLE_MISSED, back_off=True)
             self._steer()
             return Verdict([], _SAMPLE_MISSED)
         # kube-scheduler has looked at the slot's node, and something there rules it out.
-        slot.refused |= {own}
+        assumed.refused |= {own}
         if usable:
-            slot.steered = False
+            assumed.nominated = False
             self.move_to(max(usable, key=self._merit))
         elif not is_whole and (untried := self._untried()):
             self.move_to(untried)
@@ -169,131 +169,138 @@ class _Scope:
             _offers(self._member).latest = frozenset(offered)
             where = "".join(f" in {key}={value}" for key, value in self._domain)
             why = f"its volumes, affinity or spreading rule out each node that has room{where}"
-            attempts.mark_refused(self._books, slot, why, now)
+            attempts.mark_refused(self._state, assumed, why, now)
         return passed
 
-    def move_to(self, room: Room) -> bool:
-        books, member, own = self._books, self._member, self._member.room
-        if not self.covers(room) or own is None:
+    def move_to(self, node: NodeInfo) -> bool:
+        state, member, own = self._state, self._member, self._member.node
+        if not self.covers(node) or own is None:
             return False
-        if not self._is_open(room):
-            if twin := self._twin_on(room):
-                books.seat(twin, own.name, twin.admission)
-                books.decisions.append(Rewrite(twin))
-            elif not self._clear(room):
+        if not self._is_open(node):
+            if twin := self._twin_on(node):
+                state.place(twin, own.name, twin.admission)
+                state.actions.append(SyncPod(twin))
+            elif not self._clear(node):
                 return False
-        if room is not own:
-            books.seat(member, room.name, member.admission)
+        if node is not own:
+            state.place(member, node.name, member.admission)
         return True
 
-    def _is_open(self, room: Room) -> bool:
+    def _is_open(self, node: NodeInfo) -> bool:
         pod = self._member.pod
-        if room is self._member.room:
-            return room.fits(pod.shape, without=(pod.uid,))
-        space = room.space
-        if room in self._books.holds.on_room:
-            space = Outlook(self._books, self._heeds).space(room)
-        return space.capacity(pod.shape) > 0 and not self._bars_siblings_on(room)
+        if node is self._member.node:
+            return node.fits(pod.shape, without=(pod.uid,))
+        free = node.free
+        if node in self._state.reservations.on_node:
+            free = ClusterView(self._state, self._respects).free_on(node)
+        return free.capacity(pod.shape) > 0 and not self._bars_siblings_on(node)
 
-    def _heeds(self, hold: Hold) -> bool:
-        return hold.cause is not Cause.KNOWN_START or self._member not in hold.awaits
+    def _respects(self, reservation: Reservation) -> bool:
+        return (
+            reservation.cause is not ReservationKind.KNOWN_START
+            or self._member not in reservation.awaits
+        )
 
-    def _bars_siblings_on(self, room: Room) -> bool:
+    def _bars_siblings_on(self, node: NodeInfo) -> bool:
         gang = self._gang
         if gang is None or not self._slot.inside:
             return False
         is_strict = gang.within_groups or gang.topology.keys_with(Strategy.STRICT_SPREAD)
-        return bool(is_strict) and not self._siblings.limit(room, self._member.group)
+        return bool(is_strict) and not self._siblings.limit(node, self._member.group)
 
-    def _twin_on(self, room: Room) -> Member | None:
+    def _twin_on(self, node: NodeInfo) -> PodInfo | None:
         """A pod that would do as well in this member's slot, and so can trade with it."""
-        slot, member = self._slot, self._member
-        held = self._books.holds.on_room
-        trades_freely = member.pod.gang is None and room not in held and member.room not in held
-        for uid in room.occupants if room is not member.room else ():
-            other = self._books.members[uid]
+        assumed, member = self._slot, self._member
+        at_barrier = self._state.reservations.on_node
+        trades_freely = (
+            member.pod.gang is None and node not in at_barrier and member.node not in at_barrier
+        )
+        for uid in node.pods if node is not member.node else ():
+            other = self._state.pods[uid]
             if (
-                (theirs := other.slot)
-                and not (theirs.held or other.pin)
-                and (theirs.start is slot.start or (trades_freely and _is_loose(other)))
-                and (other.group, theirs.inside) == (member.group, slot.inside)
-                and (other.pod.shape, theirs.flavors) == (member.pod.shape, slot.flavors)
-                and member.room not in theirs.refused
+                (theirs := other.assumed)
+                and not (theirs.at_barrier or other.pin)
+                and (theirs.attempt is assumed.attempt or (trades_freely and _is_loose(other)))
+                and (other.group, theirs.inside) == (member.group, assumed.inside)
+                and (other.pod.shape, theirs.flavors) == (member.pod.shape, assumed.flavors)
+                and member.node not in theirs.refused
             ):
                 return other
         return None
 
-    def _clear(self, room: Room) -> bool:
+    def _clear(self, node: NodeInfo) -> bool:
         """Moves lone pods' slots out of the way. One may have been given since filter ran."""
-        books, pod = self._books, self._member.pod
-        loose = [m for m in map(books.members.__getitem__, room.occupants) if _is_loose(m)]
+        state, pod = self._state, self._member.pod
+        loose = [m for m in map(state.pods.__getitem__, node.pods) if _is_loose(m)]
         loose = [other for other in loose if other is not self._member]
-        if self._bars_siblings_on(room) or not room.fits(pod.shape, [m.pod.uid for m in loose]):
+        if self._bars_siblings_on(node) or not node.fits(pod.shape, [m.pod.uid for m in loose]):
             return False
         for other in loose:
-            if other.slot and not self._is_open(room):
-                scope = _Scope(books, other.slot)
-                elsewhere = (r for r in scope._pool.rooms if r is not room and scope._is_open(r))
+            if other.assumed and not self._is_open(node):
+                scope = _Mover(state, other.assumed)
+                elsewhere = (
+                    r for r in scope._eligible.nodes if r is not node and scope._is_open(r)
+                )
                 if target := next(elsewhere, None):
                     scope.move_to(target)
-        return self._is_open(room)
+        return self._is_open(node)
 
-    def _untried(self) -> Room | None:
+    def _untried(self) -> NodeInfo | None:
         if len(self._slot.refused) >= _MAX_REFUSED:
             return None
-        rooms = filter(self.covers, self._pool.within(self._domain))
-        untried = (r for r in rooms if r not in self._slot.refused and self._is_open(r))
+        nodes = filter(self.covers, self._eligible.within(self._domain))
+        untried = (r for r in nodes if r not in self._slot.refused and self._is_open(r))
         # Anti-affinity to the siblings is the likeliest cause, so a node without them first.
         return min(
             untried, key=lambda r: self._siblings.members(keys.NODE_ID, r.name), default=None
         )
 
-    def _merit(self, room: Room) -> tuple[bool, int, int]:
-        capacity = room.space.capacity(self._member.pod.shape)
-        return self._is_open(room), self.suits_strategy(room), capacity
+    def _merit(self, node: NodeInfo) -> tuple[bool, int, int]:
+        capacity = node.free.capacity(self._member.pod.shape)
+        return self._is_open(node), self.suits_strategy(node), capacity
 
     def _steer(self) -> None:
-        self._slot.steered, self._slot.stuck = True, None
-        self._books.decisions.append(Rewrite(self._member))
+        self._slot.nominated, self._slot.stuck = True, None
+        self._state.actions.append(SyncPod(self._member))
 
 
-def _is_loose(member: Member) -> bool:
+def _is_loose(member: PodInfo) -> bool:
     """A lone pod's slot that could as well be on any other node."""
-    slot = member.slot
-    if slot is None or member.pod.gang:
+    assumed = member.assumed
+    if assumed is None or member.pod.gang:
         return False
-    return not (slot.held or slot.steered or member.pin)
+    return not (assumed.at_barrier or assumed.nominated or member.pin)
 
 
-def _spares_slots(books: Books, member: Member, room: Room) -> bool:
-    if room in books.holds.on_room:
-        return Outlook(books, lambda _: True).space(room).capacity(member.pod.shape) > 0
-    has_slots = any(books.members[uid].slot for uid in room.occupants)
-    return not has_slots or room.fits(member.pod.shape)
+def _spares_slots(state: ClusterState, member: PodInfo, node: NodeInfo) -> bool:
+    if node in state.reservations.on_node:
+        return ClusterView(state, lambda _: True).free_on(node).capacity(member.pod.shape) > 0
+    has_slots = any(state.pods[uid].assumed for uid in node.pods)
+    return not has_slots or node.fits(member.pod.shape)
 
 
-def _offers(member: Member) -> Offers:
+def _offers(member: PodInfo) -> Offers:
     member.offers = member.offers or Offers()
     return member.offers
 
 
-def _note_offer(books: Books, member: Member, offered: list[str], now: float) -> None:
+def _note_offer(state: ClusterState, member: PodInfo, offered: list[str], now: float) -> None:
     """After a failed start, a node that was never offered before is reason to try again soon."""
-    retry = member.workload and member.workload.retry
-    if not retry:
+    backoff = member.workload and member.workload.backoff
+    if not backoff:
         return
     offers = _offers(member)
     is_whole = len(offered) < SMALLEST_SAMPLE
-    if is_whole and member.slot is None:
+    if is_whole and member.assumed is None:
         offers.latest = frozenset(offered)
     # Samples differ by chance, so only the first of them is news.
     if not offers.ever or (is_whole and not offers.ever.issuperset(offered)):
         offers.ever.update(offered)
-        retry.at = min(retry.at, max(now, retry.failed_at + attempts.FIRST_RETRY))
-        books.review(member.workload)
+        backoff.at = min(backoff.at, max(now, backoff.failed_at + attempts.FIRST_RETRY))
+        state.mark_dirty(member.workload)
 
 
-def _spins(member: Member, offered: list[str], now: float) -> bool:
+def _spins(member: PodInfo, offered: list[str], now: float) -> bool:
     """kube-scheduler's message counts the nodes that each sample passed over. Where that count
     varies, every refusal rewrites the pod's status, which wakes the pod for the next."""
     if len(offered) < SMALLEST_SAMPLE:

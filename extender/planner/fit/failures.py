@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from extender.planner.cache.nodes import Pool
+from extender.planner.cache.nodes import EligibleNodes
 from extender.planner.model.assignment import Choice, flavors_of
 from extender.planner.model.objects import Shape
 from extender.planner.model.records import Domain
 from profiles import resources
-from profiles.policy import Account, Flavor, Policy
+from profiles.policy import Flavor, Policy, QuotaKey
 from profiles.refusal import quote
 from profiles.workloads.gangs import Gang
 
@@ -30,30 +30,30 @@ class NotServed(NamedTuple):
 
 class NoQuota(NamedTuple):
     policy: Policy
-    account: Account
+    key: QuotaKey
     need: int
     free: float
 
     def __str__(self) -> str:
-        policy, account = self.policy, self.account
-        meter, nominal = resources.Meter.named(account.resource), policy.quotas[account].nominal
+        policy, key = self.policy, self.key
+        meter, nominal = resources.QuotaResource.named(key.resource), policy.quotas[key].nominal
         text = (
-            f"needs {meter.display(self.need)} {meter.name} on flavor {quote(account.flavor)}, "
-            f"where queue {quote(account.queue)} has a quota of {meter.display(nominal)}"
+            f"needs {meter.display(self.need)} {meter.name} on flavor {quote(key.flavor)}, "
+            f"where queue {quote(key.queue)} has a quota of {meter.display(nominal)}"
         )
         if self.need <= nominal:
             return f"{text} and too little of it free"
-        return f"{text} and too little to borrow" if policy.queues[account.queue].cohort else text
+        return f"{text} and too little to borrow" if policy.queues[key.queue].cohort else text
 
 
 class NoNode(NamedTuple):
     choice: Choice
-    pool: Pool
+    eligible: EligibleNodes
 
     def __str__(self) -> str:
-        if not self.pool.excluded:
+        if not self.eligible.excluded:
             return f"the cluster has no node{of_flavor(self.choice)}"
-        counts = ", ".join(f"{count} {why}" for why, count in self.pool.excluded.items())
+        counts = ", ".join(f"{count} {why}" for why, count in self.eligible.excluded.items())
         return f"no node{of_flavor(self.choice)} will take it ({counts})"
 
 
@@ -71,7 +71,7 @@ class Wanted(NamedTuple):
     size: int
     inside: bool
     choice: Choice
-    pool: Pool
+    eligible: EligibleNodes
 
     def __str__(self) -> str:
         ports = "".join(f", host port {port.number}" for port in self.shape.ports)
@@ -93,7 +93,7 @@ class NoRoom(NamedTuple):
         levels = (*topology.over_labels, *(groups.over_labels if groups else ()))
         labels = tuple(label for label, strategy in levels if strategy.is_strict)
         for each in inside:
-            if each.pool.rooms and not each.pool.domains(labels):
+            if each.eligible.nodes and not each.eligible.domains(labels):
                 return f"no node{of_flavor(each.choice)} has the label {' and '.join(labels)}"
         if self.domain:
             where = ", ".join(f"{key}={value}" for key, value in self.domain)
@@ -103,12 +103,12 @@ class NoRoom(NamedTuple):
         return f"no room for {pods}{between}{within and ', with the pods of a group'}{within}"
 
 
-Obstacle: TypeAlias = NotServed | NoQuota | NoNode | NoMinResources | NoRoom
+Failure: TypeAlias = NotServed | NoQuota | NoNode | NoMinResources | NoRoom
 
 
-def told(obstacles: Iterable[Obstacle]) -> str:
+def told(failures: Iterable[Failure]) -> str:
     """A flavor that has no nodes is seldom the one that was meant, so it comes last."""
-    ordered = sorted(obstacles, key=lambda o: isinstance(o, NoNode) and not o.pool.excluded)
+    ordered = sorted(failures, key=lambda o: isinstance(o, NoNode) and not o.eligible.excluded)
     return "; ".join(itertools.islice(dict.fromkeys(map(str, ordered)), _MAX_TOLD))
 
 

@@ -5,111 +5,87 @@ may change meanwhile, so what they return is checked again before anything is do
 """
 
 import itertools
-from collections.abc import Generator, Iterable
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from extender.planner.cache.nodes import Room
-from extender.planner.cache.reservations import seats_by_room
-from extender.planner.cache.workload import Member
-from extender.planner.fit.assigner import Search, Terms
-from extender.planner.model.assignment import Hold, Plan
+from extender.planner.cache.nodes import NodeInfo
+from extender.planner.cache.reservations import shapes_by_node
+from extender.planner.cache.workload import PodInfo
+from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.model.assignment import Plan, Reservation
+from extender.planner.slicing import Effort, Sliced
 
-T = TypeVar("T")
-Sliced: TypeAlias = Generator[None, None, T]
-
-_SLICE = 120
-"""Units of effort, each some microseconds."""
 _TRIAL = 10
-_UNITS_AT_ONCE = 40
+_GROUPS_AT_ONCE = 40
 
 
-class Unit(NamedTuple):
+class VictimGroup(NamedTuple):
     """Pods that leave together or not at all."""
 
-    members: tuple[Member, ...]
+    members: tuple[PodInfo, ...]
     policy: str = ""
     """The preemption policy that allows it to be taken. Empty for what leaves by itself."""
     is_whole: bool = False
     """It is all of its workloads, so what is kept for their repair goes too."""
 
     @property
-    def holds(self) -> list[Hold]:
-        holds: dict[Hold, None] = {}
+    def reservations(self) -> list[Reservation]:
+        reservations: dict[Reservation, None] = {}
         for member in self.members if self.is_whole else ():
-            if member.workload and member.workload.holds:
-                holds |= dict.fromkeys(member.workload.holds.values())
-        return list(holds)
+            if member.workload and member.workload.reservations:
+                reservations |= dict.fromkeys(member.workload.reservations.values())
+        return list(reservations)
 
     @property
-    def rooms(self) -> set[Room]:
+    def nodes(self) -> set[NodeInfo]:
         """Those that its going would free."""
-        rooms, has_holds = set(), False
+        nodes, has_reservations = set(), False
         for member in self.members:
-            if member.room:
-                rooms.add(member.room)
-            if member.workload and member.workload.holds:
-                has_holds = True
-        for hold in self.holds if has_holds else ():
-            rooms.update(hold.seats)
-        return rooms
+            if member.node:
+                nodes.add(member.node)
+            if member.workload and member.workload.reservations:
+                has_reservations = True
+        for reservation in self.reservations if has_reservations else ():
+            nodes.update(reservation.shapes)
+        return nodes
 
     @property
-    def likeness(self) -> object:
+    def equivalence_key(self) -> object:
         """Equal for lone pods whose going would free just the same."""
         member = self.members[0]
-        if len(self.members) > 1 or member.pod.gang or not self.policy or self.holds:
+        if len(self.members) > 1 or member.pod.gang or not self.policy or self.reservations:
             return self
-        return member.room, member.pod.shape, member.charges
+        return member.node, member.pod.shape, member.charges
 
 
-PASSED_OVER = Unit(())
+PASSED_OVER = VictimGroup(())
 """In place of one that may not be taken, so that looking at it counts as effort."""
 
 
-class Clearing(NamedTuple):
+class Targets(NamedTuple):
     plan: Plan
-    units: list[Unit]
+    groups: list[VictimGroup]
 
 
-def at_once(work: Sliced[T]) -> T:
-    while True:
-        try:
-            next(work)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-
-
-class Effort:
-    def __init__(self) -> None:
-        self.spent = self._paused_at = 0
-
-    def spend(self, amount: int) -> Sliced[None]:
-        self.spent += amount
-        if self.spent - self._paused_at > _SLICE:
-            self._paused_at = self.spent
-            yield
-
-
-class Clearer:
-    def __init__(self, search: Search, terms: Terms, effort: Effort) -> None:
-        self.search, self.outlook = search, search.outlook
-        self.terms, self.effort = terms, effort
-        self._lifts: dict[Member, int] = {}
+class MinimalSet:
+    def __init__(self, assigner: Assigner, options: FitOptions, effort: Effort) -> None:
+        self.assigner, self.view = assigner, assigner.view
+        self.options, self.effort = options, effort
+        self._removals: dict[PodInfo, int] = {}
         """Units may overlap: a gang's spare members are also in the whole gang."""
-        self._needed_by_any_plan: set[Unit] = set()
+        self._needed_by_any_plan: set[VictimGroup] = set()
 
     def has_quota(self, plan: Plan) -> bool:
-        return self.outlook.has_quota(plan, may_borrow=self.terms.borrows)
+        return self.view.has_quota(plan, may_borrow=self.options.borrows)
 
-    def shortest(self, units: Iterable[Unit]) -> Sliced[Clearing | None]:
+    def shortest(self, groups: Iterable[VictimGroup]) -> Sliced[Targets | None]:
         """The fewest from the front, left lifted. It doubles its step and then halves it."""
-        rest, taken = iter(units), list[Unit]()
+        rest, taken = iter(groups), list[VictimGroup]()
         too_few, plan = 0, None
         while plan is None:
             too_few = len(taken)
             more = itertools.islice(rest, max(too_few, 1))
-            while some := list(itertools.islice(more, _UNITS_AT_ONCE)):
+            while some := list(itertools.islice(more, _GROUPS_AT_ONCE)):
                 taken += some
                 yield from self.move(some, 1)
             if len(taken) == too_few:
@@ -124,85 +100,89 @@ class Clearer:
                 plan, enough = better, middle
             elif middle < enough:
                 too_few = middle
-        return Clearing(plan, [unit for unit in taken[:enough] if unit.members])
+        return Targets(plan, [group for group in taken[:enough] if group.members])
 
-    def spare(self, clearing: Clearing) -> Sliced[Clearing]:
+    def spare(self, targets: Targets) -> Sliced[Targets]:
         """Puts back, from the last, each unit that the plan as it stands can do without."""
-        plan, units = clearing
-        seats, outlook = seats_by_room(plan), self.outlook
+        plan, groups = targets
+        assignments, view = shapes_by_node(plan), self.view
         # Most are on other nodes, and unless quota is short they can all go back at once.
-        near, far = list[Unit](), list[Unit]()
-        for unit in units:
-            (far if seats.keys().isdisjoint(unit.rooms) else near).append(unit)
-            if not (len(near) + len(far)) % _UNITS_AT_ONCE:
-                yield from self.effort.spend(_UNITS_AT_ONCE // 2)
-        has_one_way = len(self.search.pools()) == len(self.search.parts)
+        near, far = list[VictimGroup](), list[VictimGroup]()
+        for group in groups:
+            (far if assignments.keys().isdisjoint(group.nodes) else near).append(group)
+            if not (len(near) + len(far)) % _GROUPS_AT_ONCE:
+                yield from self.effort.spend(_GROUPS_AT_ONCE // 2)
+        has_one_way = len(self.assigner.node_sets()) == len(self.assigner.pod_sets)
         if far:
-            outlook.reset()
-            self._lifts.clear()
+            view.reset()
+            self._removals.clear()
             yield from self.move(near, 1)
             if self.has_quota(plan):
-                units = near
+                groups = near
                 # Another plan may count on the quota of those that leave anyway.
-                has_one_way &= all(unit.policy for unit in far)
+                has_one_way &= all(group.policy for group in far)
             else:
                 yield from self.move(far, 1)
 
         needed = []
-        for unit in reversed(units):
-            self.lift([unit], -1)
+        for group in reversed(groups):
+            self.remove_pod([group], -1)
             if not (is_in_quota := self.has_quota(plan)) and has_one_way:
-                self._needed_by_any_plan.add(unit)
-            if not (is_in_quota and outlook.has_room(seats, unit.rooms)):
-                needed.append(unit)
-                self.lift([unit])
-            yield from self.effort.spend(2 * len(unit.members) + 2)
-        return Clearing(plan, needed[::-1])
+                self._needed_by_any_plan.add(group)
+            if not (is_in_quota and view.has_room(assignments, group.nodes)):
+                needed.append(group)
+                self.remove_pod([group])
+            yield from self.effort.spend(2 * len(group.members) + 2)
+        return Targets(plan, needed[::-1])
 
-    def spare_by_replanning(self, clearing: Clearing) -> Sliced[Clearing]:
+    def spare_by_replanning(self, targets: Targets) -> Sliced[Targets]:
         """Puts back, from the last, each unit without which there is some other plan."""
-        plan, needed, tried = clearing.plan, [], set()
-        awaited = self.outlook.books.holds.awaiting
-        for unit in reversed(clearing.units):
+        plan, needed, tried = targets.plan, [], set()
+        awaited = self.view.state.reservations.awaiting
+        for group in reversed(targets.groups):
             # Where there was no plan without one, there is none without its like.
-            like = None if unit in self._needed_by_any_plan else unit.likeness
-            if like and (like not in tried or unit.members[0] in awaited):
-                self.lift([unit], -1)
+            like = None if group in self._needed_by_any_plan else group.equivalence_key
+            if like and (like not in tried or group.members[0] in awaited):
+                self.remove_pod([group], -1)
                 if other := (yield from self._trial()):
                     plan = other
                     continue
-                self.lift([unit])
-                if unit.members[0] not in awaited:
+                self.remove_pod([group])
+                if group.members[0] not in awaited:
                     tried.add(like)
-            needed.append(unit)
-        return Clearing(plan, needed[::-1])
+            needed.append(group)
+        return Targets(plan, needed[::-1])
 
-    def on_their_nodes(self, plan: Plan, members: Iterable[Member]) -> Plan:
+    def on_their_nodes(self, plan: Plan, members: Iterable[PodInfo]) -> Plan:
         """Room that is in use anyway costs nothing to hold, so a plan there is better."""
-        rooms = {member.room for member in members if member.room}
-        if all(seat.room in rooms for seat in plan.seats):
+        nodes = {member.node for member in members if member.node}
+        if all(assigned.node in nodes for assigned in plan.assignments):
             return plan
-        return self.search.run(self.terms._replace(only=rooms)) or plan
+        return self.assigner.run(self.options._replace(only=nodes)) or plan
 
-    def lift(self, units: Iterable[Unit], step: int = 1) -> None:
+    def remove_pod(self, groups: Iterable[VictimGroup], step: int = 1) -> None:
         """A step of -1 puts them back."""
-        outlook, lifts = self.outlook, self._lifts
-        lift, put_back, has_holds = outlook.lift, outlook.put_back, outlook.books.holds.all
-        for unit in units:
-            if has_holds:
-                outlook.ignore(unit.holds, ignores=step > 0)
-            for member in unit.members:
-                count = lifts[member] = lifts.get(member, 0) + step
-                (lift if count else put_back)(member)
+        view, removals = self.view, self._removals
+        remove_pod, restore_pod, has_reservations = (
+            view.remove_pod,
+            view.restore_pod,
+            view.state.reservations.all,
+        )
+        for group in groups:
+            if has_reservations:
+                view.ignore(group.reservations, ignores=step > 0)
+            for member in group.members:
+                count = removals[member] = removals.get(member, 0) + step
+                (remove_pod if count else restore_pod)(member)
 
     def _trial(self) -> Sliced[Plan | None]:
-        plan = self.search.run(self.terms)
-        yield from self.effort.spend(_TRIAL + (len(plan.seats) if plan else 0))
+        plan = self.assigner.run(self.options)
+        yield from self.effort.spend(_TRIAL + (len(plan.assignments) if plan else 0))
         return plan
 
-    def move(self, units: list[Unit], step: int) -> Sliced[None]:
+    def move(self, groups: list[VictimGroup], step: int) -> Sliced[None]:
         """As `lift`, with pauses."""
-        for first in range(0, len(units), _UNITS_AT_ONCE):
-            some = units[first : first + _UNITS_AT_ONCE]
-            self.lift(some, step)
-            yield from self.effort.spend(sum(len(unit.members) + 1 for unit in some))
+        for first in range(0, len(groups), _GROUPS_AT_ONCE):
+            some = groups[first : first + _GROUPS_AT_ONCE]
+            self.remove_pod(some, step)
+            yield from self.effort.spend(sum(len(group.members) + 1 for group in some))

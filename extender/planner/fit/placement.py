@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from extender.planner.cache.gang_topology import GANG, Layout
-from extender.planner.cache.nodes import Room, Space
+from extender.planner.cache.gang_topology import GANG, GangLayout
+from extender.planner.cache.nodes import FreeResources, NodeInfo
 from extender.planner.fit import packing
-from extender.planner.fit.greedy import Batch, Draft, bulk, packed_labels, widest_first
+from extender.planner.fit.greedy import Draft, PodBatch, bulk, packed_labels, widest_first
 from extender.planner.model.records import Domain
 from profiles import keys
 from profiles.topology import Strategy
@@ -21,54 +21,54 @@ _SEARCH_STEPS = 20_000
 _SEARCH_MEMBERS = 200
 """The search recurses once for each member."""
 
-Placement: TypeAlias = list[list[Room]]
+Placement: TypeAlias = list[list[NodeInfo]]
 """For each batch, a room for each member."""
-_Split: TypeAlias = dict[int, dict[Domain, list[Room]]]
+_Split: TypeAlias = dict[int, dict[Domain, list[NodeInfo]]]
 """By the identity of a list of rooms, since the batches of one shape share theirs."""
 
 
 class Placer:
-    def __init__(self, layout: Layout, space_of: Callable[[Room], Space]) -> None:
+    def __init__(self, layout: GangLayout, free_on: Callable[[NodeInfo], FreeResources]) -> None:
         """`layout` has the members that already have nodes."""
-        self._layout, self._space_of = layout, space_of
+        self._layout, self._free_on = layout, free_on
         self._steps = _SEARCH_STEPS
 
-    def place(self, batches: Sequence[Batch]) -> Placement | None:
+    def place(self, batches: Sequence[PodBatch]) -> Placement | None:
         for within_one in self._preferred_domains(batches):
             if placement := self._place(within_one):
                 return placement
         return self._place(batches)
 
-    def _preferred_domains(self, batches: Sequence[Batch]) -> Iterator[list[Batch]]:
+    def _preferred_domains(self, batches: Sequence[PodBatch]) -> Iterator[list[PodBatch]]:
         """For PACK on labels: each single domain, the narrowest label and the tightest first."""
         lead = min(batches, key=bulk)
         if not (lead.inside and (labels := packed_labels(self._layout))):
             return
-        labels = widest_first(lead.rooms, labels)
+        labels = widest_first(lead.nodes, labels)
         need = sum(batch.size for batch in batches if batch.shape == lead.shape)
         capacities, layout = self._draft().capacities(lead._replace(inside=False)), self._layout
         for depth in range(len(labels), 0, -1):
             split = _split(batches, tuple(labels[:depth]))
             totals = {
-                domain: sum(capacities.get(room, 0) for room in rooms)
-                for domain, rooms in split[id(lead.rooms)].items()
+                domain: sum(capacities.get(node, 0) for node in nodes)
+                for domain, nodes in split[id(lead.nodes)].items()
                 if not layout.size() or all(layout.members(*pair) for pair in domain)
             }
             for domain in sorted(totals, key=totals.__getitem__):
                 if totals[domain] >= need:
                     yield [_within(batch, split, domain) for batch in batches]
 
-    def _place(self, batches: Sequence[Batch]) -> Placement | None:
+    def _place(self, batches: Sequence[PodBatch]) -> Placement | None:
         has_groups = any(batch.group for batch in batches)
         if len(batches) == 1 and not has_groups:
-            rooms = self._draft().choose(batches[0])
-            if rooms or len(set(self._layout.apart(GANG)) - {keys.NODE_ID}) < 3:
-                return [rooms] if rooms else None
+            nodes = self._draft().choose(batches[0])
+            if nodes or len(set(self._layout.apart(GANG)) - {keys.NODE_ID}) < 3:
+                return [nodes] if nodes else None
         elif not self._could_fit(batches):
             return None
         by_size = sorted(range(len(batches)), key=lambda index: bulk(batches[index]))
         # Failing the largest first, those with the fewest nodes.
-        by_choice = sorted(by_size, key=lambda index: len(batches[index].rooms))
+        by_choice = sorted(by_size, key=lambda index: len(batches[index].nodes))
         if has_groups:
             attempts = (self._by_groups(batches, by_size, roomiest) for roomiest in (False, True))
         else:
@@ -82,31 +82,31 @@ class Placer:
         by_choice.sort(key=lambda index: batches[index].group)
         return placement if self._search(self._draft(), batches, by_choice, placement, 0) else None
 
-    def _could_fit(self, batches: Sequence[Batch]) -> bool:
+    def _could_fit(self, batches: Sequence[PodBatch]) -> bool:
         """Whether each shape would, with no other in the way."""
         needs: Counter[tuple[object, int]] = Counter()
         for batch in batches:
-            needs[batch.shape, id(batch.rooms)] += batch.size
-        draft, examples = self._draft(), {(b.shape, id(b.rooms)): b for b in batches}
+            needs[batch.shape, id(batch.nodes)] += batch.size
+        draft, examples = self._draft(), {(b.shape, id(b.nodes)): b for b in batches}
         return all(
             sum(draft.capacities(batch._replace(inside=False)).values()) >= needs[key]
             for key, batch in examples.items()
         )
 
-    def _on_one_node(self, batches: Sequence[Batch]) -> Placement | None:
+    def _on_one_node(self, batches: Sequence[PodBatch]) -> Placement | None:
         if any(level.strategy.spreads for level in self._layout.preferences(GANG)) or (
             self._layout.is_strict
         ):
             return None
         draft, members = self._draft(), self._layout.members
-        shared = set(batches[0].rooms).intersection(*(batch.rooms for batch in batches[1:]))
+        shared = set(batches[0].nodes).intersection(*(batch.nodes for batch in batches[1:]))
         fits = draft.capacities(min(batches, key=bulk))
-        for room in sorted(fits, key=lambda r: (not members(keys.NODE_ID, r.name), fits[r])):
-            if room in shared and all(_add_all(draft, room, batch) for batch in batches):
-                return [[room] * batch.size for batch in batches]
+        for node in sorted(fits, key=lambda r: (not members(keys.NODE_ID, r.name), fits[r])):
+            if node in shared and all(_add_all(draft, node, batch) for batch in batches):
+                return [[node] * batch.size for batch in batches]
         return None
 
-    def _greedy(self, batches: Sequence[Batch], order: list[int]) -> Placement | None:
+    def _greedy(self, batches: Sequence[PodBatch], order: list[int]) -> Placement | None:
         draft = self._draft()
         placement: Placement = [[] for _ in batches]
         if not self._match(draft, batches, order, placement):
@@ -115,7 +115,7 @@ class Placer:
         return placement if _fill(draft, batches, rest, placement, roomiest=False) else None
 
     def _match(
-        self, draft: Draft, batches: Sequence[Batch], order: list[int], placement: Placement
+        self, draft: Draft, batches: Sequence[PodBatch], order: list[int], placement: Placement
     ) -> bool:
         """Where no two members may share a domain, this is exact whatever their shapes."""
         inside = [index for index in order if batches[index].inside]
@@ -124,22 +124,22 @@ class Placer:
         if not apart or len(labels) > 1:
             return True
         key = (*labels, keys.NODE_ID)[0]
-        options: dict[int, dict[str, Room]] = {}
+        options: dict[int, dict[str, NodeInfo]] = {}
         for index in inside:
             fits = draft.capacities(batches[index]._replace(inside=False))
-            allowed = (room for room in fits if draft.layout.limit(room, GANG))
+            allowed = (node for node in fits if draft.layout.limit(node, GANG))
             options[index] = {}
-            for room in sorted(allowed, key=fits.__getitem__):
-                options[index].setdefault(room.value(key), room)
+            for node in sorted(allowed, key=fits.__getitem__):
+                options[index].setdefault(node.value(key), node)
         sizes = {index: batches[index].size for index in inside}
-        matched = packing.match(sizes, {i: list(rooms) for i, rooms in options.items()})
+        matched = packing.match(sizes, {i: list(nodes) for i, nodes in options.items()})
         for value, index in matched.items():
             placement[index].append(options[index][value])
             draft.add(batches[index], placement[index][-1:])
         return len(matched) == sum(sizes.values())
 
     def _by_groups(
-        self, batches: Sequence[Batch], order: list[int], roomiest: bool
+        self, batches: Sequence[PodBatch], order: list[int], roomiest: bool
     ) -> Placement | None:
         draft, layout = self._draft(), self._layout
         placement: Placement = [[] for _ in batches]
@@ -159,7 +159,7 @@ class Placer:
     def _search(
         self,
         draft: Draft,
-        batches: Sequence[Batch],
+        batches: Sequence[PodBatch],
         order: list[int],
         placement: Placement,
         first: int,
@@ -169,29 +169,29 @@ class Placer:
         if index is None:
             return True
         batch, chosen = batches[index], placement[index]
-        for position in range(first if chosen else 0, len(batch.rooms)):
+        for position in range(first if chosen else 0, len(batch.nodes)):
             self._steps -= 1
             if self._steps < 0:
                 return False
-            room = batch.rooms[position]
-            if not draft.capacity(room, batch):
+            node = batch.nodes[position]
+            if not draft.capacity(node, batch):
                 continue
-            draft.add(batch, [room])
-            chosen.append(room)
+            draft.add(batch, [node])
+            chosen.append(node)
             if self._search(draft, batches, order, placement, position):
                 return True
             draft.remove(batch, [chosen.pop()])
         return False
 
     def _draft(self) -> Draft:
-        return Draft(self._layout, self._space_of)
+        return Draft(self._layout, self._free_on)
 
 
 class _Homes:
     """The domains in which a group may lie whole."""
 
     def __init__(
-        self, draft: Draft, batches: Sequence[Batch], domain_keys: tuple[str, ...]
+        self, draft: Draft, batches: Sequence[PodBatch], domain_keys: tuple[str, ...]
     ) -> None:
         self._draft, self._batches = draft, batches
         self._split = _split(batches, domain_keys)
@@ -200,9 +200,9 @@ class _Homes:
 
     def settle(self, group: list[int], placement: Placement, roomiest: bool) -> bool:
         draft, lead = self._draft, self._batches[group[0]]
-        domains, key = self._split[id(lead.rooms)], (lead.shape, id(lead.rooms))
+        domains, key = self._split[id(lead.nodes)], (lead.shape, id(lead.nodes))
         if key not in self._totals:
-            self._totals[key] = {d: self._total(lead, rooms) for d, rooms in domains.items()}
+            self._totals[key] = {d: self._total(lead, nodes) for d, nodes in domains.items()}
         totals = self._totals[key]
         labels = [(k, s) for k, s in draft.layout.topology.over_labels if not s.is_strict]
 
@@ -221,46 +221,46 @@ class _Homes:
                 return True
         return False
 
-    def _total(self, batch: Batch, rooms: list[Room]) -> int:
-        plain = batch._replace(rooms=rooms, inside=False)
+    def _total(self, batch: PodBatch, nodes: list[NodeInfo]) -> int:
+        plain = batch._replace(nodes=nodes, inside=False)
         return sum(self._draft.capacities(plain).values())
 
 
-def _add_all(draft: Draft, room: Room, batch: Batch) -> bool:
-    if fits := draft.capacity(room, batch) >= batch.size:
-        draft.add(batch, [room] * batch.size)
+def _add_all(draft: Draft, node: NodeInfo, batch: PodBatch) -> bool:
+    if fits := draft.capacity(node, batch) >= batch.size:
+        draft.add(batch, [node] * batch.size)
     return fits
 
 
 def _fill(
     draft: Draft,
-    batches: Sequence[Batch] | dict[int, Batch],
+    batches: Sequence[PodBatch] | dict[int, PodBatch],
     order: list[int],
     placement: Placement,
     roomiest: bool,
 ) -> bool:
     """Places all of these batches, or none."""
     for done, index in enumerate(order):
-        if (rooms := draft.choose(batches[index], roomiest=roomiest)) is None:
+        if (nodes := draft.choose(batches[index], roomiest=roomiest)) is None:
             for earlier in order[:done]:
                 draft.remove(batches[earlier], placement[earlier])
                 placement[earlier] = []
             return False
-        placement[index] = rooms
-        draft.add(batches[index], rooms)
+        placement[index] = nodes
+        draft.add(batches[index], nodes)
     return True
 
 
-def _split(batches: Sequence[Batch], domain_keys: tuple[str, ...]) -> _Split:
+def _split(batches: Sequence[PodBatch], domain_keys: tuple[str, ...]) -> _Split:
     split: _Split = {}
     for batch in batches:
-        if id(batch.rooms) not in split:
-            domains = split[id(batch.rooms)] = {}
-            for room in batch.rooms:
-                if (domain := room.domain(domain_keys)) is not None:
-                    domains.setdefault(domain, []).append(room)
+        if id(batch.nodes) not in split:
+            domains = split[id(batch.nodes)] = {}
+            for node in batch.nodes:
+                if (domain := node.domain(domain_keys)) is not None:
+                    domains.setdefault(domain, []).append(node)
     return split
 
 
-def _within(batch: Batch, split: _Split, domain: Domain) -> Batch:
-    return batch._replace(rooms=split[id(batch.rooms)].get(domain, ())) if batch.inside else batch
+def _within(batch: PodBatch, split: _Split, domain: Domain) -> PodBatch:
+    return batch._replace(nodes=split[id(batch.nodes)].get(domain, ())) if batch.inside else batch

@@ -10,43 +10,47 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from extender.planner.cache import quota
-from extender.planner.cache.nodes import Pool, Room, Space, Tally
-from extender.planner.cache.quota import Charges
-from extender.planner.cache.reservations import seats_by_room
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member
-from extender.planner.model.assignment import Hold, Plan, flavors_of
+from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, FreeResources, NodeInfo
+from extender.planner.cache.quota import Usage
+from extender.planner.cache.reservations import shapes_by_node
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PodInfo
+from extender.planner.model.assignment import Plan, Reservation, flavors_of
 from extender.planner.model.objects import Shape
-from profiles.policy import Account
+from profiles.policy import QuotaKey
 
 _CHARGES = attrgetter("charges")
 
 
 class _Stage(NamedTuple):
-    holds: set[Hold]
+    reservations: set[Reservation]
     """Those that come due in it."""
-    more: Counter[Account]
+    more: Counter[QuotaKey]
     """What all that are due by then add to the use of an account's sharers."""
 
 
-class Outlook:
+class ClusterView:
     def __init__(
-        self, books: Books, heeds: Callable[[Hold], bool] | None = None, *, idle: bool = False
+        self,
+        state: ClusterState,
+        respects: Callable[[Reservation], bool] | None = None,
+        *,
+        idle: bool = False,
     ) -> None:
         """With `idle`, nothing runs anywhere."""
-        self.books, self._idle = books, idle
-        self._heeds = heeds or (lambda _: False)
-        self._lifted: dict[Member, tuple[Room, Shape, Charges]] = {}
-        self._spaces: dict[Room, Space] = {}
-        self._usage: defaultdict[Account, int] = defaultdict(int)
+        self.state, self._idle = state, idle
+        self._respects = respects or (lambda _: False)
+        self._removed: dict[PodInfo, tuple[NodeInfo, Shape, Usage]] = {}
+        self._free: dict[NodeInfo, FreeResources] = {}
+        self._usage: defaultdict[QuotaKey, int] = defaultdict(int)
         """Over the ledger's."""
-        self._changed: list[Room] = []
-        self._tallies: dict[object, Tally] = {}
-        self._stages: dict[Account, list[_Stage]] = {}
-        self._held_spaces: dict[Room, Space] = {}
-        self._holds_at = 0, 0
+        self._changed: list[NodeInfo] = []
+        self._indexes: dict[object, CapacityIndex] = {}
+        self._stages: dict[QuotaKey, list[_Stage]] = {}
+        self._reserved_free: dict[NodeInfo, FreeResources] = {}
+        self._cached_at = 0, 0
         """The state of the books that the two above were worked out for."""
-        self._ignored: set[Hold] = set()
+        self._ignored: set[Reservation] = set()
 
     @property
     def is_idle(self) -> bool:
@@ -54,182 +58,203 @@ class Outlook:
 
     def reset(self) -> None:
         """Puts back everything at once."""
-        for kept in (self._lifted, self._spaces, self._usage, self._tallies):
+        for kept in (self._removed, self._free, self._usage, self._indexes):
             kept.clear()
         self._changed.clear()
         self._ignored.clear()
-        self._forget_holds()
+        self._forget_reservations()
 
-    def ignore(self, holds: list[Hold], *, ignores: bool) -> None:
-        if holds:
-            (self._ignored.update if ignores else self._ignored.difference_update)(holds)
-            self._forget_holds()
+    def ignore(self, reservations: list[Reservation], *, ignores: bool) -> None:
+        if reservations:
+            (self._ignored.update if ignores else self._ignored.difference_update)(reservations)
+            self._forget_reservations()
 
-    def lift(self, member: Member) -> None:
+    def remove_pod(self, member: PodInfo) -> None:
         """As if it had left."""
-        if (room := member.room) and member not in self._lifted:
-            shape = room.occupants[member.pod.uid]
-            self._lifted[member] = room, shape, member.charges
-            self.give_back(room, shape, member.charges)
+        if (node := member.node) and member not in self._removed:
+            shape = node.pods[member.pod.uid]
+            self._removed[member] = node, shape, member.charges
+            self.give_back(node, shape, member.charges)
             if self._stages:
                 self._restage(member, member.charges, 1)
 
-    def put_back(self, member: Member) -> None:
-        if seat := self._lifted.pop(member, None):
-            self.take(*seat)
+    def restore_pod(self, member: PodInfo) -> None:
+        if assigned := self._removed.pop(member, None):
+            self.take(*assigned)
             if self._stages:
-                self._restage(member, seat[2], -1)
+                self._restage(member, assigned[2], -1)
 
-    def take(self, room: Room, shape: Shape, charges: Charges = ()) -> None:
-        self._own_space(room).take(shape)
-        for account, amount in charges:
-            self._usage[account] += amount
+    def take(self, node: NodeInfo, shape: Shape, charges: Usage = ()) -> None:
+        self._own_free(node).take(shape)
+        for key, amount in charges:
+            self._usage[key] += amount
 
-    def give_back(self, room: Room, shape: Shape, charges: Charges = ()) -> None:
-        self._own_space(room).give_back(shape)
-        for account, amount in charges:
-            self._usage[account] -= amount
+    def give_back(self, node: NodeInfo, shape: Shape, charges: Usage = ()) -> None:
+        self._own_free(node).give_back(shape)
+        for key, amount in charges:
+            self._usage[key] -= amount
 
-    def space(self, room: Room) -> Space:
+    def free_on(self, node: NodeInfo) -> FreeResources:
         """Not to be changed."""
         if self._idle:
-            return self._bare_space(room)
-        space = self._spaces.get(room) or room.space
-        if not (holds := self.books.holds.on_room.get(room)):
-            return space
+            return self._unreserved_free(node)
+        free = self._free.get(node) or node.free
+        if not (reservations := self.state.reservations.on_node.get(node)):
+            return free
         self._catch_up()
-        if room not in self._held_spaces:
-            self._held_spaces[room] = self._space_under(holds, room, space)
-        return self._held_spaces[room]
+        if node not in self._reserved_free:
+            self._reserved_free[node] = self._free_under(reservations, node, free)
+        return self._reserved_free[node]
 
-    def _space_under(self, holds: Iterable[Hold], room: Room, space: Space) -> Space:
-        then, gone = space.copy(), set[Member]()
-        for stage in self._in_stages(holds):
-            for hold in stage:
-                for uid, shape in room.occupants.items():
-                    member = self.books.members[uid]
-                    if member in hold.awaits and member not in gone and member not in self._lifted:
+    def _free_under(
+        self, reservations: Iterable[Reservation], node: NodeInfo, free: FreeResources
+    ) -> FreeResources:
+        then, gone = free.copy(), set[PodInfo]()
+        for stage in self._in_stages(reservations):
+            for reservation in stage:
+                for uid, shape in node.pods.items():
+                    member = self.state.pods[uid]
+                    if (
+                        member in reservation.awaits
+                        and member not in gone
+                        and member not in self._removed
+                    ):
                         gone.add(member)
                         then.give_back(shape)
-                for shape in hold.seats[room]:
+                for shape in reservation.shapes[node]:
                     then.take(shape)
-            space = space.least(then)
-        return space
+            free = free.least(then)
+        return free
 
-    def tally(self, pool: Pool, shape: Shape, domain_keys: tuple[str, ...]) -> Tally:
+    def capacity_index(
+        self, eligible: EligibleNodes, shape: Shape, domain_keys: tuple[str, ...]
+    ) -> CapacityIndex:
         """It knows nothing of holds, so it may count too many."""
-        key = pool, shape, domain_keys
-        if (tally := self._tallies.get(key)) is None:
-            tally = self.books.fleet.tally(pool, shape, domain_keys, idle=self._idle)
+        key = eligible, shape, domain_keys
+        if (index := self._indexes.get(key)) is None:
+            index = self.state.nodes.capacity_index(eligible, shape, domain_keys, idle=self._idle)
             if not self._changed:
-                return tally
-            tally = self._tallies[key] = tally.copy()
-        tally.count(dict.fromkeys(self._changed[tally.seen :]), self._bare_space)
-        tally.seen = len(self._changed)
-        return tally
+                return index
+            index = self._indexes[key] = index.copy()
+        index.count(dict.fromkeys(self._changed[index.seen :]), self._unreserved_free)
+        index.seen = len(self._changed)
+        return index
 
-    def used(self, account: Account) -> int:
+    def used(self, key: QuotaKey) -> int:
         """With what firm holds will bring."""
-        if not self.books.holds.on_account:
-            return self._bare_use(account)
-        return self._bare_use(account) + max(self._stages_of(account)[1].more[account], 0)
+        if not self.state.reservations.on_key:
+            return self._bare_use(key)
+        return self._bare_use(key) + max(self._stages_of(key)[1].more[key], 0)
 
-    def available(self, account: Account) -> float:
-        if not self.books.holds.on_account:
-            return quota.available(self.books.policy, account, self._bare_use)
-        return min(self._available(account, more) for _, more in self._stages_of(account))
+    def available(self, key: QuotaKey) -> float:
+        if not self.state.reservations.on_key:
+            return quota.available(self.state.policy, key, self._bare_use)
+        return min(self._available(key, more) for _, more in self._stages_of(key))
 
-    def borrows(self, charges: Iterable[tuple[Account, int]]) -> bool:
-        policy = self.books.policy
+    def borrows(self, charges: Iterable[tuple[QuotaKey, int]]) -> bool:
+        policy = self.state.policy
         return any(quota.borrowed(policy, a, self.used(a) + need) for a, need in charges)
 
     def has_quota(self, plan: Plan, *, may_borrow: bool = True) -> bool:
-        for account, need in plan.charges:
-            if self.available(account) < need:
+        for key, need in plan.charges:
+            if self.available(key) < need:
                 return False
         return may_borrow or not self.borrows(plan.charges)
 
-    def has_room(self, seats: Mapping[Room, list[Shape]], rooms: Iterable[Room]) -> bool:
+    def has_room(
+        self, assignments: Mapping[NodeInfo, list[Shape]], nodes: Iterable[NodeInfo]
+    ) -> bool:
         """Whether the seats on these rooms fit."""
-        for room in rooms:
-            if room in seats:
-                space = self.space(room).copy()
-                for shape in seats[room]:
-                    if not space.capacity(shape):
+        for node in nodes:
+            if node in assignments:
+                free = self.free_on(node).copy()
+                for shape in assignments[node]:
+                    if not free.capacity(shape):
                         return False
-                    space.take(shape)
+                    free.take(shape)
         return True
 
     def fits(self, plan: Plan) -> bool:
-        seats, pool = seats_by_room(plan), self.books.fleet.pool
+        assignments, eligible = shapes_by_node(plan), self.state.nodes.eligible
         return (
             all(
-                seat.room
-                and seat.room in pool(seat.member.pod.shape.needs, flavors_of(seat.choice)).members
-                and seat.room.domain(tuple(dict(seat.domain))) == seat.domain
-                for seat in plan.seats
+                assigned.node
+                and assigned.node
+                in eligible(assigned.member.pod.shape.needs, flavors_of(assigned.choice)).node_set
+                and assigned.node.domain(tuple(dict(assigned.domain))) == assigned.domain
+                for assigned in plan.assignments
             )
             and self.has_quota(plan)
-            and self.has_room(seats, seats)
+            and self.has_room(assignments, assignments)
         )
 
-    def _available(self, account: Account, more: Counter[Account]) -> float:
-        return quota.available(self.books.policy, account, lambda a: self._bare_use(a) + more[a])
+    def _available(self, key: QuotaKey, more: Counter[QuotaKey]) -> float:
+        return quota.available(self.state.policy, key, lambda a: self._bare_use(a) + more[a])
 
-    def _bare_space(self, room: Room) -> Space:
-        return self._spaces.get(room) or (room.idle if self._idle else room.space)
+    def _unreserved_free(self, node: NodeInfo) -> FreeResources:
+        return self._free.get(node) or (node.idle if self._idle else node.free)
 
-    def _own_space(self, room: Room) -> Space:
-        self._changed.append(room)
-        if self._held_spaces:
-            self._held_spaces.pop(room, None)
-        if (space := self._spaces.get(room)) is None:
-            space = self._spaces[room] = self._bare_space(room).copy()
-        return space
+    def _own_free(self, node: NodeInfo) -> FreeResources:
+        self._changed.append(node)
+        if self._reserved_free:
+            self._reserved_free.pop(node, None)
+        if (free := self._free.get(node)) is None:
+            free = self._free[node] = self._unreserved_free(node).copy()
+        return free
 
-    def _bare_use(self, account: Account) -> int:
-        return self._usage[account] + (0 if self._idle else self.books.ledger.usage.get(account, 0))
+    def _bare_use(self, key: QuotaKey) -> int:
+        return self._usage[key] + (0 if self._idle else self.state.ledger.usage.get(key, 0))
 
     def _catch_up(self) -> None:
-        if self._holds_at != (state := (self.books.fleet.changes, self.books.holds.changes)):
-            self._holds_at = state
-            self._forget_holds()
+        if self._cached_at != (
+            state := (self.state.nodes.changes, self.state.reservations.changes)
+        ):
+            self._cached_at = state
+            self._forget_reservations()
 
-    def _forget_holds(self) -> None:
+    def _forget_reservations(self) -> None:
         self._stages.clear()
-        self._held_spaces.clear()
+        self._reserved_free.clear()
 
-    def _restage(self, member: Member, charges: Charges, sign: int) -> None:
+    def _restage(self, member: PodInfo, charges: Usage, sign: int) -> None:
         """The stages that await a member give back its charges, unless it is lifted already."""
-        if awaiting := self.books.holds.awaiting.get(member):
+        if awaiting := self.state.reservations.awaiting.get(member):
             for stages in self._stages.values():
                 is_gone = False
                 for due, more in stages:
                     is_gone = is_gone or not due.isdisjoint(awaiting)
-                    for account, amount in charges if is_gone else ():
-                        more[account] += sign * amount
+                    for key, amount in charges if is_gone else ():
+                        more[key] += sign * amount
 
-    def _stages_of(self, account: Account) -> list[_Stage]:
+    def _stages_of(self, key: QuotaKey) -> list[_Stage]:
         """Now, once the firm holds are due, and then after each of the others."""
         self._catch_up()
-        if (stages := self._stages.get(account)) is None:
-            sharers, on_account = self.books.policy.sharers(account), self.books.holds.on_account
-            holds = {hold: None for sharer in sharers for hold in on_account.get(sharer, ())}
-            stages, gone = [_Stage(set(), Counter())], set[Member]()
-            for due in self._in_stages(() if self._idle else holds):
+        if (stages := self._stages.get(key)) is None:
+            sharers, on_key = self.state.policy.sharers(key), self.state.reservations.on_key
+            reservations = {
+                reservation: None for sharer in sharers for reservation in on_key.get(sharer, ())
+            }
+            stages, gone = [_Stage(set(), Counter())], set[PodInfo]()
+            for due in self._in_stages(() if self._idle else reservations):
                 more = stages[-1].more.copy()
-                for hold in due:
-                    more.update(dict(hold.plan.charges))
-                    going = hold.awaits.difference(gone, self._lifted)
+                for reservation in due:
+                    more.update(dict(reservation.plan.charges))
+                    going = reservation.awaits.difference(gone, self._removed)
                     for charges, count in Counter(map(_CHARGES, going)).items():
                         more.subtract({each: amount * count for each, amount in charges})
-                    gone |= hold.awaits
+                    gone |= reservation.awaits
                 stages.append(_Stage(set(due), more))
-            self._stages[account] = stages
+            self._stages[key] = stages
         return stages
 
-    def _in_stages(self, holds: Iterable[Hold]) -> Iterator[list[Hold]]:
-        heeded = [hold for hold in holds if hold not in self._ignored and self._heeds(hold)]
-        yield [hold for hold in heeded if hold.is_firm]
-        later = (hold for hold in heeded if not hold.is_firm)
-        yield from ([hold] for hold in sorted(later, key=lambda hold: hold.at))
+    def _in_stages(self, reservations: Iterable[Reservation]) -> Iterator[list[Reservation]]:
+        respected = [
+            reservation
+            for reservation in reservations
+            if reservation not in self._ignored and self._respects(reservation)
+        ]
+        yield [reservation for reservation in respected if reservation.is_exclusive]
+        later = (reservation for reservation in respected if not reservation.is_exclusive)
+        yield from (
+            [reservation] for reservation in sorted(later, key=lambda reservation: reservation.at)
+        )

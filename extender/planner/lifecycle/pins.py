@@ -7,8 +7,8 @@ makes new ones at no cost, and only when they have no wait behind them that they
 
 from collections.abc import Sequence
 
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Rank, Request, Workload
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PodInfo, QueueEntry, Tier, Workload
 from extender.planner.lifecycle import eviction
 
 _FRESH = 10
@@ -17,33 +17,33 @@ _UNPINNED_FOR = 600
 """Seconds after a replacement in which that Job's pods get hints, so that it is not repeated."""
 
 
-def suit(books: Books, request: Request, now: float) -> bool:
-    workload, members = request.workload, [m for m in request.members if not m.expected]
-    has_past = request.rank is not Rank.NEW or workload.retry or workload.unfinished
+def suit(state: ClusterState, entry: QueueEntry, now: float) -> bool:
+    workload, members = entry.workload, [m for m in entry.members if not m.expected]
+    has_past = entry.tier is not Tier.NEW or workload.backoff or workload.partial_bind
     return (
-        request.is_core
+        entry.is_core
         and not has_past
         and len(members) > 1
         and now - members[0].pod.created <= _FRESH
-        and books.defaults(workload).pins_jobs
-        and all(m.pod.takes_pin and books.unpinned.get(_job(m), 0) <= now for m in members)
+        and state.defaults(workload).pins_jobs
+        and all(m.pod.takes_pin and state.unpinned.get(_job(m), 0) <= now for m in members)
     )
 
 
-def review(books: Books, workload: Workload, now: float) -> None:
+def review(state: ClusterState, workload: Workload, now: float) -> None:
     """Call once its requests are in line. A pinned pod that has no turn coming is replaced."""
     idle = [
         member
         for member in workload.members.values()
-        if member.pin and member.waits and not (member.request and member.request.can_start)
+        if member.pin and member.waits and not (member.entry and member.entry.can_start)
     ]
     # Their records are what would show a restart that the gang is half bound.
     if idle and not workload.keeps_records:
-        replace(books, idle, now)
+        replace(state, idle, now)
 
 
-def replace(books: Books, members: Sequence[Member], now: float) -> None:
-    unpinned = books.unpinned
+def replace(state: ClusterState, members: Sequence[PodInfo], now: float) -> None:
+    unpinned = state.unpinned
     while unpinned and unpinned[oldest := next(iter(unpinned))] <= now:
         del unpinned[oldest]
     for job in map(_job, members):
@@ -51,15 +51,15 @@ def replace(books: Books, members: Sequence[Member], now: float) -> None:
         unpinned[job] = now + _UNPINNED_FOR
     why = "it was pinned to a node and cannot start there. Its Job makes another, at no retry."
     # Never by suspending the Job: its submitter may be doing just that, and Berth would resume it.
-    eviction.remove(books, members, eviction.UNPINNED, why, now, may_suspend=False)
+    eviction.remove(state, members, eviction.UNPINNED, why, now, may_suspend=False)
 
 
-def forgo(member: Member) -> None:
+def forgo(member: PodInfo) -> None:
     """The API server has refused the pin, so the member gets a hint."""
     member.pin = None
-    if member.slot:
-        member.slot.steered = True
+    if member.assumed:
+        member.assumed.nominated = True
 
 
-def _job(member: Member) -> str:
+def _job(member: PodInfo) -> str:
     return member.pod.parent.uid if member.pod.parent else ""

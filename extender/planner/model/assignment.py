@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from extender.planner.cache.nodes import Room
-from extender.planner.cache.quota import Charges
+from extender.planner.cache.nodes import NodeInfo
+from extender.planner.cache.quota import Usage
 from extender.planner.model.objects import Shape
 from extender.planner.model.records import Domain
-from profiles.policy import Flavor, Group
+from profiles.policy import Flavor, ResourceGroup
 
 if TYPE_CHECKING:
-    from extender.planner.cache.workload import Member, Request
+    from extender.planner.cache.workload import PodInfo, QueueEntry
 
 Option: TypeAlias = tuple[frozenset[str], Domain]
 """A way to start a workload: its flavors and its domain."""
-Choice: TypeAlias = tuple[tuple[Group, Flavor], ...]
+Choice: TypeAlias = tuple[tuple[ResourceGroup, Flavor], ...]
 """A flavor for each group that a shape requests of."""
 
 
@@ -25,9 +25,9 @@ def flavors_of(choice: Choice) -> tuple[Flavor, ...]:
     return tuple(dict.fromkeys(flavor for _, flavor in choice))
 
 
-class Seat(NamedTuple):
-    member: Member
-    room: Room | None
+class PodAssignment(NamedTuple):
+    member: PodInfo
+    node: NodeInfo | None
     """None on a node that is yet to come."""
     choice: Choice
     inside: bool
@@ -36,17 +36,17 @@ class Seat(NamedTuple):
 
 
 class Plan(NamedTuple):
-    seats: list[Seat]
+    assignments: list[PodAssignment]
     option: Option
-    charges: Charges
+    charges: Usage
     borrows: bool
 
     @property
     def scales(self) -> bool:
-        return any(seat.room is None for seat in self.seats)
+        return any(assigned.node is None for assigned in self.assignments)
 
 
-class Cause(Enum):
+class ReservationKind(Enum):
     PREEMPTION = auto()
     SCALE_UP = auto()
     KNOWN_START = auto()
@@ -55,32 +55,32 @@ class Cause(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
+class Reservation:
     """Quota and room that are kept for a request until it can start."""
 
-    request: Request
-    cause: Cause
+    entry: QueueEntry
+    cause: ReservationKind
     plan: Plan
-    awaits: set[Member]
+    awaits: set[PodInfo]
     """Those that are to leave first. What they will free need not be kept free meanwhile."""
     at: float
     """When it is due: the start, or the end of the wait for victims or for nodes."""
-    seats: dict[Room, list[Shape]] = field(default_factory=dict)
+    shapes: dict[NodeInfo, list[Shape]] = field(default_factory=dict)
     is_stale: bool = False
     """Something has happened that may allow a better plan."""
 
     @property
-    def is_firm(self) -> bool:
+    def is_exclusive(self) -> bool:
         """Work of any priority keeps off it."""
-        return self.cause in (Cause.PREEMPTION, Cause.SCALE_UP)
+        return self.cause in (ReservationKind.PREEMPTION, ReservationKind.SCALE_UP)
 
     @property
     def effect(self) -> object:
         """All that other requests see of it."""
-        return self.cause, self.at, self.seats, self.plan.charges, self.plan.borrows, self.awaits
+        return self.cause, self.at, self.shapes, self.plan.charges, self.plan.borrows, self.awaits
 
     @property
     def is_ripe(self) -> bool:
-        return self.is_firm and (
-            self.is_stale or (self.cause is Cause.PREEMPTION and not self.awaits)
+        return self.is_exclusive and (
+            self.is_stale or (self.cause is ReservationKind.PREEMPTION and not self.awaits)
         )

@@ -79,7 +79,7 @@ class Shape(NamedTuple):
         return resources.accelerators(self.requests)
 
 
-class Role(Enum):
+class Scope(Enum):
     UNMANAGED = auto()
     """It only takes room."""
     PASSTHROUGH = auto()
@@ -98,7 +98,7 @@ class Pod(NamedTuple):
     priority: int = 0
     preempts: bool = True
     """False where its submitter chose a PriorityClass with `preemptionPolicy: Never`."""
-    node: str | None = None
+    node_name: str | None = None
     ending: bool = False
     """Deleted, and within its grace period."""
     succeeded: bool = False
@@ -111,7 +111,7 @@ class Pod(NamedTuple):
     active_deadline: int | None = None
     max_runtime: float | None = None
 
-    role: Role = Role.UNMANAGED
+    scope: Scope = Scope.UNMANAGED
     queue: str | None = None
     profile: str = ""
     workload_type: str = "workspace"
@@ -147,7 +147,7 @@ class Pod(NamedTuple):
         return min(self.max_runtime or math.inf, self.active_deadline or math.inf) + self.grace
 
 
-class Budget(NamedTuple):
+class DisruptionBudget(NamedTuple):
     """A PodDisruptionBudget."""
 
     uid: str

@@ -93,3 +93,27 @@ class Claim(NamedTuple):
             return cls(float(raw["at"]), *lists) if raw["version"] == FORMAT else None
         except (ValueError, KeyError, TypeError):
             return None
+
+
+class Suspension(NamedTuple):
+    """The record on an owner that Berth has suspended, which tells a restart to resume it."""
+
+    cause: str
+    since: float | None
+    """The age at which its new pods wait. None where only a person may resume it."""
+    is_over: bool = False
+    """The owner has been resumed, so any later suspension is someone else's."""
+
+    def encode(self) -> str:
+        return orjson.dumps({"version": FORMAT, **self._asdict()}).decode()
+
+    @classmethod
+    @lru_cache(maxsize=256)
+    def decode(cls, text: str) -> "Suspension | None":
+        try:
+            raw = orjson.loads(text)
+            since = None if raw["since"] is None else float(raw["since"])
+            record = cls(str(raw["cause"]), since, bool(raw["is_over"]))
+            return record if raw["version"] == FORMAT else None
+        except (ValueError, KeyError, TypeError):
+            return None

@@ -9,16 +9,16 @@ from functools import cached_property
 from operator import attrgetter
 
 from extender.planner.cache import quota
-from extender.planner.cache.quota import Charges
-from extender.planner.cache.state import STUCK_MARGIN, Books
-from extender.planner.cache.workload import Member, Workload
-from extender.planner.fit.minimal_set import PASSED_OVER, Unit
-from extender.planner.fit.view import Outlook
+from extender.planner.cache.quota import Usage
+from extender.planner.cache.state import STUCK_MARGIN, ClusterState
+from extender.planner.cache.workload import PodInfo, Workload
+from extender.planner.fit.minimal_set import PASSED_OVER, VictimGroup
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import enqueue
-from extender.planner.model.objects import Budget, Pod
+from extender.planner.model.objects import DisruptionBudget, Pod
 from profiles import selectors
-from profiles.policy import Account, Queue
-from profiles.resources import Meter
+from profiles.policy import Queue, QuotaKey
+from profiles.resources import QuotaResource
 from profiles.workloads.kinds import batch
 
 WITHIN = "within_resource_queue"
@@ -27,11 +27,11 @@ BORROW = "borrow_within_cohort"
 _RUNS = attrgetter("runs")
 
 
-class Victims:
+class Candidates:
     """For one preemptor, at one time."""
 
-    def __init__(self, books: Books, queue: Queue, pods: Sequence[Pod], now: float) -> None:
-        self._books, self._queue, self._now = books, queue, now
+    def __init__(self, state: ClusterState, queue: Queue, pods: Sequence[Pod], now: float) -> None:
+        self._state, self._queue, self._now = state, queue, now
         self._priority = max(pod.priority for pod in pods)
         self._contested = {
             (flavor.name, meter.name)
@@ -44,109 +44,113 @@ class Victims:
         self.more_at = math.inf
         """When work that was passed over as too young may be taken."""
         self.has_passed_over = False
-        self.met_a_budget = False
+        self.met_a_pdb = False
 
-    def on_their_way(self) -> list[Member]:
+    def on_their_way(self) -> list[PodInfo]:
         """Those whose room will be free with no one evicted."""
-        return [m for m in self._books.leaving if self._now < m.ends + STUCK_MARGIN]
+        return [m for m in self._state.leaving if self._now < m.ends + STUCK_MARGIN]
 
     @cached_property
-    def leaving(self) -> list[Unit]:
-        return [Unit((member,)) for member in self.on_their_way()]
+    def leaving(self) -> list[VictimGroup]:
+        return [VictimGroup((member,)) for member in self.on_their_way()]
 
     @cached_property
-    def _after(self) -> Outlook:
+    def _after(self) -> ClusterView:
         """Its quota is as it will be once all that are leaving have left."""
-        after = Outlook(self._books, lambda hold: hold.is_firm)
-        for member in self._books.leaving:
-            after.lift(member)
+        after = ClusterView(self._state, lambda reservation: reservation.is_exclusive)
+        for member in self._state.leaving:
+            after.remove_pod(member)
         return after
 
     @cached_property
-    def _spent(self) -> Counter[Budget]:
-        going = self._books.leaving if self._books.budgets else ()
-        return Counter(budget for m in going if not m.pod.ending for budget in self._budgets(m))
+    def _spent(self) -> Counter[DisruptionBudget]:
+        going = self._state.leaving if self._state.pdbs else ()
+        return Counter(pdb for m in going if not m.pod.ending for pdb in self._pdbs_of(m))
 
     def lenders(self, policy: str) -> list[Queue]:
         """The other queues that this policy lets it take from: those above their nominal quota."""
-        queue, books = self._queue, self._books
+        queue, state = self._queue, self._state
         if queue.cohort is None or getattr(queue.preemption, policy) == "never":
             return []
-        peers = (q for q in books.policy.queues.values() if q.cohort == queue.cohort)
+        peers = (q for q in state.policy.queues.values() if q.cohort == queue.cohort)
         return [
             peer
             for peer in peers
             if peer is not queue
-            and any(self._borrowed(Account(peer.name, *key)) for key in self._contested)
+            and any(self._borrowed(QuotaKey(peer.name, *key)) for key in self._contested)
         ]
 
-    def in_order(self, policy: str, own: Workload | None) -> Iterator[Unit]:
+    def in_order(self, policy: str, own: Workload | None) -> Iterator[VictimGroup]:
         """Borrowers first, then the lowest priority, then the latest to start."""
         below = self._bound(policy)
         peers = [self._running(peer, below) for peer in self.lenders(policy)]
         seen: set[str] = set()
         for *_, workload in heapq.merge(*peers):
-            for unit in self._units(workload, policy, seen):
-                yield unit if any(map(self._borrowed, self._charges(unit))) else PASSED_OVER
+            for group in self._groups(workload, policy, seen):
+                yield group if any(map(self._borrowed, self._charges(group))) else PASSED_OVER
         if self._queue.preempts_own:
             for _, _, _, workload in self._running(self._queue, self._priority):
-                yield from self._units(workload, WITHIN, seen) if workload is not own else ()
+                yield from self._groups(workload, WITHIN, seen) if workload is not own else ()
 
-    def within_bounds(self, units: Iterable[Unit]) -> Iterator[Unit]:
+    def within_bounds(self, groups: Iterable[VictimGroup]) -> Iterator[VictimGroup]:
         """Passes over each that would break a budget, or whose queue no longer borrows."""
-        taken: Counter[Account] = Counter()
-        spent, seen = self._spent.copy(), set[Member]()
-        for unit in units:
-            if not unit.policy or (unit.policy == WITHIN and not self._has_budgets(unit)):
-                yield unit
+        taken: Counter[QuotaKey] = Counter()
+        spent, seen = self._spent.copy(), set[PodInfo]()
+        for group in groups:
+            if not group.policy or (group.policy == WITHIN and not self._has_pdbs(group)):
+                yield group
                 continue
-            new = unit._replace(members=tuple(m for m in unit.members if m not in seen))
+            new = group._replace(members=tuple(m for m in group.members if m not in seen))
             charges = self._charges(new)
-            costs = Counter(budget for member in new.members for budget in self._budgets(member))
-            is_borrower = unit.policy == WITHIN or any(
-                self._borrowed(account) > taken[account] for account in charges
+            costs = Counter(pdb for member in new.members for pdb in self._pdbs_of(member))
+            is_borrower = group.policy == WITHIN or any(
+                self._borrowed(quota_key) > taken[quota_key] for quota_key in charges
             )
             is_in_budget = all(spent[b] + cost <= b.allowed for b, cost in costs.items())
-            self.met_a_budget |= not is_in_budget
+            self.met_a_pdb |= not is_in_budget
             if is_borrower and is_in_budget:
                 taken += charges
                 spent += costs
                 seen.update(new.members)
-                yield unit
+                yield group
             else:
                 self.has_passed_over = True
                 yield PASSED_OVER
 
-    def offenders(self, units: Sequence[Unit], wanted: Charges, *, borrows: bool) -> list[Unit]:
+    def offenders(
+        self, groups: Sequence[VictimGroup], wanted: Usage, *, borrows: bool
+    ) -> list[VictimGroup]:
         """Those that may not be taken together with the rest, for a plan with these charges."""
         over = [
-            u for u, kept in zip(units, self.within_bounds(units), strict=True) if kept is not u
+            u for u, kept in zip(groups, self.within_bounds(groups), strict=True) if kept is not u
         ]
         if over:
             return over
-        theirs = [(u, self._charges(u)) for u in units if u.policy in (RECLAIM, BORROW)]
-        taken = sum((charges for _, charges in theirs), Counter[Account]())
+        theirs = [(u, self._charges(u)) for u in groups if u.policy in (RECLAIM, BORROW)]
+        taken = sum((charges for _, charges in theirs), Counter[QuotaKey]())
         # What is left of a queue's nominal quota, once all are gone, must have room for no victim.
-        left = {account: amount - self._borrowed(account) for account, amount in taken.items()}
-        kinds = {account[1:] for account, _ in wanted}
+        left = {
+            quota_key: amount - self._borrowed(quota_key) for quota_key, amount in taken.items()
+        }
+        kinds = {quota_key[1:] for quota_key, _ in wanted}
         owed = [
-            unit
-            for unit, charges in theirs
+            group
+            for group, charges in theirs
             if all(amount <= left[a] for a, amount in charges.items() if a[1:] in kinds)
         ]
         if owed or not borrows:
             return owed
-        last = {next(iter(charges)).queue: unit for unit, charges in theirs}
-        going = [member for unit, _ in theirs for member in unit.members]
+        last = {next(iter(charges)).queue: group for group, charges in theirs}
+        going = [member for group, _ in theirs for member in group.members]
         vengeful = {a.queue for a, gap in left.items() if self._would_reclaim(a, gap, going)}
         return [last[queue] for queue in sorted(vengeful)]
 
-    def allows(self, member: Member, *, borrows: bool) -> str | None:
+    def allows(self, member: PodInfo, *, borrows: bool) -> str | None:
         """The policy under which this one pod could be taken, budgets aside."""
         workload, policy = member.workload, BORROW if borrows else RECLAIM
-        if not (workload and workload.standing and member.admission and self._is_old(workload)):
+        if not (workload and workload.victim_order and member.admission and self._is_old(workload)):
             return None
-        queue, priority = workload.standing[:2]
+        queue, priority = workload.victim_order[:2]
         if queue == self._queue.name:
             return WITHIN if self._queue.preempts_own and priority < self._priority else None
         is_lender = any(peer.name == queue for peer in self.lenders(policy))
@@ -157,10 +161,10 @@ class Victims:
         return math.inf if getattr(self._queue.preemption, policy) == "any" else self._priority
 
     def _running(self, queue: Queue, below: float) -> list[tuple[int, float, int, Workload]]:
-        running = self._books.running.get(queue.name, [])
+        running = self._state.running.get(queue.name, [])
         return running[: bisect.bisect_left(running, (below,))]
 
-    def _units(self, workload: Workload, policy: str, seen: set[str]) -> Iterator[Unit]:
+    def _groups(self, workload: Workload, policy: str, seen: set[str]) -> Iterator[VictimGroup]:
         """The members that it can spare, singly, and then all of it."""
         members = list(filter(_RUNS, workload.members.values()))
         if not self._is_free_game(workload, members):
@@ -170,59 +174,61 @@ class Victims:
         # A Job's pods may go one at a time. The pods of the other kinds are no use apart.
         is_one_body = owner is not None and owner.kind != batch.JOB.name
         if members[0].pod.gang:
-            yield from (Unit(tuple(spare), policy) for spare in spare_members(workload))
+            yield from (VictimGroup(tuple(spare), policy) for spare in spare_members(workload))
         if owner and is_one_body:
             if owner.uid in seen:
                 return
             seen.add(owner.uid)
             members += (
-                m for m in self._books.by_owner[owner.uid] if m.runs and m.workload is not workload
+                m for m in self._state.by_owner[owner.uid] if m.runs and m.workload is not workload
             )
             if not all(self.allows(m, borrows=policy == BORROW) for m in members):
                 yield PASSED_OVER
                 return
-        yield Unit(tuple(members), policy, True)
+        yield VictimGroup(tuple(members), policy, True)
 
-    def _is_free_game(self, workload: Workload, members: list[Member]) -> bool:
+    def _is_free_game(self, workload: Workload, members: list[PodInfo]) -> bool:
         for member in members:
             # One that was found running has no admission, and is never preempted.
             if not member.admission:
                 return False
         # Taking one for which others have just made way would waste those.
-        if workload.starts or (workload.holds and any(h.is_firm for h in workload.holds.values())):
+        if workload.attempts or (
+            workload.reservations and any(h.is_exclusive for h in workload.reservations.values())
+        ):
             return False
         return bool(members) and self._is_old(workload)
 
     def _is_old(self, workload: Workload) -> bool:
-        if workload.standing is None:
+        if workload.victim_order is None:
             return False
-        name, _, minus_start, _ = workload.standing
-        old_at, queue = workload.spared_until, self._books.policy.queues.get(name)
+        name, _, minus_start, _ = workload.victim_order
+        old_at, queue = workload.spared_until, self._state.policy.queues.get(name)
         if queue and (least := queue.preemption.min_runtime_seconds):
             old_at = max(old_at, least - minus_start)
         if old_at > self._now:
             self.more_at = min(self.more_at, old_at)
         return old_at <= self._now
 
-    def _charges(self, unit: Unit) -> Counter[Account]:
+    def _charges(self, group: VictimGroup) -> Counter[QuotaKey]:
         """In other queues, of what the preemptor may want."""
-        total: Counter[Account] = Counter()
-        for member in unit.members if unit.policy != WITHIN else ():
-            for account, amount in member.charges:
-                if account[1:] in self._contested and account in self._books.policy.quotas:
-                    total[account] += amount
+        total: Counter[QuotaKey] = Counter()
+        for member in group.members if group.policy != WITHIN else ():
+            for quota_key, amount in member.charges:
+                if quota_key[1:] in self._contested and quota_key in self._state.policy.quotas:
+                    total[quota_key] += amount
         return total
 
-    def _borrowed(self, account: Account) -> int:
-        return quota.borrowed(self._books.policy, account, self._after.used(account))
+    def _borrowed(self, quota_key: QuotaKey) -> int:
+        return quota.borrowed(self._state.policy, quota_key, self._after.used(quota_key))
 
-    def _would_reclaim(self, account: Account, gap: int, going: list[Member]) -> bool:
+    def _would_reclaim(self, quota_key: QuotaKey, gap: int, going: list[PodInfo]) -> bool:
         """Whether the queue, left with this much of its nominal quota, would then evict a borrower.
 
         The two could take turns for ever.
         """
-        books, meter = self._books, Meter.named(account.resource)
-        queue, gone = books.policy.queues[account.queue], set(going)
+        state, meter = self._state, QuotaResource.named(quota_key.resource)
+        queue, gone = state.policy.queues[quota_key.queue], set(going)
         if not queue.reclaims:
             return False
         # What comes back of a victim is its minimum, and of lone pods, one.
@@ -236,27 +242,27 @@ class Victims:
             if member.admission and member.admission.queue == queue.name
         }
         wants |= {
-            (request.priority, sum(meter.read(m.pod.shape.requests) for m in request.members))
-            for request in (books.line.firsts() if gap > 0 else ())
-            if request.queue == queue.name
+            (entry.priority, sum(meter.read(m.pod.shape.requests) for m in entry.members))
+            for entry in (state.queue.firsts() if gap > 0 else ())
+            if entry.queue == queue.name
         }
         takes_any = queue.preemption.reclaim_within_cohort == "any"
         for priority, need in wants:
             below = self._running(queue, priority) if queue.preempts_own else ()
             others = (m for *_, workload in below for m in workload.placed() if m not in gone)
             if (takes_any or priority > self._priority) and 0 < need <= gap + sum(
-                dict(member.charges).get(account, 0) for member in others
+                dict(member.charges).get(quota_key, 0) for member in others
             ):
                 return True
         return False
 
-    def _has_budgets(self, unit: Unit) -> bool:
+    def _has_pdbs(self, group: VictimGroup) -> bool:
         """A unit's members are all of one namespace."""
-        return unit.members[0].pod.namespace in self._books.budgets
+        return group.members[0].pod.namespace in self._state.pdbs
 
-    def _budgets(self, member: Member) -> list[Budget]:
+    def _pdbs_of(self, member: PodInfo) -> list[DisruptionBudget]:
         pod = member.pod
-        known = self._books.budgets.get(pod.namespace)
+        known = self._state.pdbs.get(pod.namespace)
         found = (
             [b for b in known.values() if selectors.matches(b.selector, pod.labels)]
             if known
@@ -266,23 +272,23 @@ class Victims:
         return [found[0]._replace(allowed=0)] if len(found) > 1 else found
 
 
-def stands(unit: Unit) -> bool:
+def stands(group: VictimGroup) -> bool:
     """Whether a unit that was chosen earlier is still the same piece of its workloads."""
-    going = set(unit.members)
+    going = set(group.members)
     for member in going:
-        if not (member.runs and member.room and member.workload):
+        if not (member.runs and member.node and member.workload):
             return False
     for workload in {member.workload for member in going if member.workload}:
         if going.issuperset(workload.members.values()):
             continue
         if not going.issuperset(workload.placed()) and (
-            unit.is_whole or workload.shortfall(without=going)
+            group.is_whole or workload.shortfall(without=going)
         ):
             return False
     return True
 
 
-def spare_members(workload: Workload) -> Iterator[list[Member]]:
+def spare_members(workload: Workload) -> Iterator[list[PodInfo]]:
     """Those above the gang's minimum, the latest to start first, a replica's hosts together."""
     running = workload.running()
     spare = workload.surplus()
@@ -292,11 +298,11 @@ def spare_members(workload: Workload) -> Iterator[list[Member]]:
             yield piece
 
 
-def pieces(members: list[Member]) -> Iterator[list[Member]]:
+def pieces(members: list[PodInfo]) -> Iterator[list[PodInfo]]:
     for group in enqueue.in_groups(members):
         gang = group[0].pod.gang
         yield from [group] if gang and gang.group_size > 1 else ([member] for member in group)
 
 
-def _recency(member: Member) -> tuple[float, int]:
+def _recency(member: PodInfo) -> tuple[float, int]:
     return -member.admission.at if member.admission else 0, -member.arrival

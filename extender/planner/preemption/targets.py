@@ -3,19 +3,12 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-from extender.planner.fit.assigner import Search, Terms
-from extender.planner.fit.minimal_set import (
-    PASSED_OVER,
-    Clearer,
-    Clearing,
-    Effort,
-    Sliced,
-    Unit,
-    at_once,
-)
+from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.fit.minimal_set import PASSED_OVER, MinimalSet, Targets, VictimGroup
 from extender.planner.preemption import candidates as victims
-from extender.planner.preemption.candidates import BORROW, RECLAIM, WITHIN, Victims
-from extender.planner.preemption.generation import Moment
+from extender.planner.preemption.candidates import BORROW, RECLAIM, WITHIN, Candidates
+from extender.planner.preemption.generation import Generation
+from extender.planner.slicing import Effort, Sliced, at_once
 
 _ROUNDS = 12
 """How often a choice that breaks a bound is made again without the offenders."""
@@ -24,172 +17,178 @@ _CONFIRMED_AT_ONCE = 50
 _PAUSED_TRIES = 3
 
 
-class Preemption:
+class TargetSearch:
     def __init__(
         self,
-        new_search: Callable[[], Search],
-        new_victims: Callable[[], Victims],
-        terms: Terms,
+        new_assigner: Callable[[], Assigner],
+        new_victims: Callable[[], Candidates],
+        options: FitOptions,
         effort: Effort,
     ) -> None:
         """The two functions give a view of the books as they are when called."""
-        self._new_search, self._new_victims = new_search, new_victims
+        self._new_assigner, self._new_victims = new_assigner, new_victims
         self.allowed = new_victims()
-        self._terms, self._effort = terms, effort
-        search = new_search()
-        self._books, self._own = search.outlook.books, search.request.workload
-        self._began = Moment(self._books)
+        self._options, self._effort = options, effort
+        assigner = new_assigner()
+        self._state, self._own = assigner.view.state, assigner.entry.workload
+        self._began = Generation(self._state)
 
     def has_candidates(self) -> bool:
-        units = (self.allowed.in_order(policy, self._own) for policy in (RECLAIM, BORROW))
-        return next(itertools.chain(*units), None) is not None
+        groups = (self.allowed.in_order(policy, self._own) for policy in (RECLAIM, BORROW))
+        return next(itertools.chain(*groups), None) is not None
 
-    def find(self) -> Sliced[Clearing | None]:
+    def find(self) -> Sliced[Targets | None]:
         if self.allowed.lenders(RECLAIM):
             # Borrowing room that is coming free is better than taking any back.
-            if found := (yield from self._fewest(self.allowed.leaving, self._terms)):
+            if found := (yield from self._fewest(self.allowed.leaving, self._options)):
                 return found
             found = yield from self._under(RECLAIM)
-            if found and any(unit.policy == RECLAIM for unit in found.units):
+            if found and any(group.policy == RECLAIM for group in found.groups):
                 # A queue that preempts its own work may go on borrowing, if that spares the rest.
-                own = [unit for unit in found.units if unit.policy != RECLAIM]
-                takes_own = any(unit.policy == WITHIN for unit in own)
-                return (takes_own and (yield from self._fewest(own, self._terms))) or found
+                own = [group for group in found.groups if group.policy != RECLAIM]
+                takes_own = any(group.policy == WITHIN for group in own)
+                return (takes_own and (yield from self._fewest(own, self._options))) or found
         return (yield from self._under(BORROW))
 
-    def confirm(self, clearing: Clearing) -> Sliced[Clearing | None]:
+    def confirm(self, targets: Targets) -> Sliced[Targets | None]:
         """On the books as they are by now. None if it must be chosen again.
 
         A large choice is checked in slices. That counts unless an event meanwhile has touched its
         victims or its nodes, so room that comes free elsewhere just then is like room that comes
         free just after. If events keep touching it, it is checked without a pause.
         """
-        is_large = len(clearing.units) > _CONFIRMED_AT_ONCE
+        is_large = len(targets.groups) > _CONFIRMED_AT_ONCE
         if is_large and self._began.lasts:
-            return self._if_allowed(clearing)
-        for pauses in (True,) * _PAUSED_TRIES * is_large + (False,):
-            moment, clearer = Moment(self._books), self._clearer_of(clearing)
-            check = self._still_needed(clearer, clearing, replans=pauses or not is_large)
-            if (spared := (yield from check) if pauses else at_once(check)) is None:
+            return self._if_allowed(targets)
+        for may_pause in (True,) * _PAUSED_TRIES * is_large + (False,):
+            moment, minimal = Generation(self._state), self._minimal_set_of(targets)
+            check = self._still_needed(minimal, targets, replans=may_pause or not is_large)
+            if (spared := (yield from check) if may_pause else at_once(check)) is None:
                 break
             if not moment.spoils(spared):
-                return self._if_allowed(spared) if clearer.has_quota(spared.plan) else None
+                return self._if_allowed(spared) if minimal.has_quota(spared.plan) else None
         return None
 
-    def _clearer_of(self, clearing: Clearing) -> Clearer:
-        may_borrow = all(unit.policy != RECLAIM for unit in clearing.units)
-        return Clearer(self._new_search(), self._terms._replace(borrows=may_borrow), Effort())
+    def _minimal_set_of(self, targets: Targets) -> MinimalSet:
+        may_borrow = all(group.policy != RECLAIM for group in targets.groups)
+        return MinimalSet(
+            self._new_assigner(), self._options._replace(borrows=may_borrow), Effort()
+        )
 
     def _still_needed(
-        self, clearer: Clearer, clearing: Clearing, *, replans: bool
-    ) -> Sliced[Clearing | None]:
-        plan, taken = clearing.plan, (unit for unit in clearing.units if unit.policy)
-        units = [*self._new_victims().leaving, *taken]
-        for unit in units:
-            if unit.policy and not victims.stands(unit):
+        self, minimal: MinimalSet, targets: Targets, *, replans: bool
+    ) -> Sliced[Targets | None]:
+        plan, taken = targets.plan, (group for group in targets.groups if group.policy)
+        groups = [*self._new_victims().leaving, *taken]
+        for group in groups:
+            if group.policy and not victims.stands(group):
                 return None
-            clearer.lift([unit])
-            yield from clearer.effort.spend(len(unit.members) + 1)
-        if not (clearer.outlook.fits(plan) and clearer.has_quota(plan)):
+            minimal.remove_pod([group])
+            yield from minimal.effort.spend(len(group.members) + 1)
+        if not (minimal.view.fits(plan) and minimal.has_quota(plan)):
             return None
-        whole = Clearing(plan, units)
-        return (yield from _least(clearer, whole) if replans else clearer.spare(whole))
+        whole = Targets(plan, groups)
+        return (yield from _least(minimal, whole) if replans else minimal.spare(whole))
 
-    def _if_allowed(self, clearing: Clearing) -> Clearing | None:
+    def _if_allowed(self, targets: Targets) -> Targets | None:
         """The checks that an event anywhere in the cluster may bear on."""
-        plan, units = clearing
+        plan, groups = targets
         allowed = self.allowed = self._new_victims()
-        if any(unit.policy for unit in units):
-            patient = self._new_search()
+        if any(group.policy for group in groups):
+            patient = self._new_assigner()
             for member in allowed.on_their_way():
-                patient.outlook.lift(member)
-            if patient.run(self._terms):
+                patient.view.remove_pod(member)
+            if patient.run(self._options):
                 return None
-        return None if allowed.offenders(units, plan.charges, borrows=plan.borrows) else clearing
+        return None if allowed.offenders(groups, plan.charges, borrows=plan.borrows) else targets
 
-    def _under(self, policy: str) -> Sliced[Clearing | None]:
+    def _under(self, policy: str) -> Sliced[Targets | None]:
         allowed = self.allowed
-        terms = self._terms._replace(borrows=self._terms.borrows and policy == BORROW)
+        options = self._options._replace(borrows=self._options.borrows and policy == BORROW)
 
-        def candidates(banned: set[Unit]) -> Iterable[Unit]:
-            units = allowed.in_order(policy, self._own)
+        def candidates(banned: set[VictimGroup]) -> Iterable[VictimGroup]:
+            groups = allowed.in_order(policy, self._own)
             if banned:
-                units = (PASSED_OVER if unit in banned else unit for unit in units)
-            return itertools.chain(allowed.leaving, units)
+                groups = (PASSED_OVER if group in banned else group for group in groups)
+            return itertools.chain(allowed.leaving, groups)
 
         # Taking the first that the bounds allow may free scraps of room on many nodes. So failing
         # that, choose without the bounds, and then steer the choice away from what breaks them.
         for is_bounded in (True, False):
-            banned: set[Unit] = set()
+            banned: set[VictimGroup] = set()
             for attempt in range(2 * _ROUNDS):
-                units = candidates(banned)
+                groups = candidates(banned)
                 found = yield from self._fewest(
-                    allowed.within_bounds(units) if is_bounded else units, terms
+                    allowed.within_bounds(groups) if is_bounded else groups, options
                 )
                 if found is None:
                     break
                 if not (
                     offenders := allowed.offenders(
-                        found.units, found.plan.charges, borrows=found.plan.borrows
+                        found.groups, found.plan.charges, borrows=found.plan.borrows
                     )
                 ):
                     return found
                 banned.update(offenders)
                 if attempt >= _ROUNDS:
-                    banned.update(self._kin_of(offenders, policy) - set(found.units))
+                    banned.update(self._kin_of(offenders, policy) - set(found.groups))
             if not allowed.has_passed_over:
                 break
         return None
 
-    def _kin_of(self, offenders: list[Unit], policy: str) -> set[Unit]:
+    def _kin_of(self, offenders: list[VictimGroup], policy: str) -> set[VictimGroup]:
         """All that share a queue and a namespace with one, and so most likely its bound."""
 
-        def kind(unit: Unit) -> object:
-            return [(m.pod.namespace, m.pod.queue) for m in unit.members[:1]]
+        def kind(group: VictimGroup) -> object:
+            return [(m.pod.namespace, m.pod.queue) for m in group.members[:1]]
 
         kinds = list(map(kind, offenders))
         return {u for u in self.allowed.in_order(policy, self._own) if kind(u) in kinds}
 
-    def _fewest(self, units: Iterable[Unit], terms: Terms) -> Sliced[Clearing | None]:
-        clearer = Clearer(self._new_search(), terms, self._effort)
-        if (found := (yield from clearer.shortest(units))) is None:
+    def _fewest(self, groups: Iterable[VictimGroup], options: FitOptions) -> Sliced[Targets | None]:
+        minimal = MinimalSet(self._new_assigner(), options, self._effort)
+        if (found := (yield from minimal.shortest(groups))) is None:
             return None
-        found = yield from _least(clearer, found)
-        for unit in [unit for unit in found.units if unit.is_whole and len(unit.members) > 1]:
-            found = yield from self._trim(clearer, found, unit)
-        going = (member for unit in found.units for member in unit.members)
-        return found._replace(plan=clearer.on_their_nodes(found.plan, going))
+        found = yield from _least(minimal, found)
+        for group in [group for group in found.groups if group.is_whole and len(group.members) > 1]:
+            found = yield from self._trim(minimal, found, group)
+        going = (member for group in found.groups for member in group.members)
+        return found._replace(plan=minimal.on_their_nodes(found.plan, going))
 
-    def _trim(self, clearer: Clearer, found: Clearing, whole: Unit) -> Sliced[Clearing]:
+    def _trim(self, minimal: MinimalSet, found: Targets, whole: VictimGroup) -> Sliced[Targets]:
         """A gang above its minimum may be able to spare the very members that are in the way."""
         workload = whole.members[0].workload
         if workload is None or workload.gang is None or not workload.surplus():
             return found
-        singles = [Unit(tuple(each), whole.policy) for each in victims.pieces(list(whole.members))]
-        clearer.lift([whole], -1)
-        clearer.lift(singles)
-        if plan := clearer.search.run(clearer.terms):
-            plan, singles = yield from clearer.spare_by_replanning(Clearing(plan, singles[::-1]))
-            going = {member for unit in singles for member in unit.members}
+        singles = [
+            VictimGroup(tuple(each), whole.policy) for each in victims.pieces(list(whole.members))
+        ]
+        minimal.remove_pod([whole], -1)
+        minimal.remove_pod(singles)
+        if plan := minimal.assigner.run(minimal.options):
+            plan, singles = yield from minimal.spare_by_replanning(Targets(plan, singles[::-1]))
+            going = {member for group in singles for member in group.members}
             if not workload.shortfall(without=going) and all(m.workload is workload for m in going):
-                return Clearing(plan, [unit for unit in found.units if unit is not whole] + singles)
-        clearer.lift(singles, -1)
-        clearer.lift([whole])
+                return Targets(
+                    plan, [group for group in found.groups if group is not whole] + singles
+                )
+        minimal.remove_pod(singles, -1)
+        minimal.remove_pod([whole])
         return found
 
 
-def _least(clearer: Clearer, clearing: Clearing) -> Sliced[Clearing]:
+def _least(minimal: MinimalSet, targets: Targets) -> Sliced[Targets]:
     """Spares every victim that some plan can do without, counting on all that leave anyway."""
-    found = yield from clearer.spare(clearing)
-    if not (taken := [unit for unit in found.units if unit.policy]):
+    found = yield from minimal.spare(targets)
+    if not (taken := [group for group in found.groups if group.policy]):
         return found
-    leaving = [unit for unit in clearing.units if not unit.policy]
-    kept = {unit for unit in found.units if not unit.policy}
-    unused = [unit for unit in leaving if unit not in kept]
-    yield from clearer.move(unused, 1)
-    plan, fewer = yield from clearer.spare_by_replanning(Clearing(found.plan, taken))
+    leaving = [group for group in targets.groups if not group.policy]
+    kept = {group for group in found.groups if not group.policy}
+    unused = [group for group in leaving if group not in kept]
+    yield from minimal.move(unused, 1)
+    plan, fewer = yield from minimal.spare_by_replanning(Targets(found.plan, taken))
     if len(fewer) == len(taken):
-        yield from clearer.move(unused, -1)
+        yield from minimal.move(unused, -1)
         return found
-    other = Clearing(plan, leaving + fewer)
-    return (yield from clearer.spare(other)) if leaving else other
+    other = Targets(plan, leaving + fewer)
+    return (yield from minimal.spare(other)) if leaving else other

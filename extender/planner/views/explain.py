@@ -1,13 +1,13 @@
 """Why one workload waits, in numbers, and what would let it start. It only reads the books."""
 
-from extender.planner.cache.reservations import heeded_by
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Request, Workload
+from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import QueueEntry, Workload
 from extender.planner.cycle import schedule_one
 from extender.planner.extension import filter
-from extender.planner.fit.assigner import Search, Terms
-from extender.planner.fit.view import Outlook
-from extender.planner.model.assignment import Cause, Plan, flavors_of
+from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.fit.view import ClusterView
+from extender.planner.model.assignment import Plan, ReservationKind, flavors_of
 from extender.planner.views import shortages, start_times
 from extender.planner.views.remedies import Remedies
 from profiles import keys
@@ -16,19 +16,21 @@ from profiles.keys import Json
 _MAX_NAMED = 10
 
 
-def of(books: Books, workload: Workload, now: float, max_priority: int = keys.MAX_PRIORITY) -> Json:
+def of(
+    state: ClusterState, workload: Workload, now: float, max_priority: int = keys.MAX_PRIORITY
+) -> Json:
     """Its `verdict` is running, starting, not_now or never."""
     live = workload.live()
-    waiting = sorted((m for m in live if m.waits), key=lambda m: (m.request is None, m.age))
+    waiting = sorted((m for m in live if m.waits), key=lambda m: (m.entry is None, m.age))
     placed = [member.admission for member in live if member.admission]
     found: Json = {
-        "verdict": "starting" if workload.starts else "running",
-        "reason": workload.reason if workload.missing() and not workload.starts else "",
+        "verdict": "starting" if workload.attempts else "running",
+        "reason": workload.reason if workload.missing() and not workload.attempts else "",
         "pods": len(live),
         "bound": sum(member.runs for member in live),
         "flavors": sorted({name for admission in placed for name in admission.flavor_names}),
         "domain": {k: v for k, v in workload.domain() or () if k != keys.NODE_ID},
-        "scheduler_message": workload.retry.reason if workload.retry else None,
+        "scheduler_message": workload.backoff.reason if workload.backoff else None,
         "shortages": [],
         "position": None,
         "ahead": [],
@@ -37,44 +39,42 @@ def of(books: Books, workload: Workload, now: float, max_priority: int = keys.MA
         "no_estimate": None,
         "remedies": [],
     }
-    if not waiting or any(start.is_core for start in workload.starts):
+    if not waiting or any(start.is_core for start in workload.attempts):
         return found | ({"verdict": "not_now"} if found["reason"] else {})
-    found |= {"verdict": "not_now", "reason": filter.waiting_reason(books, waiting[0])}
-    request = waiting[0].request
-    if request is None or not request.can_start:
+    found |= {"verdict": "not_now", "reason": filter.waiting_reason(state, waiting[0])}
+    entry = waiting[0].entry
+    if entry is None or not entry.can_start:
         return found | {"no_estimate": "it is not in line"}
-    return found | _of_request(books, request, now, max_priority)
+    return found | _of_request(state, entry, now, max_priority)
 
 
-def _of_request(books: Books, request: Request, now: float, max_priority: int) -> Json:
-    when_idle = Search(request, Outlook(books, idle=True))
-    never = when_idle.run(Terms(scales=books.policy.autoscaling)) is None
-    heeds = heeded_by(request, books.policy, borrowing=True)
-    search = when_idle if never else Search(request, Outlook(books, heeds))
-    in_line = [each for each in books.line if each.can_start]
+def _of_request(state: ClusterState, entry: QueueEntry, now: float, max_priority: int) -> Json:
+    when_idle = Assigner(entry, ClusterView(state, idle=True))
+    never = when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None
+    respects = respected_by(entry, state.policy, borrowing=True)
+    assigner = when_idle if never else Assigner(entry, ClusterView(state, respects))
+    queued = [each for each in state.queue if each.can_start]
     ahead = list(
         dict.fromkeys(
-            each.workload
-            for each in in_line[: in_line.index(request)]
-            if each.queue == request.queue
+            each.workload for each in queued[: queued.index(entry)] if each.queue == entry.queue
         )
     )
-    start = None if never else start_times.starts(books, in_line, now).get(request)
-    hold = request.hold
-    is_provided_for = hold is not None and hold.cause is Cause.PREEMPTION
-    remedies = Remedies(books, request, now, max_priority)
+    start = None if never else start_times.starts(state, queued, now).get(entry)
+    reservation = entry.reservation
+    is_provided_for = reservation is not None and reservation.cause is ReservationKind.PREEMPTION
+    remedies = Remedies(state, entry, now, max_priority)
     return {
-        **(_where(hold.plan) if hold and hold.is_firm else {}),
+        **(_where(reservation.plan) if reservation and reservation.is_exclusive else {}),
         "verdict": "never" if never else "not_now",
-        "shortages": _shortages(search),
+        "shortages": _shortages(assigner),
         "position": len(ahead) + 1,
         "ahead": [str(workload.key) for workload in ahead[:_MAX_NAMED]],
         "held_for": sorted(
-            {str(h.request.workload.key) for h in schedule_one.holds_in_the_way(books, request)}
+            {str(h.entry.workload.key) for h in schedule_one.reservations_in_the_way(state, entry)}
         ),
         "estimated_start": start,
-        "no_estimate": None if start else _why_no_estimate(request, in_line, never),
-        "remedies": [] if is_provided_for else remedies.all(search.outlook),
+        "no_estimate": None if start else _why_no_estimate(entry, queued, never),
+        "remedies": [] if is_provided_for else remedies.all(assigner.view),
     }
 
 
@@ -83,24 +83,22 @@ def _where(plan: Plan) -> Json:
     return {"flavors": sorted(flavors), "domain": {k: v for k, v in domain if k != keys.NODE_ID}}
 
 
-def _shortages(search: Search) -> list[Json]:
+def _shortages(assigner: Assigner) -> list[Json]:
     by_flavor: dict[str | None, list[str]] = {}
-    for choice, short in search.shortages():
+    for choice, short in assigner.shortages():
         name = ", ".join(flavor.name for flavor in flavors_of(choice)) or None
-        by_flavor.setdefault(name, []).extend(
-            shortages.in_numbers(o, search.outlook) for o in short
-        )
+        by_flavor.setdefault(name, []).extend(shortages.in_numbers(o, assigner.view) for o in short)
     # Each shape may fit by itself, or a flavor may not be for it at all.
-    if not any(by_flavor.values()) and search.run() is None:
-        by_flavor[None] = [shortages.in_numbers(each, search.outlook) for each in search.obstacles]
+    if not any(by_flavor.values()) and assigner.run() is None:
+        by_flavor[None] = [shortages.in_numbers(each, assigner.view) for each in assigner.failures]
     return [{"flavor": name, "short": short} for name, short in by_flavor.items() if short]
 
 
-def _why_no_estimate(request: Request, in_line: list[Request], never: bool) -> str:
+def _why_no_estimate(entry: QueueEntry, queued: list[QueueEntry], never: bool) -> str:
     if never:
         return "it cannot fit"
-    if request.hold and request.hold.cause is Cause.SCALE_UP:
+    if entry.reservation and entry.reservation.cause is ReservationKind.SCALE_UP:
         return "it depends on the autoscaler"
-    if in_line.index(request) >= start_times.MAX_REQUESTS:
-        return f"more than {start_times.MAX_REQUESTS} workloads are ahead of it"
+    if queued.index(entry) >= start_times.MAX_ENTRIES:
+        return f"more than {start_times.MAX_ENTRIES} workloads are ahead of it"
     return f"work that must end first has no {keys.MAX_RUNTIME}"

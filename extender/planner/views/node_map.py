@@ -5,91 +5,93 @@ from collections import Counter
 from typing import NamedTuple
 
 from extender.planner import slicing
-from extender.planner.cache.nodes import Room
-from extender.planner.cache.state import Books
-from extender.planner.fit.minimal_set import Sliced
+from extender.planner.cache.nodes import NodeInfo
+from extender.planner.cache.state import ClusterState
 from extender.planner.model.objects import Node
+from extender.planner.slicing import Sliced
 from extender.planner.views import summary
 from profiles import keys, node_keys, resources
 from profiles.keys import Json
-from profiles.resources import Meter
+from profiles.resources import QuotaResource
 
 MAX_KEYS = 100
 _MAX_NAMED = 3
 _OWN_TO_A_NODE = (keys.NODE_ID, "kubernetes.io/hostname")
 _NEXT_BEST = ("ray.io/gpu-domain", "zone", node_keys.INSTANCE_TYPE)
-_METERS = [Meter.named(name) for name in ("gpu", "tpu")]
-_CPU = Meter.named("cpu")
+_METERS = [QuotaResource.named(name) for name in ("gpu", "tpu")]
+_CPU = QuotaResource.named("cpu")
 _NUMBER = re.compile("[0-9]+")
 
 
-class FloorPlan(NamedTuple):
+class NodeMap(NamedTuple):
     key: str
     """The node key whose values are the racks. Empty if the nodes have nothing to group by."""
     choices: list[str]
-    racks: dict[str, list[Room]]
+    racks: dict[str, list[NodeInfo]]
     """In the order that people count them in. Nodes without the key come last, under no name."""
 
 
-def draw(books: Books, key: str = "") -> Sliced[FloorPlan]:
+def draw(state: ClusterState, key: str = "") -> Sliced[NodeMap]:
     """With no key, or one that no node has, by whichever looks most like a rack."""
     spread: Counter[str] = Counter()
-    order: dict[Room, str] = {}
-    for room in list(books.fleet.rooms.values()):
-        if room.node:
-            spread.update(room.node.keys.keys())
-            order[room] = _natural(room.name)
+    order: dict[NodeInfo, str] = {}
+    for node in list(state.nodes.by_name.values()):
+        if node.spec:
+            spread.update(node.spec.keys.keys())
+            order[node] = _natural(node.name)
         yield
     for own in _OWN_TO_A_NODE:
         del spread[own]
     if key not in spread:
         racks = sorted(each for each in spread if each.lower().endswith(("rack", "rack-id")))
         key = next((each for each in (*racks, *_NEXT_BEST) if each in spread), "")
-    found: dict[str, list[Room]] = {}
-    for room in (yield from slicing.in_order(list(order), order.__getitem__)):
-        found.setdefault(room.value(key), []).append(room)
+    found: dict[str, list[NodeInfo]] = {}
+    for node in (yield from slicing.in_order(list(order), order.__getitem__)):
+        found.setdefault(node.value(key), []).append(node)
         yield
     names = yield from slicing.in_order(list(found), lambda name: (not name, _natural(name)))
     choices = {each for each, _ in spread.most_common(MAX_KEYS)} | {key}
-    return FloorPlan(key, sorted(choices - {""}), {name: found[name] for name in names})
+    return NodeMap(key, sorted(choices - {""}), {name: found[name] for name in names})
 
 
-def node_row(books: Books, room: Room) -> Json | None:
+def node_row(state: ClusterState, node: NodeInfo) -> Json | None:
     """In its accelerator, or else in cores. None if the node has gone."""
-    if (node := room.node) is None:
+    if (spec := node.spec) is None:
         return None
-    meter = _meter(node)
+    meter = _meter(spec)
     used: Counter[str | None] = Counter()
-    for uid, shape in room.occupants.items():
-        member = books.members[uid]
+    for uid, shape in node.pods.items():
+        member = state.pods[uid]
         used[summary.queue_of(member) if member.workload else None] += meter.read(shape.requests)
     row: Json = {
-        "name": room.name,
+        "name": node.name,
         "resource": meter.name,
-        "capacity": meter.display(meter.read(tuple(node.allocatable.items()))),
+        "capacity": meter.display(meter.read(tuple(spec.allocatable.items()))),
         # Pairs, as the pods of no queue are under null.
         "used": [
             (queue, meter.display(used[queue]))
             for queue in sorted(+used, key=lambda queue: queue or "")
         ],
     }
-    if holds := books.holds.on_room.get(room):
-        shapes = (shape for hold in holds for shape in hold.seats[room])
+    if reservations := state.reservations.on_node.get(node):
+        shapes = (shape for reservation in reservations for shape in reservation.shapes[node])
         row["held"] = meter.display(sum(meter.read(shape.requests) for shape in shapes))
-        row["held_for"] = sorted({str(hold.request.workload.key) for hold in holds})[:_MAX_NAMED]
-    if closed := [t.key for t in node.taints if t.key.startswith("node.kubernetes.io/")]:
+        row["held_for"] = sorted(
+            {str(reservation.entry.workload.key) for reservation in reservations}
+        )[:_MAX_NAMED]
+    if closed := [t.key for t in spec.taints if t.key.startswith("node.kubernetes.io/")]:
         row["closed_by"] = closed[0]
     return row
 
 
-def _meter(node: Node) -> Meter:
+def _meter(spec: Node) -> QuotaResource:
     present = sorted(
-        name for name, count in node.allocatable.items() if count and resources.is_accelerator(name)
+        name for name, count in spec.allocatable.items() if count and resources.is_accelerator(name)
     )
     for meter in _METERS:
         if any(name in present for name in meter.counts):
             return meter
-    return Meter.named(present[0]) if present else _CPU
+    return QuotaResource.named(present[0]) if present else _CPU
 
 
 def _natural(name: str) -> str:

@@ -5,19 +5,19 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from extender.planner.cache.reservations import heeded_by
-from extender.planner.cache.state import Books
-from extender.planner.cache.workload import Member, Request, Workload
+from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
 from extender.planner.cycle import schedule_one
-from extender.planner.fit.assigner import Search, Terms
-from extender.planner.fit.failures import NoNode, NoQuota, NoRoom, Obstacle, of_flavor
-from extender.planner.fit.minimal_set import Effort, at_once
-from extender.planner.fit.view import Outlook
+from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.fit.failures import Failure, NoNode, NoQuota, NoRoom, of_flavor
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import enqueue
-from extender.planner.model.assignment import Cause, Choice
+from extender.planner.model.assignment import Choice, ReservationKind
 from extender.planner.model.objects import Pod
-from extender.planner.preemption.candidates import Victims
-from extender.planner.preemption.targets import Preemption
+from extender.planner.preemption.candidates import Candidates
+from extender.planner.preemption.targets import TargetSearch
+from extender.planner.slicing import Effort, at_once
 from extender.planner.views import shortages
 from profiles import keys, resources
 from profiles.refusal import quote
@@ -28,24 +28,36 @@ _START_MARGIN = 60
 
 
 class Remedies:
-    def __init__(self, books: Books, request: Request, now: float, max_priority: int) -> None:
-        self._books, self._request, self._now = books, request, now
+    def __init__(
+        self, state: ClusterState, entry: QueueEntry, now: float, max_priority: int
+    ) -> None:
+        self._state, self._entry, self._now = state, entry, now
         self._max_priority = max_priority
-        self._is_whole = not request.workload.placed()
+        self._is_whole = not entry.workload.placed()
 
-    def all(self, outlook: Outlook) -> list[str]:
+    def all(self, view: ClusterView) -> list[str]:
         """Those that change the least, and that are in the submitter's own hands, come first.
         For what can never fit, the outlook is of an idle cluster."""
         ways = (self._limit, self._priority, self._topology, self._size)
         own = [way() for way in ways] if self._is_whole else []
-        return [*filter(None, own), *self._capacity(outlook)]
+        return [*filter(None, own), *self._capacity(view)]
 
     def _limit(self) -> str | None:
-        holds = schedule_one.holds_in_the_way(self._books, self._request)
-        if not holds or any(hold.cause is not Cause.KNOWN_START for hold in holds):
+        reservations = schedule_one.reservations_in_the_way(self._state, self._entry)
+        if not reservations or any(
+            reservation.cause is not ReservationKind.KNOWN_START for reservation in reservations
+        ):
             return None
-        grace = max(member.pod.grace for member in self._request.members)
-        minutes = int(min(hold.at for hold in holds) - self._now - grace - _START_MARGIN) // 60
+        grace = max(member.pod.grace for member in self._entry.members)
+        minutes = (
+            int(
+                min(reservation.at for reservation in reservations)
+                - self._now
+                - grace
+                - _START_MARGIN
+            )
+            // 60
+        )
         if minutes > 0 and self._fits(
             self._as_if(lambda pod: pod._replace(max_runtime=minutes * 60))
         ):
@@ -53,10 +65,10 @@ class Remedies:
         return None
 
     def _priority(self) -> str | None:
-        books, request = self._books, self._request
-        others = {hold.request.priority for hold in books.holds.yielding}
-        others |= {priority for running in books.running.values() for priority, *_ in running}
-        levels = sorted(p + 1 for p in others if request.priority <= p < self._max_priority)
+        state, entry = self._state, self._entry
+        others = {reservation.entry.priority for reservation in state.reservations.yielding}
+        others |= {priority for running in state.running.values() for priority, *_ in running}
+        levels = sorted(p + 1 for p in others if entry.priority <= p < self._max_priority)
         found = None
         while levels:
             middle = len(levels) // 2
@@ -67,19 +79,19 @@ class Remedies:
         return found
 
     def _at_priority(self, priority: int) -> str | None:
-        request = self._as_if(lambda pod: pod._replace(priority=priority))
-        if self._fits(request):
+        entry = self._as_if(lambda pod: pod._replace(priority=priority))
+        if self._fits(entry):
             return ", to go ahead of what is held"
-        if not (request.preempts and (queue := self._books.policy.queues.get(request.queue))):
+        if not (entry.preempts and (queue := self._state.policy.queues.get(entry.queue))):
             return None
-        allowed = partial(Victims, self._books, queue, [m.pod for m in request.members], self._now)
-        preemption = Preemption(lambda: self._search(request), allowed, Terms(), Effort())
+        allowed = partial(Candidates, self._state, queue, [m.pod for m in entry.members], self._now)
+        preemption = TargetSearch(lambda: self._assigner(entry), allowed, FitOptions(), Effort())
         found = at_once(preemption.find()) if preemption.has_candidates() else None
-        count = sum(len(unit.members) for unit in found.units if unit.policy) if found else 0
+        count = sum(len(group.members) for group in found.groups if group.policy) if found else 0
         return f", which preempts {count} pod{'s' * (count > 1)}" if count else None
 
     def _topology(self) -> str | None:
-        if (gang := self._request.workload.gang) is None:
+        if (gang := self._entry.workload.gang) is None:
             return None
         levels = dict((*gang.topology.over_labels, (keys.NODE_ID, gang.topology.over_nodes)))
         for key, strategy in levels.items():
@@ -94,86 +106,86 @@ class Remedies:
         return None
 
     def _size(self) -> str | None:
-        request = self._as_if(lambda pod: pod)
-        members = sorted(request.members, key=lambda member: member.pod.shape.accelerators > 0)
+        entry = self._as_if(lambda pod: pod)
+        members = sorted(entry.members, key=lambda member: member.pod.shape.accelerators > 0)
         # One host of a replica is no use alone.
         pieces, low = enqueue.in_groups(members), 0
         high = len(pieces)
         while high - low > 1:
             middle = (low + high) // 2
             fewer = [member for piece in pieces[:middle] for member in piece]
-            fits = self._fits(dataclasses.replace(request, members=fewer))
+            fits = self._fits(dataclasses.replace(entry, members=fewer))
             low, high = (middle, high) if fits else (low, middle)
         kept = [member for piece in pieces[:low] for member in piece]
         shapes = {member.pod.shape for member in members if not member.expected}
         size = sum(not member.expected for member in kept)
         if not (size and {member.pod.shape for member in kept} >= shapes):
             return None
-        text = f"run {size} pod{'s' * (size > 1)}, in place of {self._request.workload.size}"
+        text = f"run {size} pod{'s' * (size > 1)}, in place of {self._entry.workload.size}"
         some, every = (sum(len(piece) > 1 for piece in each) for each in (pieces[:low], pieces))
         return f"{text}: {some} of its {every} groups" if some < every else text
 
-    def _capacity(self, outlook: Outlook) -> Iterator[str]:
+    def _capacity(self, view: ClusterView) -> Iterator[str]:
         """For each shape that has no flavor with all that it needs, the flavor that lacks least."""
-        for part in Search(self._request, outlook).parts:
-            alone = Search(dataclasses.replace(self._request, members=part.members), outlook)
+        for pod_set in Assigner(self._entry, view).pod_sets:
+            alone = Assigner(dataclasses.replace(self._entry, members=pod_set.members), view)
             lacks = alone.shortages()
             choice, short = min(lacks, key=lambda pair: _gravity(pair[1]), default=((), []))
-            if steps := [self._more(choice, each, outlook) for each in short]:
+            if steps := [self._more(choice, each, view) for each in short]:
                 yield ", and ".join(steps)
 
-    def _more(self, choice: Choice, obstacle: Obstacle, outlook: Outlook) -> str:
-        if isinstance(obstacle, NoQuota):
-            account = obstacle.account
-            meter = resources.Meter.named(account.resource)
-            lacking = meter.display(obstacle.need - int(obstacle.free))
+    def _more(self, choice: Choice, failure: Failure, view: ClusterView) -> str:
+        if isinstance(failure, NoQuota):
+            key = failure.key
+            meter = resources.QuotaResource.named(key.resource)
+            lacking = meter.display(failure.need - int(failure.free))
             return (
-                f"raise the quota of queue {quote(account.queue)} on flavor "
-                f"{quote(account.flavor)} by {lacking} {meter.name}"
+                f"raise the quota of queue {quote(key.queue)} on flavor "
+                f"{quote(key.flavor)} by {lacking} {meter.name}"
             )
-        verb = "add" if outlook.is_idle else "add or empty"
-        if isinstance(obstacle, NoRoom) and (apart := _kept_apart(obstacle)):
-            nodes = f"nodes{of_flavor(choice)}"
+        verb = "add" if view.is_idle else "add or empty"
+        if isinstance(failure, NoRoom) and (apart := _kept_apart(failure)):
+            which = f"nodes{of_flavor(choice)}"
             if apart == keys.NODE_ID:
-                return f"{verb} {nodes}, as each of its pods needs one of its own"
-            return f"{verb} {nodes} in another {apart}"
-        if isinstance(obstacle, NoRoom) and (best := shortages.best_domain(obstacle, outlook)):
-            (domain, rooms, fitting), wanted = best, obstacle.wanted[0]
-            each = max((room.idle.capacity(wanted.shape) for room in rooms), default=0)
+                return f"{verb} {which}, as each of its pods needs one of its own"
+            return f"{verb} {which} in another {apart}"
+        if isinstance(failure, NoRoom) and (best := shortages.best_domain(failure, view)):
+            (domain, nodes, fitting), wanted = best, failure.wanted[0]
+            each = max((node.idle.capacity(wanted.shape) for node in nodes), default=0)
             if each and fitting < wanted.size and keys.NODE_ID not in dict(domain):
                 count = math.ceil((wanted.size - fitting) / each)
                 where = "".join(f" in {key}={value}" for key, value in domain)
                 return f"{verb} {count} node{'s' * (count > 1)}{of_flavor(choice)}{where}"
         return f"add nodes{of_flavor(choice)} that suit it"
 
-    def _as_if(self, change: Callable[[Pod], Pod]) -> Request:
-        request, workload = self._request, Workload(self._request.workload.key)
-        workload.holds = request.workload.holds
+    def _as_if(self, change: Callable[[Pod], Pod]) -> QueueEntry:
+        entry, workload = self._entry, Workload(self._entry.workload.key)
+        workload.reservations = entry.workload.reservations
         members = [
-            Member(change(m.pod), m.arrival, workload, expected=m.expected) for m in request.members
+            PodInfo(change(m.pod), m.arrival, workload, expected=m.expected) for m in entry.members
         ]
         workload.members = {member.pod.uid: member for member in members}
-        order = (request.rank, -max(m.pod.priority for m in members), *request.order[2:])
-        return dataclasses.replace(request, workload=workload, members=members, order=order)
+        order = (entry.tier, -max(m.pod.priority for m in members), *entry.order[2:])
+        return dataclasses.replace(entry, workload=workload, members=members, order=order)
 
-    def _search(self, request: Request, ends: float = math.inf) -> Search:
-        heeds = heeded_by(request, self._books.policy, borrowing=False, ends=ends)
-        return Search(request, Outlook(self._books, heeds))
+    def _assigner(self, entry: QueueEntry, ends: float = math.inf) -> Assigner:
+        respects = respected_by(entry, self._state.policy, borrowing=False, ends=ends)
+        return Assigner(entry, ClusterView(self._state, respects))
 
-    def _fits(self, request: Request) -> bool:
-        ends = self._now + max(member.pod.time_needed for member in request.members)
-        plan = self._search(request, ends).run()
+    def _fits(self, entry: QueueEntry) -> bool:
+        ends = self._now + max(member.pod.time_needed for member in entry.members)
+        plan = self._assigner(entry, ends).run()
         if plan and plan.borrows:
-            heeds = heeded_by(request, self._books.policy, borrowing=True, ends=ends)
-            plan = Search(request, Outlook(self._books, heeds)).run()
+            respects = respected_by(entry, self._state.policy, borrowing=True, ends=ends)
+            plan = Assigner(entry, ClusterView(self._state, respects)).run()
         return plan is not None
 
 
-def _kept_apart(obstacle: NoRoom) -> str | None:
+def _kept_apart(failure: NoRoom) -> str | None:
     """The widest key on which its pods must differ. Then room alone may not be what is short."""
-    gang = obstacle.gang if obstacle.wanted[0].inside else None
+    gang = failure.gang if failure.wanted[0].inside else None
     return next(iter(gang.topology.keys_with(Strategy.STRICT_SPREAD)), None) if gang else None
 
 
-def _gravity(short: list[Obstacle]) -> tuple[bool, int]:
+def _gravity(short: list[Failure]) -> tuple[bool, int]:
     return any(isinstance(each, NoNode) for each in short), len(short)

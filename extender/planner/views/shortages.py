@@ -1,84 +1,84 @@
 """An obstacle in today's numbers: how much is needed, and how much there is."""
 
-from extender.planner.cache.nodes import Room
+from extender.planner.cache.nodes import NodeInfo
 from extender.planner.fit import failures
-from extender.planner.fit.failures import NoQuota, NoRoom, Obstacle, Wanted
-from extender.planner.fit.view import Outlook
+from extender.planner.fit.failures import Failure, NoQuota, NoRoom, Wanted
+from extender.planner.fit.view import ClusterView
 from extender.planner.model.records import Domain
 from profiles import keys, resources
 from profiles.refusal import quote
 
 
-def in_numbers(obstacle: Obstacle, outlook: Outlook) -> str:
-    if isinstance(obstacle, NoQuota):
-        return _of_quota(obstacle, outlook)
-    if isinstance(obstacle, NoRoom) and len(obstacle.wanted) == 1:
-        return _of_room(obstacle, outlook) or str(obstacle)
-    return str(obstacle)
+def in_numbers(failure: Failure, view: ClusterView) -> str:
+    if isinstance(failure, NoQuota):
+        return _of_quota(failure, view)
+    if isinstance(failure, NoRoom) and len(failure.wanted) == 1:
+        return _of_room(failure, view) or str(failure)
+    return str(failure)
 
 
-def best_domain(obstacle: NoRoom, outlook: Outlook) -> tuple[Domain, list[Room], int] | None:
+def best_domain(failure: NoRoom, view: ClusterView) -> tuple[Domain, list[NodeInfo], int] | None:
     """The one where the most of its pods fit, with its nodes and that number."""
-    wanted, gang = obstacle.wanted[0], obstacle.gang
-    domains = wanted.pool.domains(gang.topology.domain_keys if gang and wanted.inside else ())
-    if obstacle.domain and wanted.inside:
-        domains = {obstacle.domain: domains.get(obstacle.domain, [])}
+    wanted, gang = failure.wanted[0], failure.gang
+    domains = wanted.eligible.domains(gang.topology.domain_keys if gang and wanted.inside else ())
+    if failure.domain and wanted.inside:
+        domains = {failure.domain: domains.get(failure.domain, [])}
     fits = {
-        domain: sum(outlook.space(room).capacity(wanted.shape) for room in rooms)
-        for domain, rooms in domains.items()
+        domain: sum(view.free_on(node).capacity(wanted.shape) for node in nodes)
+        for domain, nodes in domains.items()
     }
     main = _main_resource(wanted)
-    best = max(fits, key=lambda d: (fits[d], _free(domains[d], main, outlook)), default=None)
+    best = max(fits, key=lambda d: (fits[d], _free(domains[d], main, view)), default=None)
     return None if best is None else (best, domains[best], fits[best])
 
 
-def _of_quota(obstacle: NoQuota, outlook: Outlook) -> str:
-    policy, account, need, free = obstacle
-    meter, nominal = resources.Meter.named(account.resource), policy.quotas[account].nominal
-    used = 0 if outlook.is_idle else outlook.books.ledger.usage.get(account, 0)
-    has = "can have at most" if outlook.is_idle else f"uses {meter.display(used)} and has"
+def _of_quota(failure: NoQuota, view: ClusterView) -> str:
+    policy, key, need, free = failure
+    meter, nominal = resources.QuotaResource.named(key.resource), policy.quotas[key].nominal
+    used = 0 if view.is_idle else view.state.ledger.usage.get(key, 0)
+    has = "can have at most" if view.is_idle else f"uses {meter.display(used)} and has"
     return (
-        f"needs {meter.display(need)} {meter.name} of quota; queue {quote(account.queue)}, with a "
+        f"needs {meter.display(need)} {meter.name} of quota; queue {quote(key.queue)}, with a "
         f"quota of {meter.display(nominal)}, {has} {meter.display(int(max(free, 0)))}"
-        + ("" if outlook.is_idle else " free")
-        + (", borrowing included" if policy.queues[account.queue].cohort else "")
+        + ("" if view.is_idle else " free")
+        + (", borrowing included" if policy.queues[key.queue].cohort else "")
     )
 
 
-def _of_room(obstacle: NoRoom, outlook: Outlook) -> str | None:
-    wanted = obstacle.wanted[0]
-    if (best := best_domain(obstacle, outlook)) is None:
+def _of_room(failure: NoRoom, view: ClusterView) -> str | None:
+    wanted = failure.wanted[0]
+    if (best := best_domain(failure, view)) is None:
         return None
-    domain, rooms, fitting = best
-    if wanted.size == 1 and rooms:
+    domain, nodes, fitting = best
+    if wanted.size == 1 and nodes:
         main = _main_resource(wanted)
-        rooms = [max(rooms, key=lambda room: _shares(wanted, [room], outlook)[main])]
-        domain = ((keys.NODE_ID, rooms[0].name),)
-    shares = _shares(wanted, rooms, outlook)
+        nodes = [max(nodes, key=lambda node: _shares(wanted, [node], view)[main])]
+        domain = ((keys.NODE_ID, nodes[0].name),)
+    shares = _shares(wanted, nodes, view)
     scarce = min(shares, key=shares.__getitem__)
     name = scarce if shares[scarce] < 1 else _main_resource(wanted)
-    need, free = dict(wanted.shape.requests)[name] * wanted.size, _free(rooms, name, outlook)
+    need, free = dict(wanted.shape.requests)[name] * wanted.size, _free(nodes, name, view)
     needs = f"needs {_amount(name, need)}" + "".join(
         " on one node" if key == keys.NODE_ID else f" in one {key}" for key, _ in domain
     )
     values = "/".join(value for _, value in domain)
-    which = "its own" if obstacle.domain and wanted.size > 1 else "the best"
+    which = "its own" if failure.domain and wanted.size > 1 else "the best"
     place = (
         f"{which}, {values}, has"
         if domain
         else f"the nodes{failures.of_flavor(wanted.choice)} have"
     )
-    text = f"{needs}; {place} {_number(name, free)} {'in all' if outlook.is_idle else 'free'}"
+    text = f"{needs}; {place} {_number(name, free)} {'in all' if view.is_idle else 'free'}"
     if free < need:
         return text
     if fitting < wanted.size:
         return f"{text}, but in pieces that fit only {fitting} of its {wanted.size} pods"
-    return f"{text}, but there is {obstacle}"
+    return f"{text}, but there is {failure}"
 
 
-def _shares(wanted: Wanted, rooms: list[Room], outlook: Outlook) -> dict[str, float]:
+def _shares(wanted: Wanted, nodes: list[NodeInfo], view: ClusterView) -> dict[str, float]:
     requests = wanted.shape.requests
-    return {name: _free(rooms, name, outlook) / (need * wanted.size) for name, need in requests}
+    return {name: _free(nodes, name, view) / (need * wanted.size) for name, need in requests}
 
 
 def _main_resource(wanted: Wanted) -> str:
@@ -86,14 +86,14 @@ def _main_resource(wanted: Wanted) -> str:
     return next(filter(resources.is_accelerator, names), names[0])
 
 
-def _free(rooms: list[Room], name: str, outlook: Outlook) -> int:
-    return sum(max(outlook.space(room).free.get(name, 0), 0) for room in rooms)
+def _free(nodes: list[NodeInfo], name: str, view: ClusterView) -> int:
+    return sum(max(view.free_on(node).amounts.get(name, 0), 0) for node in nodes)
 
 
 def _number(name: str, amount: int) -> str:
     if name == "memory":
-        return f"{resources.Meter.named('memory_gb').display(amount)} GiB"
-    return str(resources.Meter.named(name).display(amount))
+        return f"{resources.QuotaResource.named('memory_gb').display(amount)} GiB"
+    return str(resources.QuotaResource.named(name).display(amount))
 
 
 def _amount(name: str, amount: int) -> str:

@@ -9,88 +9,99 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from extender.planner.cache.nodes import Pool, Room
-from extender.planner.cache.quota import Charges
-from extender.planner.cache.state import STUCK_MARGIN, Books
-from extender.planner.cache.workload import Member, Request
-from extender.planner.fit.assigner import Search
-from extender.planner.fit.minimal_set import Sliced, at_once
-from extender.planner.fit.view import Outlook
-from extender.planner.model.assignment import Cause, Plan
+from extender.planner.cache.nodes import EligibleNodes, NodeInfo
+from extender.planner.cache.quota import Usage
+from extender.planner.cache.state import STUCK_MARGIN, ClusterState
+from extender.planner.cache.workload import PodInfo, QueueEntry
+from extender.planner.fit.assigner import Assigner
+from extender.planner.fit.view import ClusterView
+from extender.planner.model.assignment import Plan, ReservationKind
 from extender.planner.model.objects import Shape
+from extender.planner.slicing import Sliced, at_once
 
-MAX_REQUESTS = 200
+MAX_ENTRIES = 200
 """Estimates further down the line would rest on too much else."""
 _MAX_TRIALS = 2000
 
 
-def starts(books: Books, in_line: Sequence[Request], now: float) -> dict[Request, float]:
+def starts(
+    state: ClusterState, queued: Sequence[QueueEntry], now: float
+) -> dict[QueueEntry, float]:
     """In seconds since 1970. Work that ends early, and work that jumps the line, move them."""
-    return at_once(in_slices(books, in_line, now))
+    return at_once(in_slices(state, queued, now))
 
 
-def in_slices(books: Books, in_line: Sequence[Request], now: float) -> Sliced[dict[Request, float]]:
+def in_slices(
+    state: ClusterState, queued: Sequence[QueueEntry], now: float
+) -> Sliced[dict[QueueEntry, float]]:
     """What changes between the slices may put an estimate out, until the next forecast."""
-    if not books.ending:
+    if not state.ending:
         return {}
-    found: dict[Request, float] = {}
-    for rivals in (yield from _rivals(books, in_line[:MAX_REQUESTS])):
-        found |= yield from _Future(books, now).play(rivals)
-    for request in in_line:
+    found: dict[QueueEntry, float] = {}
+    for rivals in (yield from _rivals(state, queued[:MAX_ENTRIES])):
+        found |= yield from _Future(state, now).play(rivals)
+    for entry in queued:
         yield
-        hold = request.hold
-        if hold and hold.cause in (Cause.KNOWN_START, Cause.PREEMPTION):
-            found[request] = max((member.ends for member in hold.awaits), default=now)
-    return {request: round(max(at, now), 3) for request, at in found.items()}
+        reservation = entry.reservation
+        if reservation and reservation.cause in (
+            ReservationKind.KNOWN_START,
+            ReservationKind.PREEMPTION,
+        ):
+            found[entry] = max((member.ends for member in reservation.awaits), default=now)
+    return {entry: round(max(at, now), 3) for entry, at in found.items()}
 
 
-def _rivals(books: Books, requests: Sequence[Request]) -> Sliced[list[list[Request]]]:
+def _rivals(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[list[QueueEntry]]]:
     """Splits the line into parts that want none of the same nodes."""
-    parts: list[tuple[set[Pool], list[Request]]] = []
-    for request in requests:
+    rivalries: list[tuple[set[EligibleNodes], list[QueueEntry]]] = []
+    for entry in entries:
         yield
-        if not request.in_line:
+        if not entry.is_queued:
             continue
-        pools, rivals = set(Search(request, Outlook(books)).pools()), [request]
-        for part in list(parts):
-            if any(a is b or not a.members.isdisjoint(b.members) for a in pools for b in part[0]):
-                parts.remove(part)
-                pools, rivals = pools | part[0], part[1] + rivals
-        parts.append((pools, rivals))
-    return [sorted(rivals, key=lambda request: request.order) for _, rivals in parts]
+        node_sets, rivals = set(Assigner(entry, ClusterView(state)).node_sets()), [entry]
+        for rivalry in list(rivalries):
+            if any(
+                a is b or not a.node_set.isdisjoint(b.node_set)
+                for a in node_sets
+                for b in rivalry[0]
+            ):
+                rivalries.remove(rivalry)
+                node_sets, rivals = node_sets | rivalry[0], rivalry[1] + rivals
+        rivalries.append((node_sets, rivals))
+    return [sorted(rivals, key=lambda entry: entry.order) for _, rivals in rivalries]
 
 
 class _Future:
-    def __init__(self, books: Books, now: float) -> None:
+    def __init__(self, state: ClusterState, now: float) -> None:
         self._at, self._trials = now, _MAX_TRIALS
-        self._outlook, self._at_last = Outlook(books), Outlook(books)
-        self._ends: list[tuple[float, int, Member | list[tuple[Room, Shape, Charges]]]] = [
-            entry for entry in books.ending if now < entry[0] + STUCK_MARGIN
+        self._view, self._at_last = ClusterView(state), ClusterView(state)
+        self._ends: list[tuple[float, int, PodInfo | list[tuple[NodeInfo, Shape, Usage]]]] = [
+            entry for entry in state.ending if now < entry[0] + STUCK_MARGIN
         ]
         self._tickets = itertools.count(-1, -1)
-        self._leavers = books.ending[len(books.ending) - len(self._ends) :]
+        self._leavers = state.ending[len(state.ending) - len(self._ends) :]
 
-    def play(self, requests: Sequence[Request]) -> Sliced[dict[Request, float]]:
+    def play(self, entries: Sequence[QueueEntry]) -> Sliced[dict[QueueEntry, float]]:
         for _, _, member in self._leavers:
-            self._at_last.lift(member)
+            self._at_last.remove_pod(member)
             yield
         found = {}
-        for request in requests:
+        for entry in entries:
             yield
             # One that waits for work with no limit has no estimate, and holds nobody up yet.
-            if not request.in_line or Search(request, self._at_last).run() is None:
+            if not entry.is_queued or Assigner(entry, self._at_last).run() is None:
                 continue
-            if plan := (yield from self._first_fit(request)):
-                found[request] = self._at
-                self._start(request, plan)
-            elif request.in_line:
+            if plan := (yield from self._first_fit(entry)):
+                found[entry] = self._at
+                self._start(entry, plan)
+            elif entry.is_queued:
                 break
         return found
 
-    def _first_fit(self, request: Request) -> Sliced[Plan | None]:
-        search = Search(request, self._outlook)
-        while request.in_line:
-            if (plan := search.run()) or not (self._ends and self._trials):
+    def _first_fit(self, entry: QueueEntry) -> Sliced[Plan | None]:
+        assigner = Assigner(entry, self._view)
+        while entry.is_queued:
+            if (plan := assigner.run()) or not (self._ends and self._trials):
                 return plan
             self._trials -= 1
             yield from self._advance()
@@ -100,22 +111,22 @@ class _Future:
         self._at = max(self._at, self._ends[0][0])
         while self._ends and self._ends[0][0] <= self._at:
             _, _, leaver = heapq.heappop(self._ends)
-            if isinstance(leaver, Member):
-                self._outlook.lift(leaver)
+            if isinstance(leaver, PodInfo):
+                self._view.remove_pod(leaver)
             else:
-                for seat in leaver:
-                    self._outlook.give_back(*seat)
+                for assigned in leaver:
+                    self._view.give_back(*assigned)
             yield
 
-    def _start(self, request: Request, plan: Plan) -> None:
-        seats = [
-            (seat.room, seat.member.pod.shape, plan.charges if index == 0 else ())
-            for index, seat in enumerate(plan.seats)
-            if seat.room
+    def _start(self, entry: QueueEntry, plan: Plan) -> None:
+        assignments = [
+            (assigned.node, assigned.member.pod.shape, plan.charges if index == 0 else ())
+            for index, assigned in enumerate(plan.assignments)
+            if assigned.node
         ]
-        ends = self._at + max(member.pod.time_needed for member in request.members)
-        for outlook in (self._outlook,) if ends < math.inf else (self._outlook, self._at_last):
-            for seat in seats:
-                outlook.take(*seat)
+        ends = self._at + max(member.pod.time_needed for member in entry.members)
+        for view in (self._view,) if ends < math.inf else (self._view, self._at_last):
+            for assigned in assignments:
+                view.take(*assigned)
         if ends < math.inf:
-            heapq.heappush(self._ends, (ends, next(self._tickets), seats))
+            heapq.heappush(self._ends, (ends, next(self._tickets), assignments))

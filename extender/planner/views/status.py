@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from extender.planner.cache import quota
-from extender.planner.cache.state import Books
+from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Workload
 from extender.planner.extension import filter
-from extender.planner.fit.minimal_set import Sliced, at_once
-from extender.planner.model.assignment import Cause
+from extender.planner.model.assignment import ReservationKind
+from extender.planner.slicing import Sliced, at_once
 from extender.planner.views import summary
-from extender.planner.views.summary import Roll
+from extender.planner.views.summary import Listing
 from profiles import keys
 from profiles.keys import Json
-from profiles.policy import Account, Queue
+from profiles.policy import Queue, QuotaKey
 from profiles.topology import Topology
 
 
@@ -35,24 +35,24 @@ class Selection(NamedTuple):
         )
 
 
-def status(books: Books, now: float) -> Json:
+def status(state: ClusterState, now: float) -> Json:
     """All of it at once, for books that no server is waiting on."""
-    roll = at_once(summary.call_roll(books, now))
+    listing = at_once(summary.listing_of(state, now))
     return {
-        "queues": [queue_row(books, roll, queue) for queue in books.policy.queues.values()],
-        "workloads": [workload_row(books, roll, workload) for workload in roll.by_name],
-        "stuck_pods": stuck_pods(books, now),
+        "queues": [queue_row(state, listing, queue) for queue in state.policy.queues.values()],
+        "workloads": [workload_row(state, listing, workload) for workload in listing.by_name],
+        "stuck_pods": stuck_pods(state, now),
     }
 
 
-def select(roll: Roll, selection: Selection) -> Sliced[list[Workload]]:
+def select(listing: Listing, selection: Selection) -> Sliced[list[Workload]]:
     """Every match, whatever the limit."""
-    ordered = roll.by_name if selection.limit is None else roll.by_turn
+    ordered = listing.by_name if selection.limit is None else listing.by_turn
     is_narrow = selection.namespace or selection.queue or selection.search
     found = []
     for workload in ordered:
         yield
-        if selection.pending and workload not in roll.census.pending:
+        if selection.pending and workload not in listing.counted.pending:
             continue
         if is_narrow:
             live = workload.live() if selection.queue else None
@@ -63,37 +63,37 @@ def select(roll: Roll, selection: Selection) -> Sliced[list[Workload]]:
     return found
 
 
-def stuck_pods(books: Books, now: float) -> list[Json]:
+def stuck_pods(state: ClusterState, now: float) -> list[Json]:
     return [
-        {"namespace": member.pod.namespace, "name": member.pod.name, "node": member.pod.node}
-        for member in books.stuck(now)
+        {"namespace": member.pod.namespace, "name": member.pod.name, "node": member.pod.node_name}
+        for member in state.stuck(now)
     ]
 
 
-def queue_row(books: Books, roll: Roll, queue: Queue) -> Json:
-    count = roll.census.counts.get(queue.name) or summary.Count()
+def queue_row(state: ClusterState, listing: Listing, queue: Queue) -> Json:
+    count = listing.counted.counts.get(queue.name) or summary.Count()
     return {
         "name": queue.name,
         "cohort": queue.cohort,
-        **accounts(books, queue),
-        "workloads": {state: count.workloads[state] for state in summary.STATES},
+        **accounts(state, queue),
+        "workloads": {shown: count.workloads[shown] for shown in summary.STATES},
     }
 
 
-def accounts(books: Books, queue: Queue) -> dict[str, dict[str, Json]]:
+def accounts(state: ClusterState, queue: Queue) -> dict[str, dict[str, Json]]:
     """Four tables, each by flavor and resource, in the configuration's units."""
     tables: dict[str, dict[str, Json]] = {"usage": {}, "quota": {}, "borrowed": {}, "held": {}}
     for group in queue.groups:
         for flavor in group.flavors:
             for meter in group.meters:
-                account = Account(queue.name, flavor.name, meter.name)
-                used, limits = books.ledger.usage.get(account, 0), books.policy.quotas.get(account)
-                holds = books.holds.on_account.get(account, ())
+                key = QuotaKey(queue.name, flavor.name, meter.name)
+                used, limits = state.ledger.usage.get(key, 0), state.policy.quotas.get(key)
+                reservations = state.reservations.on_key.get(key, ())
                 amounts = (
                     used,
                     limits and limits.nominal,
-                    quota.borrowed(books.policy, account, used) if queue.cohort else 0,
-                    sum(dict(hold.plan.charges)[account] for hold in holds),
+                    quota.borrowed(state.policy, key, used) if queue.cohort else 0,
+                    sum(dict(reservation.plan.charges)[key] for reservation in reservations),
                 )
                 for table, amount in zip(tables.values(), amounts, strict=True):
                     shown = None if amount is None else meter.display(amount)
@@ -101,38 +101,38 @@ def accounts(books: Books, queue: Queue) -> dict[str, dict[str, Json]]:
     return tables
 
 
-def workload_row(books: Books, roll: Roll, workload: Workload) -> Json | None:
+def workload_row(state: ClusterState, listing: Listing, workload: Workload) -> Json | None:
     """None if it has gone since the roll was called."""
     live, gang = workload.live(), workload.gang
     if not live:
         return None
-    first, state = summary.spokesman(live), summary.state_of(workload)
-    if workload.starts and state != summary.RUNNING:
+    first, shown = summary.spokesman(live), summary.state_of(workload)
+    if workload.attempts and shown != summary.RUNNING:
         reason = "admitted; kube-scheduler is placing it"
     elif first.waits:
-        reason = filter.waiting_reason(books, first)
+        reason = filter.waiting_reason(state, first)
     else:
-        reason = "" if state == summary.RUNNING else workload.reason
+        reason = "" if shown == summary.RUNNING else workload.reason
     domain = {key: value for key, value in workload.domain() or () if key != keys.NODE_ID}
     topologies = (gang.within_groups, gang.topology) if gang else ()
-    causes = {hold.cause for hold in workload.holds.values()}
+    causes = {reservation.cause for reservation in workload.reservations.values()}
     return {
         "namespace": workload.key.namespace,
         "name": workload.key.name,
         "queue": summary.queue_of(first),
-        "state": state,
+        "state": shown,
         "reason": reason,
         "priority": max(member.pod.priority for member in live),
         "size": workload.size,
         "pods": len(live),
         "bound": sum(member.runs for member in live),
-        "hold": next((cause.name.lower() for cause in Cause if cause in causes), None),
+        "hold": next((cause.name.lower() for cause in ReservationKind if cause in causes), None),
         "strategy": str(gang.topology.over_nodes) if gang else None,
         # Both as in Ray's state API, whose list has the innermost level first.
         "topology_strategy": [{"entries": each} for each in map(_entries, topologies) if each],
         "topology_assignments": [{"assignments": domain}] if domain else [],
-        "position": roll.positions.get(workload) if first.waits else None,
-        "estimated_start": roll.starts.get(workload) if first.waits else None,
+        "position": listing.positions.get(workload) if first.waits else None,
+        "estimated_start": listing.starts.get(workload) if first.waits else None,
         "waiting_since": min((m.pod.created for m in live if m.waits), default=None),
     }
 

@@ -11,7 +11,7 @@ SUBMITTER = "(submitter)"
 _UNREADABLE = "(unreadable)"
 
 
-class Crew(NamedTuple):
+class GangSpec(NamedTuple):
     """Pods that a controller creates without waiting for any of them."""
 
     size: int
@@ -32,12 +32,12 @@ class Crew(NamedTuple):
     """Why it cannot be a gang, and what to change."""
 
 
-class Place(NamedTuple):
+class Membership(NamedTuple):
     """One pod's part in a workload."""
 
-    crew: Crew
+    spec: GangSpec
     part: str = ""
-    """Names the crew, where a workload has several."""
+    """Names the gang, where a workload has several."""
     role: str = ""
     group: str = ""
     """Members that a group topology keeps together."""
@@ -45,8 +45,8 @@ class Place(NamedTuple):
     """Above the minimum, members join in whole groups of this size."""
 
 
-class Outline(NamedTuple):
-    crews: Mapping[str, Crew]
+class OwnerSpec(NamedTuple):
+    gangs: Mapping[str, GangSpec]
     """Under keys that only the adapter knows."""
     group_sizes: Mapping[str, int] = {}
     can_suspend: bool = False
@@ -56,27 +56,27 @@ class Kind(NamedTuple):
     group: str
     name: str
     plural: str
-    read: Callable[[Json], Outline]
-    place: Callable[[Outline, Mapping[str, str]], Place | None]
+    read: Callable[[Json], OwnerSpec]
+    place: Callable[[OwnerSpec, Mapping[str, str]], Membership | None]
     """From a pod's labels. None for a pod that is in no gang."""
     suspend_field: tuple[str, ...] = ()
     built_in: bool = False
 
-    def outline(self, raw: Json) -> Outline:
+    def owner_spec(self, raw: Json) -> OwnerSpec:
         try:
             return self.read(raw)
         # A custom resource may have no schema, and then holds whatever was typed.
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             why = f"its spec cannot be read ({type(error).__name__}: {error}). Correct it."
-            return Outline({_UNREADABLE: Crew(1, objection=why)})
+            return OwnerSpec({_UNREADABLE: GangSpec(1, objection=why)})
 
-    def place_of(self, outline: Outline, labels: Mapping[str, str]) -> Place | None:
-        crew = outline.crews.get(_UNREADABLE)
-        return Place(crew) if crew else self.place(outline, labels)
+    def place_of(self, owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membership | None:
+        gang = owner_spec.gangs.get(_UNREADABLE)
+        return Membership(gang) if gang else self.place(owner_spec, labels)
 
 
-def only_crew(outline: Outline, _: Mapping[str, str]) -> Place:
-    return Place(outline.crews[""])
+def only_gang(owner_spec: OwnerSpec, _: Mapping[str, str]) -> Membership:
+    return Membership(owner_spec.gangs[""])
 
 
 def count(holder: Json, key: str, default: int) -> int:

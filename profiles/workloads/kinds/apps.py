@@ -1,7 +1,7 @@
 """StatefulSet, and the ReplicaSet through which a Deployment makes its pods."""
 
 from profiles.keys import Json
-from profiles.workloads.kinds.adapter import Crew, Kind, Outline, count, only_crew
+from profiles.workloads.kinds.adapter import GangSpec, Kind, OwnerSpec, count, only_gang
 
 _ONE_AT_A_TIME = (
     "it creates each pod only when the one before is ready, so they cannot start together. "
@@ -9,20 +9,20 @@ _ONE_AT_A_TIME = (
 )
 
 
-def _read_stateful_set(raw: Json) -> Outline:
+def _read_stateful_set(raw: Json) -> OwnerSpec:
     replicas = count(raw["spec"], "replicas", 1)
     is_parallel = raw["spec"].get("podManagementPolicy") == "Parallel"
     objection = None if is_parallel or replicas < 2 else _ONE_AT_A_TIME
-    return Outline({"": Crew(replicas, most=replicas, objection=objection)})
+    return OwnerSpec({"": GangSpec(replicas, most=replicas, objection=objection)})
 
 
-def _read_replica_set(raw: Json) -> Outline:
+def _read_replica_set(raw: Json) -> OwnerSpec:
     # A rolling update adds a few pods and waits for them, so the gang is no more than those.
     replicas = count(raw["spec"], "replicas", 1)
-    return Outline({"": Crew(replicas, remaining=replicas)})
+    return OwnerSpec({"": GangSpec(replicas, remaining=replicas)})
 
 
 STATEFUL_SET = Kind(
-    "apps", "StatefulSet", "statefulsets", _read_stateful_set, only_crew, built_in=True
+    "apps", "StatefulSet", "statefulsets", _read_stateful_set, only_gang, built_in=True
 )
-REPLICA_SET = Kind("apps", "ReplicaSet", "replicasets", _read_replica_set, only_crew, built_in=True)
+REPLICA_SET = Kind("apps", "ReplicaSet", "replicasets", _read_replica_set, only_gang, built_in=True)

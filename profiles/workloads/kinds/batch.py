@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads.kinds.adapter import Crew, Kind, Outline, Place, count, only_crew
+from profiles.workloads.kinds.adapter import GangSpec, Kind, Membership, OwnerSpec, count, only_gang
 
 REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
 JOB_INDEX = "jobset.sigs.k8s.io/job-index"
@@ -12,7 +12,7 @@ _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
 
 
-def _read_job(raw: Json) -> Outline:
+def _read_job(raw: Json) -> OwnerSpec:
     spec, status = raw["spec"], raw.get("status") or {}
     succeeded = count(status, "succeeded", 0)
     if spec.get("completions") is None:
@@ -21,8 +21,8 @@ def _read_job(raw: Json) -> Outline:
     else:
         given_up = _index_count(status.get("failedIndexes") or "")
         remaining = max(count(spec, "completions", 0) - succeeded - given_up, 0)
-    crew = Crew(width(spec), most=count(spec, "parallelism", 1), remaining=remaining)
-    return Outline({"": crew}, can_suspend=True)
+    gang = GangSpec(width(spec), most=count(spec, "parallelism", 1), remaining=remaining)
+    return OwnerSpec({"": gang}, can_suspend=True)
 
 
 def width(job_spec: Json) -> int:
@@ -46,21 +46,21 @@ def stages(job_set_spec: Json) -> list[list[Json]]:
     return list(found.values())
 
 
-def _read_job_set(raw: Json) -> Outline:
+def _read_job_set(raw: Json) -> OwnerSpec:
     in_stages = stages(raw["spec"])
     statuses = (raw.get("status") or {}).get("replicatedJobsStatus") or ()
     finished = {status["name"]: count(status, "succeeded", 0) for status in statuses}
 
-    crews: dict[str, Crew] = {}
+    gangs: dict[str, GangSpec] = {}
     for jobs in in_stages:
         widths = {job["name"]: width(job["template"]["spec"]) for job in jobs}
         size = sum(count(job, "replicas", 1) * widths[job["name"]] for job in jobs)
         done = sum(finished.get(name, 0) * pods for name, pods in widths.items())
         objection = next(filter(None, (_objection(raw, job) for job in jobs)), None)
-        crew = Crew(size, most=size, remaining=max(size - done, 0), objection=objection)
+        gang = GangSpec(size, most=size, remaining=max(size - done, 0), objection=objection)
         part = jobs[0]["name"] if len(in_stages) > 1 else ""
-        crews |= {f"{name} {part}": crew for name in widths}
-    return Outline(crews, can_suspend=True)
+        gangs |= {f"{name} {part}": gang for name in widths}
+    return OwnerSpec(gangs, can_suspend=True)
 
 
 def _objection(job_set: Json, job: Json) -> str | None:
@@ -80,17 +80,17 @@ def _objection(job_set: Json, job: Json) -> str | None:
     return None
 
 
-def _place_in_job_set(outline: Outline, labels: Mapping[str, str]) -> Place | None:
+def _place_in_job_set(owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membership | None:
     job = labels.get(REPLICATED_JOB, "")
     group = f"{job}-{labels[JOB_INDEX]}" if JOB_INDEX in labels else ""
-    for key, crew in outline.crews.items():
+    for key, gang in owner_spec.gangs.items():
         name, _, part = key.partition(" ")
         if name == job or not part:
-            return Place(crew, part, group=group)
+            return Membership(gang, part, group=group)
     return None
 
 
-JOB = Kind("batch", "Job", "jobs", _read_job, only_crew, ("spec", "suspend"), built_in=True)
+JOB = Kind("batch", "Job", "jobs", _read_job, only_gang, ("spec", "suspend"), built_in=True)
 JOB_SET = Kind(
     "jobset.x-k8s.io", "JobSet", "jobsets", _read_job_set, _place_in_job_set, ("spec", "suspend")
 )

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from profiles.keys import Json
-from profiles.workloads.kinds.adapter import Crew, Kind, Outline, Place, count
+from profiles.workloads.kinds.adapter import GangSpec, Kind, Membership, OwnerSpec, count
 
 _MASTER = "master"
 
 
-def _read(raw: Json) -> Outline:
+def _read(raw: Json) -> OwnerSpec:
     spec = raw["spec"]
     replicas = {
         role.lower(): count(each, "replicas", 1)
@@ -19,12 +19,12 @@ def _read(raw: Json) -> Outline:
     size = min(count(policy, "minAvailable", total), total)
     # Workers do nothing without the master, so it is never among the members left for later.
     roles = ((_MASTER, masters), ("", size - masters)) if 0 < masters <= size < total else ()
-    return Outline({"": Crew(size, most=total, roles=roles)}, can_suspend=True)
+    return OwnerSpec({"": GangSpec(size, most=total, roles=roles)}, can_suspend=True)
 
 
-def _place(outline: Outline, labels: Mapping[str, str]) -> Place:
+def _place(owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membership:
     is_master = labels.get("training.kubeflow.org/replica-type", "").lower() == _MASTER
-    return Place(outline.crews[""], role=_MASTER if is_master else "")
+    return Membership(owner_spec.gangs[""], role=_MASTER if is_master else "")
 
 
 PYTORCH_JOB = Kind(

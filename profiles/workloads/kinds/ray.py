@@ -6,7 +6,7 @@ import orjson
 
 from profiles import resources
 from profiles.keys import Json
-from profiles.workloads.kinds.adapter import Crew, Kind, Outline, Place, count
+from profiles.workloads.kinds.adapter import GangSpec, Kind, Membership, OwnerSpec, count
 
 GANG_ENABLED = "ray.io/gang-scheduling-enabled"
 REPLICA_NAME = "ray.io/worker-group-replica-name"
@@ -17,11 +17,11 @@ _DEFAULT_SUBMITTER = {
 """What KubeRay requests for a submitter that has no template."""
 
 
-def _read_cluster(raw: Json) -> Outline:
-    return _outline(raw["spec"])
+def _read_cluster(raw: Json) -> OwnerSpec:
+    return _cluster_spec(raw["spec"])
 
 
-def _outline(spec: Json) -> Outline:
+def _cluster_spec(spec: Json) -> OwnerSpec:
     autoscales = bool(spec.get("enableInTreeAutoscaling"))
     groups = [group for group in spec.get("workerGroupSpecs") or () if not group.get("suspend")]
     hosts = {group["groupName"]: count(group, "numOfHosts", 1) for group in groups}
@@ -29,12 +29,12 @@ def _outline(spec: Json) -> Outline:
     for group in groups:
         least = count(group, "minReplicas", 0) if autoscales else replicas(group)
         roles[group["groupName"]] = least * hosts[group["groupName"]]
-    crew = Crew(
+    gang = GangSpec(
         sum(roles.values()),
         roles=tuple(roles.items()) if autoscales else (),
         accelerated=any(map(_uses_accelerators, groups)),
     )
-    return Outline({"": crew}, group_sizes=hosts)
+    return OwnerSpec({"": gang}, group_sizes=hosts)
 
 
 def replicas(group: Json) -> int:
@@ -47,28 +47,28 @@ def _uses_accelerators(group: Json) -> bool:
     return any(resources.is_accelerator(name) for name, _ in resources.pod_requests({"spec": spec}))
 
 
-def _read_job(raw: Json) -> Outline:
+def _read_job(raw: Json) -> OwnerSpec:
     spec = raw["spec"]
     if spec.get("clusterSelector") or not spec.get("rayClusterSpec"):
-        return Outline({})
-    outline = _outline(spec["rayClusterSpec"])
-    crew = outline.crews[""]
+        return OwnerSpec({})
+    owner_spec = _cluster_spec(spec["rayClusterSpec"])
+    gang = owner_spec.gangs[""]
     is_over = (raw.get("status") or {}).get("jobDeploymentStatus") in ("Complete", "Failed")
     if (spec.get("submissionMode") or "K8sJobMode") == "K8sJobMode" and not is_over:
         submitter = (spec.get("submitterPodTemplate") or {}).get("spec") or _DEFAULT_SUBMITTER
-        crew = crew._replace(submitter=orjson.dumps(resources.with_default_requests(submitter)))
+        gang = gang._replace(submitter=orjson.dumps(resources.with_default_requests(submitter)))
     # KubeRay fails a RayJob that is suspended without this.
     can_suspend = bool(spec.get("shutdownAfterJobFinishes"))
-    return outline._replace(crews={"": crew}, can_suspend=can_suspend)
+    return owner_spec._replace(gangs={"": gang}, can_suspend=can_suspend)
 
 
-def _place(outline: Outline, labels: Mapping[str, str]) -> Place | None:
-    if (crew := outline.crews.get("")) is None:
+def _place(owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membership | None:
+    if (gang := owner_spec.gangs.get("")) is None:
         return None
     role = _HEAD if labels.get("ray.io/node-type") == "head" else labels.get("ray.io/group", "")
     replica = labels.get(REPLICA_NAME, "")
-    size = outline.group_sizes.get(role, 1) if replica else 1
-    return Place(crew, role=role, group=replica, group_size=size)
+    size = owner_spec.group_sizes.get(role, 1) if replica else 1
+    return Membership(gang, role=role, group=replica, group_size=size)
 
 
 RAY_CLUSTER = Kind("ray.io", "RayCluster", "rayclusters", _read_cluster, _place)
