@@ -10,7 +10,7 @@ from benchmarks import tables
 from benchmarks.objects import PREEMPTS, one_queue
 from benchmarks.virtual import ZONE, Virtual
 from berth.sandbox.nodes import RACK
-from extender.planner.cache.actions import Admitted, Evict
+from extender.planner.model.actions import Admitted, Evict
 from profiles import keys
 from profiles.topology import Topology
 
@@ -49,7 +49,7 @@ def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
     gc.unfreeze()
     actions = world.planner.take_actions()
     if per_node:
-        victims = sum(len(each.members) for each in actions if isinstance(each, Evict))
+        victims = sum(len(each.pods) for each in actions if isinstance(each, Evict))
         assert victims == 1000 * gpus * per_node // 8, victims
     else:
         assert any(isinstance(each, Admitted) for each in actions)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from benchmarks.objects import RACK_SIZE
 from berth.sandbox.nodes import GPU, NodeGroup
 from extender.informers import convert
-from extender.planner.cache.actions import Admitted, Commit, Evict
 from extender.planner.lifecycle import attempts
+from extender.planner.model.actions import Admitted, Commit, Evict
 from extender.planner.model.objects import Pod, Scope, Shape
 from extender.planner.model.records import Admission
 from extender.planner.planner import Planner
@@ -87,16 +87,17 @@ class Virtual:
         while actions := self.planner.take_actions():
             for action in actions:
                 match action:
-                    case Admitted(attempt):
-                        for assumed in attempt.assumed.values():
-                            attempts.arrive(self.state, assumed, self.now)
-                    case Commit(attempt):
-                        for uid, assumed in list(attempt.assumed.items()):
-                            assert assumed.member.node
-                            self.planner.note_bound(uid, assumed.member.node.name, self.now)
-                            self.bound.append(assumed.member.pod)
-                    case Evict(members):
-                        for member in members:
-                            self.removed.append(member.pod.uid)
-                            self.planner.drop_pod(member.pod.uid, self.now)
+                    case Admitted(_, pods):
+                        for member in (self.state.pods[pod.uid] for pod in pods):
+                            assert member.assumed
+                            attempts.arrive(self.state, member.assumed, self.now)
+                    case Commit(_, pods):
+                        for member in (self.state.pods[pod.uid] for pod in pods):
+                            assert member.node
+                            self.planner.note_bound(member.pod.uid, member.node.name, self.now)
+                            self.bound.append(member.pod)
+                    case Evict(_, pods):
+                        for pod in pods:
+                            self.removed.append(pod.uid)
+                            self.planner.drop_pod(pod.uid, self.now)
             self.plan()

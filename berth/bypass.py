@@ -17,7 +17,6 @@ from extender.kube.retry import backoff
 from extender.writers import evictions
 from profiles import keys
 from profiles.keys import Json
-from webhook import sanitize
 
 _CONDITION = {"name": "bypass", "expression": "false"}
 _MANAGER = "berth-bypass"
@@ -147,7 +146,7 @@ def _release_patch(pod: Json) -> Json | None:
     return {
         "metadata": {
             "resourceVersion": pod["metadata"]["resourceVersion"],
-            "annotations": dict.fromkeys((*sanitize.RECORDS, keys.QUEUE, keys.FLAVOR)),
+            "annotations": dict.fromkeys(keys.OF_THE_PLANNER),
         },
         "spec": {"schedulingGates": gates},
     }

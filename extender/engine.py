@@ -1,4 +1,4 @@
-"""Runs the planner against a live cluster: events in, decisions carried out."""
+"""Runs the planner against a live cluster: informers feed it, and writers carry out its actions."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from extender.informers.pods import PodInformer
 from extender.kube.client import Client
 from extender.kube.runtime import Clock, Pacer, Tasks
 from extender.kube.watch import Watch
-from extender.planner.cache.actions import (
+from extender.planner.model.actions import (
     Action,
     Admitted,
     Commit,
@@ -37,10 +37,13 @@ from profiles.workloads.submission import Owner, OwnerRef
 
 log = logging.getLogger(__name__)
 
-_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+_WORKERS = 16
+_PDBS = "/apis/policy/v1/poddisruptionbudgets"
 
 
 class Listener(Protocol):
+    """An observer of the planner, such as the metrics."""
+
     def decided(self, action: Action, now: float) -> None: ...
 
     def stepped(self, seconds: float) -> None:
@@ -48,40 +51,40 @@ class Listener(Protocol):
 
 
 class Engine:
+    """The planner with its informers, its writers and its barrier, for one term as leader."""
+
     def __init__(self, client: Client, tasks: Tasks, policy: Policy) -> None:
         self.client, self._tasks = client, tasks
-        self.clock = Clock()
-        self.planner = Planner(policy)
-        self.state = self.planner.state
-        self.informer = PodInformer(client, self.planner, tasks, self.clock, self._pod_changed)
-        self._pod_sync = PodSync(client, self.state, tasks, self.clock, self.poke)
-        self.barrier = Barrier(client, self.planner, self._pod_sync, self.clock, self.poke)
+        self.clock = clock = Clock()
+        self.planner = planner = Planner(policy)
+        self.informer = informer = PodInformer(client, planner, tasks, clock, self._pod_changed)
+        self._events = events = Events(client)
+        self._pod_sync = PodSync(client, planner, clock, self.poke)
+        self._suspensions = Suspensions(client, planner, events)
+        self._evictor = Evictor(client, planner, self._suspensions, events, clock)
+        self._pod_groups = PodGroups(client, lambda name: informer.namespaces.mode(name) == "true")
+        self._reasons = ReasonPublisher(planner, informer, self._pod_sync, events, clock)
+        self.barrier = Barrier(client, planner, self._pod_sync, clock, self.poke)
         self._poked = asyncio.Event()
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
-        self.loaded = asyncio.Event()
-        """Set once every first list is in. Until then nothing is decided and nothing written."""
-        self._events = Events(client)
-        self._suspensions = Suspensions(client, self.state, tasks, self.loaded)
-        self._removals = Evictor(
-            client, self.state, self._pod_sync, self._suspensions, self._events
-        )
-        self._pod_groups = PodGroups(
-            client, tasks, self.loaded, lambda name: self.informer.namespaces.mode(name) == "true"
-        )
-        self._reasons = ReasonPublisher(
-            self.state, self.informer, self._pod_sync, self._events, self.clock
-        )
         self._group_refs: dict[str, GroupRef] = {}
         self.listeners: list[Listener] = []
+        self.loaded = asyncio.Event()
+        """Set once every first list is in. Until then nothing is decided and nothing written."""
 
     def set_policy(self, policy: Policy) -> None:
+        reroutes = policy.routing != self.planner.policy.routing
         self.planner.set_policy(policy, self.clock())
-        self.informer.reconsider()
+        if reroutes:
+            self.informer.reconsider()
         self.poke()
 
     def poke(self) -> None:
-        """Call after changing the books. Decisions are acted on at once, in the order made, so
-        that the failure of an old start cannot reach a bind call for its successor."""
+        """Acts on the planner's pending actions, and wakes it. Call it after every event.
+
+        Actions are taken at once and in order, so that the failure of an old attempt cannot reach a
+        bind call for its successor.
+        """
         if self.loaded.is_set():
             self._act()
         self._poked.set()
@@ -92,7 +95,7 @@ class Engine:
             self.informer.namespaces.watch,
             Watch(client, "/api/v1/nodes", self._put_node, self._drop_node, key="name"),
             Watch(client, "/api/v1/pods", self._put_pod, self._drop_pod),
-            Watch(client, _BUDGETS, self._put_pdb, self._drop_pdb),
+            Watch(client, _PDBS, self._put_pdb, self._drop_pdb),
         ]
         # Owners first, so that most pods' are known without a read.
         of_kinds = (
@@ -100,20 +103,18 @@ class Engine:
             for k in kinds.ALL
         )
         await asyncio.gather(*(watch.start() for watch in of_kinds))
-        for work in (
-            self._events.run(),
-            self._removals.run(self._tasks),
-            *(watch.run() for watch in watches),
-        ):
+        for work in (self._events.run(), *(watch.run() for watch in watches)):
             self._tasks.start(work)
         for watch in watches:
             await watch.listed.wait()
         await self.informer.settled()
         self.planner.resume(self.clock())
         self.loaded.set()
-        for uid in self.state.pods:
+        for uid in self.informer.seen:
             self._pod_sync.sync(uid)
-        self._tasks.start(self._reasons.run())
+        for writer in (self._pod_sync, self._evictor, self._suspensions, self._pod_groups):
+            writer.queue.start(self._tasks, _WORKERS)
+        self._reasons.queue.start(self._tasks, 1)
         await self._plan()
 
     async def _plan(self) -> None:
@@ -123,7 +124,7 @@ class Engine:
             if self.planner.step(began := self.clock()):
                 for listener in self.listeners:
                     listener.stepped(self.clock() - began)
-                # Not after the pause, in which an event may empty a start that has been committed.
+                # Not after the pause, in which an event may empty a committed attempt.
                 self._act()
                 await pacer.yield_loop()
                 continue
@@ -134,7 +135,7 @@ class Engine:
             pacer.resume()
 
     def _wake_at(self, alarm: float | None) -> None:
-        """The planner rests after nearly every event, and mostly with the alarm that it had."""
+        """Sets the timer, unless it is set for that time already, as it is after most events."""
         if self._alarm and self._alarm[0] != alarm:
             self._alarm[1].cancel()
             self._alarm = None
@@ -151,33 +152,27 @@ class Engine:
             for listener in self.listeners:
                 listener.decided(action, self.clock())
             match action:
-                case Admitted(attempt):
-                    flavors, domain = attempt.option
-                    facts = {
-                        "pods": len(attempt.assumed),
-                        "flavors": sorted(flavors),
-                        **dict(domain),
-                    }
-                    log.info("admitted", extra={"workload": str(attempt.workload.key), "to": facts})
-                    for uid in attempt.assumed:
-                        self._pod_sync.sync(uid)
-                case Withdrawn(attempt, members, reason):
-                    workload = str(attempt.workload.key)
-                    log.info("withdrawn", extra={"workload": workload, "reason": reason})
-                    self.barrier.fail(members, reason)
-                    for member in members:
-                        self._pod_sync.sync(member.pod.uid)
-                case Commit(attempt):
-                    self._tasks.start(self.barrier.commit(attempt))
-                    self._reasons.of_start(attempt)
-                case SyncPod(member):
-                    self._pod_sync.sync(member.pod.uid)
-                case Evict():
-                    self._removals.add(action)
-                case Notice(member, cause, message):
-                    pod = f"{member.pod.namespace}/{member.pod.name}"
-                    log.info("notice", extra={"pod": pod, "cause": cause, "reason": message})
-                    self._events.about_pod(member.pod, cause, message)
+                case Admitted(workload, pods, (flavors, domain)):
+                    facts = {"pods": len(pods), "flavors": sorted(flavors), **dict(domain)}
+                    log.info("admitted", extra={"workload": str(workload), "to": facts})
+                case Withdrawn(workload, _, reason):
+                    log.info("withdrawn", extra={"workload": str(workload), "reason": reason})
+                    self.barrier.fail(action)
+                case Commit():
+                    self._tasks.start(self.barrier.commit(action))
+                    self._reasons.announce(action)
+                case SyncPod(uid):
+                    self._sync(uid)
+                case Notice(pod, cause, message):
+                    name = f"{pod.namespace}/{pod.name}"
+                    log.info("notice", extra={"pod": name, "cause": cause, "reason": message})
+                    self._events.about_pod(pod, cause, message)
+            for pod in action.pods if isinstance(action, Admitted | Withdrawn | Evict) else ():
+                self._sync(pod.uid)
+
+    def _sync(self, uid: str) -> None:
+        self._pod_sync.sync(uid)
+        self._evictor.sync(uid)
 
     def _put_workload(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
         namespace = raw["metadata"]["namespace"]
@@ -199,8 +194,8 @@ class Engine:
             self._pod_groups.drop_group(uid)
 
     def _put_pdb(self, raw: Json) -> None:
-        if budget := convert.budget(raw):
-            self.planner.put_pdb(budget)
+        if pdb := convert.pdb(raw):
+            self.planner.put_pdb(pdb)
         else:
             self.planner.drop_pdb(raw["metadata"]["uid"])
         self.poke()
@@ -214,21 +209,28 @@ class Engine:
         self.poke()
 
     def _drop_node(self, name: str) -> None:
-        self.planner.drop_node(name)
+        self.planner.drop_node(name, self.clock())
         self.poke()
 
     def _put_pod(self, raw: Json) -> None:
         self._pod_sync.observe(raw)
         self._pod_groups.put_pod(raw)
+        self._wake_owner(raw["metadata"]["uid"])
         self.informer.put(raw)
 
     def _drop_pod(self, uid: str) -> None:
         self._pod_sync.forget(uid)
         self._pod_groups.drop_pod(uid)
+        self._reasons.forget(uid)
+        self._wake_owner(uid)
         self.informer.drop(uid)
+
+    def _wake_owner(self, uid: str) -> None:
+        if (pod := self.planner.pod(uid)) and pod.suspendable:
+            self._suspensions.sync(pod.suspendable.uid)
 
     def _pod_changed(self, uid: str) -> None:
         if self.loaded.is_set():
             self.poke()
             self.barrier.pod_changed(uid)
-            self._pod_sync.sync(uid)
+            self._sync(uid)

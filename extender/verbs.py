@@ -11,8 +11,7 @@ from extender import wire
 from extender.engine import Engine
 from extender.informers.convert import REFUSAL_MARK
 from extender.kube.client import ApiError, Client, pod_path
-from extender.planner.cache.workload import PodInfo
-from extender.planner.extension import filter, preempt
+from extender.planner.model.objects import Pod, Scope
 from profiles.keys import Json
 
 NAMES = ("filter", "prioritize", "preempt", "bind")
@@ -32,17 +31,18 @@ async def respond(verb: Callable[[bytes], Awaitable[Any]], body: bytes) -> web.R
 
 
 class Verbs:
+    """The extender's handlers. Each reads a call, asks the planner and encodes the answer."""
+
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._state = engine, engine.state
+        self._engine, self._planner = engine, engine.planner
 
     async def filter(self, body: bytes) -> Json:
         offer = wire.Offer.read(body)
         # An error, as kube-scheduler tries again by itself after one and not after a refusal.
         if not self._engine.loaded.is_set():
             return {"Error": _LOADING}
-        with self._member(offer.pod) as member:
-            now = self._engine.clock()
-            verdict = filter.screen(self._state, member, offer.names, offer.nominated, now)
+        with self._pod(offer.pod) as pod:
+            verdict = self._planner.filter(pod, offer.names, offer.nominated, self._engine.clock())
         self._engine.poke()
         if verdict.back_off:
             return {"Error": REFUSAL_MARK + verdict.reason}
@@ -50,21 +50,21 @@ class Verbs:
 
     async def prioritize(self, body: bytes) -> orjson.Fragment:
         offer = wire.Offer.read(body)
-        with self._member(offer.pod) as member:
-            return offer.priorities(filter.scores(self._state, member, offer.names))
+        with self._pod(offer.pod) as pod:
+            return offer.priorities(self._planner.score(pod, offer.names))
 
     async def preempt(self, body: bytes) -> Json:
         request = wire.Preemption.read(body)
         with wire.reading_pod():
             is_exempt = self._engine.informer.is_exempt(request.pod)
-        with self._member(request.pod) as member:
+        with self._pod(request.pod) as pod:
             is_system = is_exempt or (
-                member.workload is None and member.pod.priority > _SYSTEM_PRIORITY
+                pod.scope is not Scope.MANAGED and pod.spec_priority > _SYSTEM_PRIORITY
             )
             if not (is_system or self._engine.loaded.is_set()):
                 return request.result([])
             victims, now = request.victims, self._engine.clock()
-            allowed = preempt.allowed_nodes(self._state, member, victims, now, is_system=is_system)
+            allowed = self._planner.preempt(pod, victims, now, is_system=is_system)
         self._engine.poke()
         return request.result(allowed)
 
@@ -76,18 +76,20 @@ class Verbs:
         return {"Error": REFUSAL_MARK + error if error else ""}
 
     @contextmanager
-    def _member(self, pod: Json) -> Iterator[PodInfo]:
-        """Of a pod that the watch has not brought yet, a passing record that no one keeps. Its
-        fields are the caller's word, and a wrong one may show only when it is used."""
-        if member := self._state.pods.get(pod["metadata"]["uid"]):
-            yield member
+    def _pod(self, raw: Json) -> Iterator[Pod]:
+        """Yields the pod as the planner knows it, or else as the call gives it.
+
+        In the second case its fields are the caller's word, and a wrong one may show only in use.
+        """
+        if pod := self._planner.pod(raw["metadata"]["uid"]):
+            yield pod
         else:
             with wire.reading_pod():
-                yield PodInfo(self._engine.informer.preview(pod), 0)
+                yield self._engine.informer.preview(raw)
 
 
 class Bypassed:
-    """Has no say, for a kube-scheduler that still calls while Berth is bypassed."""
+    """Verbs that allow everything, for a kube-scheduler that calls while Berth is bypassed."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

@@ -39,6 +39,8 @@ SUSPENDED = "berth.dev/suspended"
 PREEMPTION_POLICY = "berth.dev/preemption-policy"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
+OF_THE_PLANNER = (ADMISSION, CLAIM, FLAVOR, QUEUE, REASON)
+"""The annotations in which the planner's decisions are written on pods."""
 
 PIN = "berth.dev/pin"
 """A label that no node has. Node affinity that Berth wrote asks for its absence."""

@@ -1,12 +1,16 @@
 """A configuration in the form that routing and planning use: resolved, in scheduler units."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
-from profiles import builtin, keys, node_keys, selectors
-from profiles.config import instance_config, models
+from pydantic import BaseModel
+
+from profiles import keys, node_keys, selectors
+from profiles.config import builtin, instance_config, models
 from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError, Problem
 from profiles.config.scheduler_config import SchedulerConfig
@@ -18,10 +22,14 @@ from profiles.topology import Topology
 _WORKLOAD_KEYS = ("workload-type", "namespace")
 _SCHEDULING_MARGIN = 5
 """Seconds for kube-scheduler to get to a pod whose backoff has ended."""
+_LIVE: WeakValueDictionary[object, Any] = WeakValueDictionary()
+T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Flavor:
+    """A resource flavor: a kind of node, and the metadata that its pods are given."""
+
     name: str
     on_nodes: Selector
     on_workloads: Selector
@@ -48,13 +56,19 @@ class Flavor:
 
 
 class QuotaKey(NamedTuple):
+    """What usage is counted by: a queue, a flavor and a resource."""
+
     queue: str
     flavor: str
     resource: str
 
+    @property
+    def flavor_resource(self) -> tuple[str, str]:
+        return self[1:]
+
 
 class Quota(NamedTuple):
-    """In scheduler units."""
+    """The limits of one quota key, in scheduler units."""
 
     nominal: int
     lendable: int
@@ -64,17 +78,23 @@ class Quota(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ResourceGroup:
-    meters: tuple[QuotaResource, ...]
+    """Resources that a pod takes from one flavor, with the flavors to try in order."""
+
+    resources: tuple[QuotaResource, ...]
     flavors: tuple[Flavor, ...]
     quotas: Mapping[tuple[str, str], Quota]
-    """By flavor and meter. What is absent is unlimited."""
+    """By flavor and resource. What is absent is unlimited."""
 
     def measure(self, requests: Requests) -> list[tuple[QuotaResource, int]]:
-        return [(meter, amount) for meter in self.meters if (amount := meter.read(requests))]
+        return [
+            (resource, amount) for resource in self.resources if (amount := resource.read(requests))
+        ]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Queue:
+    """A resource queue: its quotas, its cohort and its preemption policies."""
+
     name: str
     groups: tuple[ResourceGroup, ...]
     cohort: str | None
@@ -97,6 +117,8 @@ class Queue:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """A scheduling rule, which routes the pods that it selects to a queue."""
+
     number: int
     """From 1, as people count."""
     selector: Selector
@@ -106,6 +128,8 @@ class Rule:
 
 
 class GangDefaults(NamedTuple):
+    """The settings that a profile gives its gangs."""
+
     topology: Topology
     timeout: int
     """Seconds for a start that broke to be completed, before it is undone."""
@@ -116,6 +140,8 @@ class GangDefaults(NamedTuple):
 
 
 class Policy:
+    """One version of the configuration, resolved for routing and planning."""
+
     def __init__(
         self,
         config: SchedulerConfig,
@@ -127,8 +153,9 @@ class Policy:
         self.config = config
         self.single_scheduler = single_scheduler
         self.is_empty = not any(config.dump().values())
-        self.flavors = {flavor.name: _flavor(flavor) for flavor in config.resource_flavors}
-        self.queues = {queue.name: _queue(queue, self.flavors) for queue in config.resource_queues}
+        self.flavors = {f.name: _shared(_flavor(f), f) for f in config.resource_flavors}
+        self.queues = {q.name: _queue(q, self.flavors) for q in config.resource_queues}
+        """Policies share the objects of the flavors and queues that they define alike."""
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {
             QuotaKey(queue.name, *key): quota
@@ -136,10 +163,6 @@ class Policy:
             for group in queue.groups
             for key, quota in group.quotas.items()
         }
-        self._sharers: dict[tuple[str, str, str], list[QuotaKey]] = {}
-        for account in self.quotas:
-            if cohort := self.queues[account.queue].cohort:
-                self._sharers.setdefault((cohort, *account[1:]), []).append(account)
         self.profiles = builtin.under(config) | self._own_profiles()
         self.default_profile = self.rename(config.default_profile or keys.DEFAULT_PROFILE)
         self.rules = tuple(
@@ -159,7 +182,10 @@ class Policy:
         }
         """Closed to new pods. A waiting pod cannot change its profile, so it keeps one of these."""
         known = self.profiles | self.retired
-        self._gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
+        self.gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
+        rules = [(r.selector, r.queue.name, r.queue.hands_off, r.priority) for r in self.rules]
+        self.routing = sys.intern(repr((rules, list(self.profiles), self.gangs, single_scheduler)))
+        """Equal for policies that give every existing pod the same queue, priority and gang."""
 
     def rename(self, profile: str) -> str:
         """A second scheduler must not answer to the name of the cluster's own."""
@@ -167,14 +193,9 @@ class Policy:
             return keys.DEFAULT_PROFILE
         return profile
 
-    def sharers(self, account: QuotaKey) -> list[QuotaKey]:
-        """The limited accounts that lend to each other, this one among them."""
-        cohort = self.queues[account.queue].cohort if account in self.quotas else None
-        return self._sharers[cohort, account.flavor, account.resource] if cohort else [account]
-
     def gang_defaults(self, profile: str, timeout: int | None = None) -> GangDefaults:
         """`timeout` is the gang's own, if it has one."""
-        defaults = self._gangs.get(profile) or self._gangs[keys.DEFAULT_PROFILE]
+        defaults = self.gangs.get(profile) or self.gangs[keys.DEFAULT_PROFILE]
         if timeout is None:
             return defaults
         return defaults._replace(timeout=timeout, assembly_timeout=self._assembly_timeout(timeout))
@@ -238,7 +259,7 @@ def _flavor(flavor: models.ResourceFlavor) -> Flavor:
 def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
     groups = tuple(
         ResourceGroup(
-            meters=tuple(map(QuotaResource.named, group.covered_resources)),
+            resources=tuple(map(QuotaResource.named, group.covered_resources)),
             flavors=tuple(flavors[flavor.name] for flavor in group.flavors),
             quotas={
                 (flavor.name, quota.name): limits
@@ -249,20 +270,27 @@ def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
         )
         for group in queue.resource_groups
     )
-    return Queue(queue.name, groups, queue.cohort_name, queue.preemption, queue.hold_after_seconds)
+    made = Queue(queue.name, groups, queue.cohort_name, queue.preemption, queue.hold_after_seconds)
+    return _shared(made, queue, *(flavor for group in groups for flavor in group.flavors))
+
+
+def _shared(made: T, definition: BaseModel, *parts: Flavor) -> T:
+    """Returns the live object with this definition, so that `is` tells what a change touches."""
+    found: T = _LIVE.setdefault((definition.model_dump_json(), parts), made)
+    return found
 
 
 def _quota(quota: models.ResourceQuota) -> Quota | None:
     if quota.nominal_quota is None:
         return None
-    meter, lending, borrowing = (
+    resource, lending, borrowing = (
         QuotaResource.named(quota.name),
         quota.lending_limit,
         quota.borrowing_limit,
     )
-    nominal = meter.limit(quota.nominal_quota)
+    nominal = resource.limit(quota.nominal_quota)
     return Quota(
         nominal,
-        lendable=nominal if lending is None else meter.limit(lending),
-        ceiling=math.inf if borrowing is None else nominal + meter.limit(borrowing),
+        lendable=nominal if lending is None else resource.limit(lending),
+        ceiling=math.inf if borrowing is None else nominal + resource.limit(borrowing),
     )

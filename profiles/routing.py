@@ -138,7 +138,9 @@ def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[
 
 def _can_take(group: ResourceGroup, flavor: Flavor, pod: Submission, requests: Requests) -> bool:
     fixed = node_keys.derived_from(pod.node_selector)
-    quotas = (group.quotas.get((flavor.name, meter.name)) for meter, _ in group.measure(requests))
+    quotas = (
+        group.quotas.get((flavor.name, resource.name)) for resource, _ in group.measure(requests)
+    )
     return (
         flavor.serves(pod.namespace, pod.workload_type)
         and all(each.holds(fixed) for each in flavor.on_nodes if each.key in fixed)

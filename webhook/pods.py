@@ -84,9 +84,7 @@ def _route(
         _set_priority(patch, pod["spec"], priority)
     # What a copied manifest brings along from its original counts for nothing.
     notes = {
-        keys.ADMISSION: None,
-        keys.CLAIM: None,
-        keys.REASON: None,
+        **dict.fromkeys(keys.OF_THE_PLANNER),
         keys.ASKED_PROFILE: asked,
         keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
         keys.QUEUE: rule.queue.name if rule else None,

@@ -8,16 +8,7 @@ from profiles import keys
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
-RECORDS = (keys.ADMISSION, keys.CLAIM)
-"""The planner's own, which no new pod may carry."""
-ANNOTATIONS = (
-    *RECORDS,
-    keys.QUEUE,
-    keys.FLAVOR,
-    keys.ASKED_PROFILE,
-    keys.INHERITS,
-    "berth.dev/reason",
-)
+ANNOTATIONS = (*keys.OF_THE_PLANNER, keys.ASKED_PROFILE, keys.INHERITS)
 
 
 async def strip(request: Request) -> Answer:

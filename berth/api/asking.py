@@ -1,10 +1,11 @@
 """What the questions share."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterable
 from typing import TypeVar
 
-from extender.kube.runtime import Pacer
-from extender.planner.cache.actions import Evict
+from extender.kube.runtime import Pacer, rfc_3339
+from extender.planner.model.actions import Evict
+from extender.planner.model.objects import WorkloadKey
 from extender.planner.slicing import Sliced
 from profiles.keys import Json
 
@@ -28,26 +29,15 @@ async def paced(work: Sliced[T]) -> T:
 
 
 def with_time(explanation: Json) -> Json:
-    at = explanation["estimated_start"]
-    text = at and datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return explanation | {"estimated_start": text}
+    return explanation | {"estimated_start": rfc_3339(explanation["estimated_start"])}
 
 
-def victims_in(removals: list[Evict]) -> list[Json]:
-    """By workload."""
-    found: dict[object, Json] = {}
-    for removal in removals:
-        for member in removal.members if removal.claimant else ():
-            if workload := member.workload:
-                entry = found.setdefault(
-                    workload,
-                    {
-                        "namespace": workload.key.namespace,
-                        "name": workload.key.name,
-                        "pods": 0,
-                        "suspended": removal.owner is not None,
-                        "reason": removal.message,
-                    },
-                )
-                entry["pods"] += 1
+def victims_in(evictions: Iterable[Evict]) -> list[Json]:
+    """Returns the preempted pods, counted by workload."""
+    found: dict[WorkloadKey, Json] = {}
+    for evict in evictions:
+        for key in filter(None, map(WorkloadKey.of, evict.pods if evict.preemptor else ())):
+            row = {"namespace": key.namespace, "name": key.name, "pods": 0}
+            row |= {"suspended": evict.owner is not None, "reason": evict.message}
+            found.setdefault(key, row)["pods"] += 1
     return list(found.values())

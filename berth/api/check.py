@@ -11,9 +11,9 @@ from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import Client
 from extender.kube.runtime import Pacer
-from extender.planner.cache.actions import Evict
 from extender.planner.cache.workload import Workload
-from extender.planner.model.assignment import ReservationKind
+from extender.planner.lifecycle import phase
+from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Scope
 from extender.planner.planner import Planner
 from extender.planner.views import dry_run
@@ -58,12 +58,12 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
             "victims": [],
         }
 
-    planner = await paced(dry_run.of(engine.state, engine.state.policy, now))
+    planner = await paced(dry_run.of(engine.planner.state, now))
     await paced(dry_run.come_to_rest(planner, now))
     classified = [classifier.classify(seen) for seen in submitted]
     for pod in classified:
         planner.put_pod(pod, now)
-    removals = await paced(dry_run.come_to_rest(planner, now))
+    evictions = await paced(dry_run.come_to_rest(planner, now))
     members = planner.state.pods
     workloads = {w: seen for seen in submitted[::-1] if (w := members[seen.pod.uid].workload)}
     if not workloads:
@@ -74,42 +74,31 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
         else:
             why = "it is outside Berth's scope"
         return {"verdict": "unmanaged", "reason": why, "workloads": [], "more": 0, "victims": []}
-    return _outcome(planner, classifier, workloads, removals, now)
+    return _outcome(planner, classifier, workloads, evictions, now)
 
 
 def _outcome(
     planner: Planner,
     classifier: Classifier,
     workloads: dict[Workload, ObservedPod],
-    removals: list[Evict],
+    evictions: list[Evict],
     now: float,
 ) -> Json:
-    verdicts = {workload: verdict_on(workload) for workload in reversed(workloads)}
+    verdicts = {workload: phase.outcome_of(workload) for workload in reversed(workloads)}
     worst_first = sorted(verdicts, key=lambda w: ("wait", "preempt", "start").index(verdicts[w]))
     told = [
         explain.of(planner.state, classifier, workload, workloads[workload], now)
         | {"outcome": verdicts[workload]}
         for workload in worst_first[:_MAX_TOLD]
     ]
-    ours = [each for each in removals if each.claimant and each.claimant.workload in workloads]
+    submitted = {workload.key for workload in workloads}
     return {
         "verdict": told[0]["outcome"],
         "reason": told[0]["reason"] if told[0]["outcome"] == "wait" else "",
         "workloads": told,
         "more": len(verdicts) - len(told),
-        "victims": victims_in(ours),
+        "victims": victims_in(each for each in evictions if each.preemptor in submitted),
     }
-
-
-def verdict_on(workload: Workload) -> str:
-    """For one that a shadow planner has just been given."""
-    if workload.attempts or workload.placed():
-        return "start"
-    is_claimant = any(
-        reservation.cause is ReservationKind.PREEMPTION
-        for reservation in workload.reservations.values()
-    )
-    return "preempt" if is_claimant and workload.preempted_for else "wait"
 
 
 def _with_pod_groups(engine: Engine, namespace: str, manifests: list[Json]) -> Classifier:

@@ -15,7 +15,7 @@ from profiles.refusal import Refusal
 
 
 async def answer(engine: Engine, config: SchedulerConfig) -> Json:
-    state, now = engine.state, engine.clock()
+    state, now = engine.planner.state, engine.clock()
     policy = Policy(config, single_scheduler=state.policy.single_scheduler)
     before, after = engine.informer.classifier, engine.informer.classifier._replace(policy=policy)
     refused: dict[tuple[str, str], Json] = {}
@@ -40,16 +40,18 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
             freed[key] = entry | {"queue": None}
         return new._replace(node_name=pod.node_name, record=pod.record) if pod.node_name else new
 
-    planner = await paced(dry_run.of(state, policy, now, recast))
-    removals = await paced(dry_run.come_to_rest(planner, now))
+    planner = await paced(dry_run.of(state, now, recast))
+    planner.set_policy(policy, now)
+    evictions = await paced(dry_run.come_to_rest(planner, now))
+    preemptors = {each.preemptor for each in evictions}
     starts = [
         {"namespace": key.namespace, "name": key.name, "queue": workload.live()[0].pod.queue}
         for key, workload in sorted(planner.state.workloads.items())
-        if workload.attempts or workload.preempted_for
+        if workload.attempts or key in preemptors
     ]
     return {
         "starts": [*starts, *freed.values()],
-        "victims": victims_in(removals),
+        "victims": victims_in(evictions),
         "refused": list(refused.values()),
     }
 

@@ -21,7 +21,7 @@ _MAX_WORKLOADS = 3
 
 
 def answer(engine: Engine, namespace: str, text: str) -> Json:
-    name, state, informer = Name.read(text), engine.state, engine.informer
+    name, state, informer = Name.read(text), engine.planner.state, engine.informer
     pods = [seen for seen in informer.seen.values() if seen.pod.namespace == namespace]
     found = _named(state, name, pods)
     members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
@@ -39,7 +39,7 @@ def answer(engine: Engine, namespace: str, text: str) -> Json:
 def of(
     state: ClusterState, classifier: Classifier, workload: Workload, seen: ObservedPod, now: float
 ) -> Json:
-    rule = seen.matched[1] if seen.matched and seen.matched[0] is state.policy else None
+    rule = seen.matched[1] if seen.matched and seen.matched[0] == state.policy.routing else None
     member = state.pods[seen.pod.uid]
     _, most = routing.priority_range(rule)
     return {
@@ -78,13 +78,13 @@ def _why_none(engine: Engine, namespace: str, name: Name, found: list[ObservedPo
             if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
                 return _why_no_pods(where, owner)
         return f"there is no pod, gang or owner of pods named {where}"
-    members = [engine.state.pods.get(seen.pod.uid) for seen in found]
-    roles = {member.pod.scope for member in members if member}
-    if roles == {Scope.UNMANAGED} and engine.informer.namespaces.mode(namespace) == "observe":
+    members = [engine.planner.state.pods.get(seen.pod.uid) for seen in found]
+    scopes = {member.pod.scope for member in members if member}
+    if scopes == {Scope.UNMANAGED} and engine.informer.namespaces.mode(namespace) == "observe":
         return f"Berth only observes {where}. `berth status` shows what it would have decided."
-    if roles == {Scope.UNMANAGED}:
+    if scopes == {Scope.UNMANAGED}:
         return f"Berth does not manage {where}. Label the namespace {keys.MANAGED}=true."
-    if Scope.PASSTHROUGH in roles:
+    if Scope.PASSTHROUGH in scopes:
         return f"Berth does not queue {where}: no rule applies, or Kueue or KAI queues it"
     return f"{where} has ended"
 

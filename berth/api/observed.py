@@ -6,13 +6,12 @@ They are taken off their nodes in a copy of the state, and submitted again in th
 from contextlib import suppress
 from dataclasses import replace
 
-from berth.api import check
 from berth.api.asking import paced, victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import ApiError
-from extender.planner.extension import filter
-from extender.planner.model.objects import Pod
+from extender.planner.lifecycle import phase
+from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.views import dry_run
 from profiles import keys, routing
 from profiles.keys import Json
@@ -40,18 +39,16 @@ async def answer(engine: Engine) -> list[Json]:
                 entries.append(_entry(pod, pod.name, "refuse", str(refusal)))
 
     now = engine.clock()
-    copy = dry_run.of(engine.state, classifier.policy, now, lambda pod: submitted.get(pod.uid, pod))
+    copy = dry_run.of(engine.planner.state, now, lambda pod: submitted.get(pod.uid, pod))
     planner = await paced(copy)
-    removals = await paced(dry_run.come_to_rest(planner, now))
+    evictions = await paced(dry_run.come_to_rest(planner, now))
     members = [member for uid in submitted if (member := planner.state.pods.get(uid))]
     for member in {member.workload or member: member for member in members[::-1]}.values():
         workload, pod = member.workload, member.pod
-        verdict = check.verdict_on(workload) if workload else "start"
-        reason = filter.waiting_reason(planner.state, member) if verdict == "wait" else ""
+        verdict = phase.outcome_of(workload) if workload else "start"
+        reason = str(phase.reason_of(planner.state, member)) if verdict == "wait" else ""
         if verdict == "preempt":
-            taken = victims_in(
-                [r for r in removals if r.claimant and r.claimant.workload is workload]
-            )
+            taken = victims_in(each for each in evictions if each.preemptor == WorkloadKey.of(pod))
             verdict = "start"
             reason = "preempting " + ", ".join(f"{v['namespace']}/{v['name']}" for v in taken[:10])
         entries.append(_entry(pod, workload.key.name if workload else pod.name, verdict, reason))
@@ -73,7 +70,10 @@ def _as_routed(classifier: Classifier, seen: ObservedPod) -> Pod:
         raise Refusal(
             f"schedulerName {quote(submission.scheduler_name)} is not one of Berth's profiles"
         )
-    priority, _ = routing.priority_for(submission, rule, seen.own_class) or (seen.pod.priority, "")
+    priority, _ = routing.priority_for(submission, rule, seen.own_class) or (
+        seen.pod.spec_priority,
+        "",
+    )
     unbound = seen.pod._replace(
         node_name=None, record=None, claim=None, priority=priority, profile=profile
     )

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -12,6 +11,7 @@ from aiohttp import web
 from berth.api.asking import paced
 from berth.api.shared_reads import Shared
 from extender.engine import Engine
+from extender.kube.runtime import rfc_3339
 from extender.planner.cache.state import ClusterState
 from extender.planner.slicing import Sliced
 from extender.planner.views import node_map, status, summary
@@ -20,8 +20,6 @@ from profiles.keys import Json
 from profiles.refusal import quote, suggest
 
 _ROWS_TO_A_PIECE = 200
-_LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
-"""RFC 3339 has no later year, and a run-time limit may be of any length."""
 
 
 class Views:
@@ -31,7 +29,7 @@ class Views:
 
     async def status(self, engine: Engine, request: web.Request) -> web.Response:
         _check_names(request, *Selection._fields, "recent")
-        selection, state = _selection(request), engine.state
+        selection, state = _selection(request), engine.planner.state
         listing = await self._rolls.get(
             engine,
             lambda: summary.listing_of(state, engine.clock()),
@@ -56,7 +54,7 @@ class Views:
         _check_names(request, "by", "known")
         key = request.query.get("by", "")
         digest, body = await self._maps.get(
-            (engine, key), lambda: _map(engine.state, key), recent=True
+            (engine, key), lambda: _map(engine.planner.state, key), recent=True
         )
         if request.query.get("known") == digest:
             return web.Response(status=204)
@@ -71,7 +69,7 @@ def _status(
     engine: Engine, listing: summary.Listing, selection: Selection
 ) -> Sliced[tuple["_List", Json]]:
     """The workloads, and the rest of the answer."""
-    state, limit = engine.state, selection.limit
+    state, limit = engine.planner.state, selection.limit
     queues, workloads = _List(), _List()
     for queue in state.policy.queues.values():
         queues.add(status.queue_row(state, listing, queue))
@@ -80,7 +78,7 @@ def _status(
     for workload in matching[:limit]:
         if row := status.workload_row(state, listing, workload):
             for name in ("estimated_start", "waiting_since"):
-                row[name] = _rfc_3339(row[name])
+                row[name] = rfc_3339(row[name] and row[name] + 0.5)
             workloads.add(row)
         yield
     stuck = [
@@ -123,12 +121,6 @@ class _List:
 
     def close(self) -> orjson.Fragment:
         return orjson.Fragment(b"[%b]" % b",".join(self.rows))
-
-
-def _rfc_3339(seconds: float | None) -> str | None:
-    if seconds is None or seconds > _LAST_MOMENT:
-        return None
-    return datetime.fromtimestamp(round(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _selection(request: web.Request) -> Selection:

@@ -109,7 +109,7 @@ _NEW_PODS = _policy(
     {
         **{
             f"only Berth writes the annotation {key}. Remove it.": f"!{_has_note('object', key)}"
-            for key in sanitize.RECORDS
+            for key in (keys.ADMISSION, keys.CLAIM)
         },
         "Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.": (
             f"!({webhooks.IS_NODE_AGENT}) || !({webhooks.IS_MARKED})"

@@ -1,12 +1,12 @@
 """Stands in for every node's kubelet. It runs nothing: it only reports what a kubelet would."""
 
 import asyncio
+import time
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from extender.kube.client import ApiError, Client, pod_path
 from extender.kube.retry import backoff
-from extender.kube.runtime import Tasks
+from extender.kube.runtime import Tasks, rfc_3339
 from extender.kube.watch import Watch
 from profiles.keys import Json
 
@@ -72,7 +72,7 @@ class Kubelet:
                 await asyncio.sleep(delay)
 
     async def _report(self, pod: Json, phase: str) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = rfc_3339(time.time())
         runs = phase == "Running"
         code, reason = (1, "Error") if phase == "Failed" else (0, "Completed")
         ended = {"terminated": {"exitCode": code, "reason": reason, "finishedAt": now}}

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
 
 from berth import paths
 from berth.config import apply, versions
@@ -11,7 +11,7 @@ from berth.config.versions import ConfigVersion
 from berth.server import active_policy, config_admission
 from extender.kube.client import ApiError, Client
 from extender.kube.retry import backoff, retry
-from extender.kube.runtime import Tasks
+from extender.kube.runtime import Tasks, rfc_3339
 from extender.kube.watch import Watch
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
@@ -86,7 +86,7 @@ class ConfigFollower:
             return
         version = ConfigVersion(
             version=max(last.version if last else 0, self._taken) + 1,
-            created_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            created_at=str(rfc_3339(time.time())),
             creator_id=config_admission.author_of(resource),
             stored=config.to_dict(),
             resource_uid=uid,

@@ -13,21 +13,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from extender import verbs
 from extender.engine import Engine
-from extender.planner.cache.actions import Action, Admitted, Commit, Evict, Withdrawn
-from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import Attempt, PodInfo
-from extender.planner.lifecycle import eviction
+from extender.planner.model.actions import Action, Admitted, Cause, Commit, Evict, Withdrawn
+from extender.planner.model.objects import Pod
+from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced, at_once
-from extender.planner.views import summary
+from profiles.policy import Policy
 
-CAUSES = (
-    eviction.PREEMPTED,
-    eviction.OUT_OF_TIME,
-    eviction.BEYOND_REPAIR,
-    eviction.UNDONE,
-    eviction.NO_NODES,
-    eviction.UNPINNED,
-)
 _FORWARDED = "Berth-Forwarded"
 _QUICK = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _HELD = (*_QUICK, 30, 60, 120)
@@ -61,7 +52,7 @@ class Metrics:
             self._verbs.labels(verb)
 
     def listen_to(self, engine: Engine) -> None:
-        engine.listeners.append(_Listener(self, engine.state))
+        engine.listeners.append(_Listener(self, engine.planner))
 
     def keep_to(self, queues: Iterable[str]) -> Sliced[None]:
         """Starts each queue's series at zero, without which `increase` misses the first event,
@@ -69,16 +60,16 @@ class Metrics:
         wanted = {*queues, ""}
         for queue in sorted(wanted ^ self._queues):
             for metric in (self.admissions, self.withdrawals, self.waits, self.evictions):
-                for rest in [(cause,) for cause in CAUSES] if metric is self.evictions else [()]:
+                for rest in [(cause,) for cause in Cause] if metric is self.evictions else [()]:
                     metric.labels(queue, *rest)
                     if queue not in wanted:
                         metric.remove(queue, *rest)
             (self._queues.add if queue in wanted else self._queues.discard)(queue)
             yield
 
-    def label(self, state: ClusterState, queue: str | None) -> str:
+    def label(self, policy: Policy, queue: str | None) -> str:
         """A pod's record may name a queue that is no more."""
-        name = queue if queue and queue in state.policy.queues else ""
+        name = queue if queue and queue in policy.queues else ""
         if name not in self._queues:
             at_once(self.keep_to([*self._queues, name]))
         return name
@@ -109,8 +100,8 @@ async def _timed(times: Histogram, request: web.Request, handler: Handler) -> we
 
 
 class _Listener:
-    def __init__(self, metrics: Metrics, state: ClusterState) -> None:
-        self._metrics, self._state = metrics, state
+    def __init__(self, metrics: Metrics, planner: Planner) -> None:
+        self._metrics, self._planner = metrics, planner
 
     def stepped(self, seconds: float) -> None:
         self._metrics.steps.observe(seconds)
@@ -118,21 +109,17 @@ class _Listener:
     def decided(self, action: Action, now: float) -> None:
         metrics = self._metrics
         match action:
-            case Admitted(attempt) if attempt.assumed:
-                metrics.admissions.labels(self._queue(_members(attempt)[0])).inc()
-            case Withdrawn(_, members, _) if members:
-                metrics.withdrawals.labels(self._queue(members[0])).inc()
-            case Commit(attempt) if members := _members(attempt):
-                waited = now - min(member.pod.created for member in members)
+            case Admitted(_, pods):
+                metrics.admissions.labels(self._queue(pods[0])).inc()
+            case Withdrawn(_, pods):
+                metrics.withdrawals.labels(self._queue(pods[0])).inc()
+            case Commit(_, pods):
+                waited = now - min(pod.created for pod in pods)
                 # The API server's clock, which dates the pod, may be ahead of this one.
-                metrics.waits.labels(self._queue(members[0])).observe(max(waited, 0))
-            case Evict(members, cause):
-                for member in members:
-                    metrics.evictions.labels(self._queue(member), cause).inc()
+                metrics.waits.labels(self._queue(pods[0])).observe(max(waited, 0))
+            case Evict(_, pods, cause):
+                for pod in pods:
+                    metrics.evictions.labels(self._queue(pod), cause).inc()
 
-    def _queue(self, member: PodInfo) -> str:
-        return self._metrics.label(self._state, summary.queue_of(member))
-
-
-def _members(attempt: Attempt) -> list[PodInfo]:
-    return [assumed.member for assumed in attempt.assumed.values()]
+    def _queue(self, pod: Pod) -> str:
+        return self._metrics.label(self._planner.policy, pod.charged_queue)

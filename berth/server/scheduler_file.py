@@ -39,14 +39,14 @@ class SchedulerFile:
         while True:
             await changed.wait()
             changed.clear()
-            if self._engine.state.policy.retired:
+            if self._engine.planner.policy.retired:
                 await retry(self.publish, "publish kube-scheduler's file")
             # Pods come and go all the time; this need not keep up with each.
             await asyncio.sleep(0.5)
 
     async def _publish(self, *, is_bypassed: bool) -> None:
         async with self._turn:
-            policy = self._engine.state.policy
+            policy = self._engine.planner.policy
             # Under a bypass no pod is watched, so any retired profile may be in use.
             in_use = policy.retired.keys() if is_bypassed else self._engine.informer.profiles_in_use
             file = render.render(policy, self._extender_url, in_use, self._tls)

@@ -10,9 +10,10 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from berth.api.asking import paced
 from berth.server.replica import Replica
 from extender.engine import Engine
+from extender.planner.lifecycle import phase
 from extender.planner.slicing import Sliced
-from extender.planner.views import status as report
 from extender.planner.views import summary
+from extender.planner.views.status import quota_tables
 
 _TABLES = {
     "quota": "Nominal quota, in the configuration's units. Absent where unlimited.",
@@ -59,14 +60,14 @@ async def respond(replica: Replica, _: web.Request) -> web.Response:
 
 
 def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
-    state = engine.state
+    state = engine.planner.state
     counts = (yield from summary.take(state)).counts
     now = engine.clock()
     workloads = gauges.family("workloads", "Gangs and lone pods.", "queue", "state")
     pods = gauges.family("waiting_pods", "Pods that are not admitted.", "queue")
     oldest = gauges.family("oldest_wait_seconds", "Age of the oldest waiting pod, or 0.", "queue")
     for name, count in counts.items():
-        for shown in summary.STATES:
+        for shown in phase.STATES:
             workloads.add_metric((name, shown), count.workloads[shown])
         pods.add_metric((name,), count.waiting_pods)
         oldest.add_metric((name,), max(now - count.oldest, 0))
@@ -74,7 +75,7 @@ def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
     labels = "queue", "cohort", "flavor", "resource"
     tables = {name: gauges.family(f"queue_{name}", text, *labels) for name, text in _TABLES.items()}
     for queue in state.policy.queues.values():
-        for table, flavors in report.accounts(state, queue).items():
+        for table, flavors in quota_tables(state, queue).items():
             for flavor, amounts in flavors.items():
                 for resource, amount in amounts.items():
                     if amount is not None:

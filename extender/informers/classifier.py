@@ -1,4 +1,4 @@
-"""A pod's role, queue and gang under a configuration."""
+"""Gives a pod its scope, queue and gang under a configuration."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.informers import convert
-from extender.planner.cache.workload import PodInfo
 from extender.planner.model.objects import Pod, Scope
+from extender.planner.model.reasons import Code
 from extender.planner.model.records import Suspension
 from profiles import keys, routing
 from profiles.keys import Json
@@ -22,13 +22,15 @@ from profiles.workloads.submission import Submission
 
 @dataclass(slots=True)
 class ObservedPod:
+    """A pod as the watch brought it, with its owners, before any configuration is applied."""
+
     pod: Pod
     submission: Submission
     gates: tuple[str, ...]
     is_node_agent: bool
     priority_class: str
-    matched: tuple[Policy, Rule | None] | None = None
-    """Kept until the configuration changes, so that relabelling a pod does not move it."""
+    matched: tuple[str, Rule | None] | None = None
+    """Its rule, kept while `Policy.routing` is the same, so that relabelling does not move it."""
 
     @classmethod
     def read(cls, raw: Json) -> "ObservedPod":
@@ -39,20 +41,20 @@ class ObservedPod:
 
     @property
     def sources(self) -> list[str | GroupRef]:
-        """The other objects that say what it is: its owners by UID, and its PodGroup."""
+        """The other objects that define the pod: its owners by UID, and its PodGroup."""
         group = compat.pod_group(self.submission)
         return [*(owner.ref.uid for owner in self.submission.owners), *([group] if group else ())]
 
     @property
     def was_routed(self) -> bool:
-        """The webhook has taken it, so it stays Berth's whatever becomes of its namespace."""
+        """Whether the webhook has taken the pod. If so it stays Berth's, whatever its namespace."""
         return keys.GATE in self.gates or keys.ASKED_PROFILE in self.submission.annotations
 
     @property
     def own_class(self) -> routing.OwnClass | None:
-        """None where it has none, or the webhook has put one of Berth's in its place."""
+        """The pod's PriorityClass, unless the webhook has put one of Berth's in its place."""
         is_own = self.priority_class and self.priority_class not in keys.PRIORITY_CLASSES
-        return routing.OwnClass(self.priority_class, self.pod.priority) if is_own else None
+        return routing.OwnClass(self.priority_class, self.pod.spec_priority) if is_own else None
 
     @property
     def lacks_owners(self) -> bool:
@@ -65,11 +67,14 @@ class ObservedPod:
 
 
 class Classifier(NamedTuple):
+    """All that a pod's scope, queue and gang depend on besides the pod."""
+
     policy: Policy
     mode: Callable[[str], str | None]
-    """Of a namespace."""
+    """Returns a namespace's `berth.dev/managed` label."""
     pod_groups: Mapping[GroupRef, tuple[str, OwnerSpec]]
-    members: Mapping[str, PodInfo]
+    known: Callable[[str], Pod | None]
+    """Returns a pod as it was last classified."""
 
     def classify(self, seen: ObservedPod) -> Pod:
         policy, pod = self.policy, seen.pod
@@ -78,22 +83,21 @@ class Classifier(NamedTuple):
             return pod._replace(record=None)
         pod = pod._replace(scope=Scope.MANAGED)
         if seen.lacks_owners:
-            return pod._replace(obstacle="its owner is being looked up")
+            return pod._replace(obstacle=Code.OWNER_UNKNOWN.reason())
 
         submission = self.submission(seen)
         pod = _with_owners(pod, submission)
         try:
-            if seen.matched is None or seen.matched[0] is not policy:
-                seen.matched = policy, routing.rule_for(policy, submission)
+            if seen.matched is None or seen.matched[0] != policy.routing:
+                seen.matched = policy.routing, routing.rule_for(policy, submission)
             refusal = None
         except Refusal as error:
-            refusal = str(error)
+            refusal = Code.INVALID.reason(why=error)
         rule = seen.matched[1] if seen.matched and not refusal else None
         pod = _under_rule(pod, rule)
         if rule and rule.queue.hands_off:
             if keys.GATE in seen.gates or pod.record:
-                why = "now hands its pods to Kueue or KAI, which takes only new ones"
-                return pod._replace(obstacle=f"queue {quote(pod.queue)} {why}. Create it again.")
+                return pod._replace(obstacle=Code.HANDED_OFF.reason(queue=quote(pod.queue)))
             return pod._replace(scope=Scope.PASSTHROUGH)
 
         pod = self._with_settings(pod, submission)
@@ -103,11 +107,11 @@ class Classifier(NamedTuple):
         if is_plain and seen.was_routed and not (pod.node_name and pod.record):
             return pod._replace(scope=Scope.PASSTHROUGH)
         if others := [gate for gate in seen.gates if gate != keys.GATE]:
-            return pod._replace(obstacle=f"waits for the scheduling gate {', '.join(others)} to go")
+            return pod._replace(obstacle=Code.GATED.reason(gates=", ".join(others)))
         return pod
 
     def submission(self, seen: ObservedPod) -> Submission:
-        """The owner's settings count if they did when the webhook saw the pod."""
+        """Returns the pod as rules see it. Its owner's settings count if they did at creation."""
         if not seen.submission.owners:
             return seen.submission
         noted = seen.submission.annotations.get(keys.INHERITS)
@@ -121,13 +125,14 @@ class Classifier(NamedTuple):
         gang = max_runtime = None
         try:
             gang = gangs.gang_of(submission, default, owner_spec)
-            max_runtime, obstacle = settings.max_runtime(submission), gang and gang.awaits
+            max_runtime = settings.max_runtime(submission)
+            obstacle = Code.NO_POD_GROUP.reason(why=gang.awaits) if gang and gang.awaits else None
         except Refusal as refusal:
-            obstacle = str(refusal)
+            obstacle = Code.INVALID.reason(why=refusal)
         # A gang that runs stays one, of the size that it had, whatever becomes of what defined it.
         if obstacle and pod.node_name and pod.record and pod.record.size > 1:
-            member, spec = self.members.get(pod.uid), GangSpec(pod.record.size)
-            gang = gang or (member and member.pod.gang) or Gang(pod.record.run, spec)
+            before, spec = self.known(pod.uid), GangSpec(pod.record.size)
+            gang = gang or (before and before.gang) or Gang(pod.record.run, spec)
             gang = gang._replace(spec=spec)
         template = gang and gang.spec.submitter
         submitter = convert.template_shape(template) if template else None

@@ -1,4 +1,4 @@
-"""Kubernetes objects into the planner's facts."""
+"""Converts Kubernetes objects from JSON into the planner's values."""
 
 import sys
 from datetime import datetime
@@ -66,7 +66,7 @@ def node(raw: Json) -> Node:
 
 
 def pod(raw: Json) -> Pod:
-    """The facts that do not depend on the configuration."""
+    """Reads those facts of a pod that do not depend on the configuration."""
     metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
     annotations, created = metadata.get("annotations") or {}, metadata.get("creationTimestamp")
     record, deleted = annotations.get(keys.ADMISSION), metadata.get("deletionTimestamp")
@@ -78,6 +78,7 @@ def pod(raw: Json) -> Pod:
         shape=_shape(raw, affinity),
         created=_seconds(created) if created else 0,
         priority=spec.get("priority") or 0,
+        spec_priority=spec.get("priority") or 0,
         preempts=keys.NO_PREEMPTION
         not in (spec.get("preemptionPolicy"), annotations.get(keys.PREEMPTION_POLICY)),
         node_name=sys.intern(spec.get("nodeName") or "") or None,
@@ -110,7 +111,7 @@ def shape(raw: Json) -> Shape:
 
 
 def _shape(raw: Json, affinity: Json | None) -> Shape:
-    """Most pods have the shape of an earlier one, so it is worked out from a short excerpt."""
+    """Returns a pod's shape. Most repeat an earlier one, so it is cached by a short excerpt."""
     spec, status = raw["spec"], raw.get("status") or {}
     of_spec = {key: spec[key] for key in _SHAPING_SPEC if key in spec}
     of_spec["affinity"] = affinity
@@ -139,15 +140,15 @@ def _shape_of(excerpt: bytes) -> Shape:
 
 @lru_cache(maxsize=256)
 def template_shape(spec: bytes) -> Shape | None:
-    """None for a spec that the API server will refuse."""
+    """Returns a pod template's shape, or None for one that the API server will refuse."""
     try:
         return shape({"spec": orjson.loads(spec)})
     except (KeyError, TypeError, ValueError, AttributeError):
         return None
 
 
-def budget(raw: Json) -> DisruptionBudget | None:
-    """None for one that selects no pod."""
+def pdb(raw: Json) -> DisruptionBudget | None:
+    """Reads a PodDisruptionBudget. Returns None for one that selects no pod."""
     metadata, status = raw["metadata"], raw.get("status") or {}
     if (selector := raw["spec"].get("selector")) is None:
         return None
@@ -164,7 +165,7 @@ def gates(raw: Json) -> tuple[str, ...]:
 
 
 def is_node_agent(raw: Json) -> bool:
-    """Whether it claims to be a DaemonSet's or a mirror pod. The webhook checks who made it."""
+    """Returns whether a pod claims to be a DaemonSet's or a mirror pod. The webhook checks that."""
     metadata = raw["metadata"]
     return "kubernetes.io/config.mirror" in (metadata.get("annotations") or {}) or any(
         owner["kind"] == "DaemonSet" for owner in metadata.get("ownerReferences") or ()
@@ -176,7 +177,7 @@ _record = lru_cache(maxsize=256)(Admission.decode)
 
 @lru_cache(maxsize=4096)
 def _shared(shape: Shape) -> Shape:
-    """One object for all the pods of a shape."""
+    """Returns one object for all the pods of a shape, to save memory."""
     return shape
 
 

@@ -15,9 +15,13 @@ _MARK = {"key": keys.PIN, "operator": "DoesNotExist"}
 """It holds on every node, and says that the field before it is Berth's."""
 
 
+def is_job(owner: OwnerRef | None) -> bool:
+    """Returns whether this is Kubernetes' own Job. Volcano, for one, has a kind of that name."""
+    return owner is not None and (owner.api_version, owner.kind) == ("batch/v1", batch.JOB.name)
+
+
 def is_job_pod(pod: Json) -> bool:
-    parent = OwnerRef.of(pod.get("metadata") or {})
-    return parent is not None and (parent.api_version, parent.kind) == ("batch/v1", batch.JOB.name)
+    return is_job(OwnerRef.of(pod.get("metadata") or {}))
 
 
 def terms_of(spec: Json) -> list[Json]:
@@ -26,7 +30,7 @@ def terms_of(spec: Json) -> list[Json]:
 
 
 def affinity(terms: list[Json], node: str) -> Json:
-    """`terms` are the pod's own. An empty one selects nothing, and may not be added to."""
+    """Returns the pod's own `terms` with a pin added. An empty term may not be added to."""
     field = {"key": "metadata.name", "operator": "In", "values": [node]}
 
     def pinned(term: Json) -> Json:
@@ -39,7 +43,7 @@ def affinity(terms: list[Json], node: str) -> Json:
 
 
 def split(pod: Json) -> tuple[str | None, Json | None]:
-    """The node that Berth has pinned it to, and its node affinity as it was before.
+    """Returns the node that Berth has pinned the pod to, and its node affinity as it was before.
 
     With no Job to replace the pod, a pin counts as affinity like any other.
     """

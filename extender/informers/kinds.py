@@ -14,6 +14,8 @@ _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 class KindWatch:
+    """A watch that starts when the kind's CRD is served, and stops when it goes."""
+
     def __init__(
         self,
         client: Client,

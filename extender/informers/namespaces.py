@@ -10,6 +10,8 @@ from profiles.keys import Json
 
 
 class Namespaces:
+    """The `berth.dev/managed` label of every namespace that has one."""
+
     def __init__(self, client: Client, on_change: Callable[[str], None]) -> None:
         self._client, self._on_change = client, on_change
         self._modes: dict[str, str] = {}

@@ -16,6 +16,8 @@ _API_VERSION = re.compile(r"([a-z0-9][-a-z0-9.]*/)?v[a-z0-9]+")
 
 
 class Owners:
+    """The owners of pods: a cache of those that are watched, and shared reads of the rest."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._reads: dict[tuple[str, OwnerRef], tuple[float, asyncio.Task[Owner]]] = {}
@@ -26,7 +28,7 @@ class Owners:
         self._turns = asyncio.Semaphore(16)
 
     async def chain(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
-        """Nearest first. Raises `ApiError` where another try may succeed."""
+        """Returns the owners, nearest first. Raises `ApiError` where another try may succeed."""
         owners: list[Owner] = []
         while ref and len(owners) < _MAX_DEPTH:
             # Shielded, because other callers share the read.
@@ -38,7 +40,7 @@ class Owners:
         return tuple(owners)
 
     def watched_chain(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
-        """As `chain`, with no wait. Empty unless every one of them is watched."""
+        """Returns what `chain` would with no wait, or nothing unless every owner is watched."""
         owners: list[Owner] = []
         while ref and len(owners) < _MAX_DEPTH:
             if (owner := self.latest(namespace, ref)) is None:
@@ -48,7 +50,7 @@ class Owners:
         return tuple(owners)
 
     def latest(self, namespace: str, ref: OwnerRef) -> Owner | None:
-        """A reference is the submitter's text, so one to another namespace's object finds none."""
+        """Returns a watched owner. A tenant wrote the reference, so the namespace must match."""
         home, owner = self.watched.get(ref.uid, ("", None))
         return owner if owner and home == namespace and owner.ref[1:] == ref[1:] else None
 

@@ -1,4 +1,4 @@
-"""Tells the planner of each pod, again whenever what it depends on changes."""
+"""The pod informer, which tells the planner of each pod whenever it or its owners change."""
 
 import asyncio
 from collections import Counter
@@ -20,6 +20,8 @@ from profiles.workloads.submission import Owner
 
 
 class PodInformer:
+    """The cache of pods, with an index of the owners and PodGroups that each depends on."""
+
     def __init__(
         self,
         client: Client,
@@ -42,12 +44,12 @@ class PodInformer:
 
     @property
     def classifier(self) -> Classifier:
-        state = self._planner.state
-        return Classifier(state.policy, self.namespaces.mode, self._pod_groups, state.pods)
+        planner = self._planner
+        return Classifier(planner.policy, self.namespaces.mode, self._pod_groups, planner.pod)
 
     @property
     def profiles_in_use(self) -> set[str]:
-        """Those that routed pods without a node name."""
+        """The profiles that routed, unbound pods name."""
         return set(self._profiles)
 
     def put(self, raw: Json) -> None:
@@ -81,16 +83,16 @@ class PodInformer:
         self.owners.watched[uid] = namespace, owner
         if before == owner:
             return
-        # A Job's outline changes with each pod that succeeds, and that is no news to lone pods.
+        # A Job's spec changes with each pod that succeeds, and that is no news to lone pods.
         only_counts = before is not None and _without_counts(before) == _without_counts(owner)
         for seen in map(self.seen.__getitem__, self.dependents.get(uid, ())):
-            member = self._planner.state.pods.get(seen.pod.uid)
-            if not only_counts or (member and (member.pod.gang or member.pod.obstacle)):
+            pod = self._planner.pod(seen.pod.uid)
+            if not only_counts or (pod and (pod.gang or pod.obstacle)):
                 self._refresh_owners(seen, seen.submission.owners)
                 self._tell(seen)
 
     def put_pod_group(self, ref: GroupRef, uid: str, owner_spec: OwnerSpec | None) -> None:
-        """With no outline, the group of that UID is gone."""
+        """Notes a PodGroup's spec, or with none that the group of that UID is gone."""
         before = self._pod_groups.get(ref)
         if owner_spec:
             self._pod_groups[ref] = uid, owner_spec
@@ -106,7 +108,7 @@ class PodInformer:
                 self._tell(seen)
 
     def preview(self, raw: Json) -> Pod:
-        """A pod that kube-scheduler asks about before the watch has brought it."""
+        """Reads a pod that kube-scheduler asks about before the watch has brought it."""
         return self.classifier.classify(ObservedPod.read(raw))
 
     def is_exempt(self, raw: Json) -> bool:

@@ -20,7 +20,7 @@ import aiohttp
 import orjson
 from kubernetes_asyncio import client, config
 
-from extender.kube.decoding import Page, decode, decode_page
+from extender.kube.decoding import decode
 from profiles.keys import Json
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -49,6 +49,8 @@ class NoCluster(Exception):
 
 
 class ApiError(Exception):
+    """A request that the API server refused, or did not answer."""
+
     def __init__(self, status: int, message: str) -> None:
         """A status of 0 means no answer, so a write may or may not have landed."""
         super().__init__(message)
@@ -67,6 +69,8 @@ class ApiError(Exception):
 
 
 class Client:
+    """A connection to one API server."""
+
     def __init__(self, settings: client.Configuration) -> None:
         # Left to aiohttp, the environment and ~/.netrc are read in a thread for every request.
         settings.proxy = settings.proxy or _proxy_for(str(settings.host))
@@ -102,7 +106,7 @@ class Client:
         return str(self._settings.host)
 
     def fenced(self, fence: Fence) -> Self:
-        """A client on the same connections, whose every write must pass the fence."""
+        """Returns a client on the same connections, whose every write must pass the fence."""
         twin = copy.copy(self)
         twin._fence = fence
         return twin
@@ -143,7 +147,7 @@ class Client:
         return await self.request("PATCH", path, as_yaml, params, "application/apply-patch+yaml")
 
     async def delete(self, path: str, options: Json | None = None) -> None:
-        """What is gone already is no error."""
+        """Deletes an object. It is no error if it is gone already."""
         try:
             await self.request("DELETE", path, options)
         except ApiError as error:
@@ -151,29 +155,20 @@ class Client:
                 raise
 
     async def items(self, path: str, params: Params | None = None) -> list[Json]:
-        return [item async for page in self.pages(path, params) for item in page.items]
+        return [item async for page in self.pages(path, params) for item in page["items"]]
 
-    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Page]:
-        """The API server writes each page while the caller works on the one before."""
-        params = {**(params or {}), "limit": _PAGE}
-        page = await self._page(path, params)
-        while token := page.metadata.get("continue"):
-            coming = asyncio.create_task(self._page(path, {**params, "continue": token}))
+    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
+        """Yields a list's pages. The API server writes each while the caller reads the last."""
+        params = {"limit": _PAGE, **(params or {})}
+        page = await self.get(path, params)
+        while token := page["metadata"].get("continue"):
+            coming = asyncio.create_task(self.get(path, {**params, "continue": token}))
             try:
                 yield page
                 page = await coming
             finally:
                 coming.cancel()
         yield page
-
-    async def _page(self, path: str, params: Params) -> Page:
-        def checked(items: Iterator[Json]) -> Iterator[Json]:
-            with self._expecting_answer():
-                yield from items
-
-        async with self.open("GET", path, params=params) as response:
-            metadata, items = decode_page(await response.read())
-        return Page(metadata, checked(items))
 
     async def request(
         self,
@@ -213,7 +208,7 @@ class Client:
         timeout: aiohttp.ClientTimeout = _TIMEOUT,
         headers: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
-        """Straight to the library's session, as its own `request` encodes a body slowly."""
+        """Sends on the library's session directly, as its own `request` encodes a body slowly."""
         headers = {"Content-Type": content_type, **_HEADERS, **(headers or {})}
         await self._api.update_params_for_auth(headers, [], ["BearerToken"])
         rest = self._api.rest_client
@@ -251,7 +246,7 @@ def _encode(body: Any) -> bytes:
 
 
 def _proxy_for(server: str) -> str | None:
-    """As for kubectl, loopback has none."""
+    """Returns the proxy for a server. As for kubectl, loopback has none."""
     url = urlsplit(server)
     is_local = url.hostname in ("localhost", "127.0.0.1", "::1")
     return None if is_local or proxy_bypass(url.netloc) else getproxies().get(url.scheme)

@@ -1,14 +1,16 @@
-"""Sharing one event loop between long work and calls that must not wait."""
+"""The event loop's plumbing: task ownership, time, and yielding to calls that must not wait."""
 
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
+_LAST_MOMENT = 253_402_300_799
 _SLICE = 0.002
 _TURNS = 4
-"""Of the event loop: as many as a call takes from its arrival to its answer."""
+"""Iterations of the event loop: as many as a call takes from its arrival to its answer."""
 
 
 class Pacer:
@@ -18,7 +20,7 @@ class Pacer:
         self.resume()
 
     def resume(self) -> None:
-        """Call after a wait, in which the others have had their turn."""
+        """Call after a wait, in which other tasks have run."""
         self._until = time.perf_counter() + _SLICE
 
     async def yield_loop(self) -> None:
@@ -29,7 +31,7 @@ class Pacer:
 
 
 class Clock:
-    """Seconds since 1970 that never jump, so that setting the time cannot time a gang out."""
+    """The time in seconds since 1970. It never jumps, so setting it cannot time a gang out."""
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
@@ -83,10 +85,12 @@ class Notifier:
 
     def tell(self) -> None:
         self._next.set()
-        self._next = asyncio.Event()
+        self._next.clear()
 
     async def until(self, holds: Callable[[], object], timeout: float | None = None) -> bool:
-        """False if the time ran out first."""
+        """Waits for a condition. Returns False if the time ran out first."""
+        if holds():
+            return True
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not holds():
@@ -100,7 +104,7 @@ class Notifier:
 
 
 async def first_of(*work: Coroutine[Any, Any, object]) -> None:
-    """Until one ends, whose error it raises. The others have stopped by the time it returns."""
+    """Runs coroutines until one ends, and raises its error. The others are stopped first."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -111,3 +115,10 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
     for task in tasks:
         if not task.cancelled():
             task.result()
+
+
+def rfc_3339(seconds: float | None) -> str | None:
+    """Returns a time as Kubernetes writes it, or None for none or for one past the year 9999."""
+    if seconds is None or seconds > _LAST_MOMENT:
+        return None
+    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

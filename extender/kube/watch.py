@@ -1,4 +1,4 @@
-"""List, then watch, for as long as it runs."""
+"""Lists one kind of object and then watches it, as an informer's reflector does."""
 
 import asyncio
 import logging
@@ -64,14 +64,14 @@ class Watch:
     async def _list(self) -> None:
         present: set[str] = set()
         async for page in self._client.pages(self._path, self._params):
-            for item in page.items:
+            for item in page["items"]:
                 present.add(item["metadata"][self._key])
                 self._deliver("ADDED", item)
                 await self._pacer.yield_loop()
         for key in self._known - present:
             self._deliver("DELETED", {"metadata": {self._key: key}})
             await self._pacer.yield_loop()
-        self._version = page.metadata["resourceVersion"]
+        self._version = page["metadata"]["resourceVersion"]
         self.listed.set()
 
     async def _follow(self) -> None:

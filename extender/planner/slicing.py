@@ -1,4 +1,8 @@
-"""Sorting that may be paused."""
+"""Work that pauses, so that one event loop can answer calls during a long search.
+
+Such work is a generator that yields every few milliseconds. Events may change the state at any
+yield, so its result is validated before it is applied (`cycle.apply`).
+"""
 
 import heapq
 import itertools
@@ -13,6 +17,7 @@ _SLICE = 120
 
 
 def at_once(work: Sliced[T]) -> T:
+    """Runs sliced work to its end, with no pause."""
     while True:
         try:
             next(work)
@@ -22,6 +27,8 @@ def at_once(work: Sliced[T]) -> T:
 
 
 class Effort:
+    """A count of the work that a search has done, which makes the search pause in time."""
+
     def __init__(self) -> None:
         self.spent = self._paused_at = 0
 
@@ -37,7 +44,7 @@ _RUN = 500
 
 
 def in_order(items: Sequence[T], key: Callable[[T], Any]) -> Sliced[list[T]]:
-    """As `sorted`. An item's key must not change meanwhile."""
+    """Sorts as `sorted` does, with pauses. An item's key must not change meanwhile."""
     runs = []
     for run in _runs(items):
         runs.append(sorted(run, key=key))

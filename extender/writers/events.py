@@ -4,10 +4,10 @@ import asyncio
 import logging
 import time
 from collections import deque
-from datetime import UTC, datetime
 from enum import Enum, auto
 
 from extender.kube.client import ApiError, Client
+from extender.kube.runtime import rfc_3339
 from extender.planner.model.objects import Pod
 from profiles.keys import Json
 from profiles.workloads.submission import OwnerRef
@@ -22,6 +22,8 @@ _LULL = 0.5
 
 
 class Level(Enum):
+    """How much an Event matters, which decides its type and how soon it is written."""
+
     ROUTINE = auto()
     """One for every pod. These give way to the rest, and to pods that are starting."""
     NOTABLE = auto()
@@ -29,6 +31,8 @@ class Level(Enum):
 
 
 class Events:
+    """The event recorder: a bounded buffer of Events, written in the background."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._notable: deque[Json] = deque(maxlen=_MAX_WAITING)
@@ -43,7 +47,7 @@ class Events:
     def about_owner(
         self, namespace: str, ref: OwnerRef, reason: str, message: str, level: Level = Level.NOTABLE
     ) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = rfc_3339(time.time())
         about = {"apiVersion": ref.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
         event = {
             "metadata": {"generateName": "berth-", "namespace": namespace},
@@ -65,7 +69,7 @@ class Events:
         self._has_news.set()
 
     async def run(self) -> None:
-        """One at a time, so that they never crowd out the writes that start pods."""
+        """Writes Events one at a time, so that they never crowd out the writes that start pods."""
         while True:
             await self._has_news.wait()
             if self._notable:

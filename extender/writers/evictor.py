@@ -1,97 +1,101 @@
-"""Carries out the planner's removals, by suspending owners and through the Eviction API."""
+"""Removes the pods that the planner has marked, by suspending their owner or by evicting them."""
 
 import asyncio
 import logging
-from contextlib import suppress
+from dataclasses import dataclass
 
+from extender.informers import job_pods
 from extender.kube.client import ApiError, Client
-from extender.kube.retry import backoff
-from extender.kube.runtime import Pacer, Tasks
-from extender.planner.cache.actions import Evict
-from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import PodInfo
+from extender.kube.runtime import Clock
+from extender.kube.work_queue import WorkQueue
+from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Pod
+from extender.planner.planner import Planner
 from extender.writers import evictions
 from extender.writers.events import Events, Level
-from extender.writers.pod_sync import PodSync
 from extender.writers.suspensions import Suspensions
-from profiles.workloads.kinds import batch
 
 log = logging.getLogger(__name__)
 
-_OWNER_SECONDS = 10
-"""For a suspended owner's controller to delete its pods. After that they are evicted."""
+_PATIENCE = 10
+"""Seconds for pods to begin to terminate, once their owner is suspended or they are evicted."""
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far one eviction has got. It is kept until none of its pods is marked."""
+
+    evict: Evict
+    is_announced: bool = False
+    asked_owner: bool = False
+    next_try: float = 0
 
 
 class Evictor:
+    """Works from the planner's marks, and goes on until each pod is terminating or unmarked."""
+
     def __init__(
         self,
         client: Client,
-        state: ClusterState,
-        pod_sync: PodSync,
+        planner: Planner,
         suspensions: Suspensions,
         events: Events,
+        clock: Clock,
     ) -> None:
-        self._client, self._state, self._pod_sync = client, state, pod_sync
+        self._client, self._planner, self._clock = client, planner, clock
         self._suspensions, self._events = suspensions, events
-        self._turns = asyncio.Semaphore(16)
-        self._decided: asyncio.Queue[Evict] = asyncio.Queue()
+        self._progress: dict[int, _Progress] = {}
+        self._calls = asyncio.Semaphore(16)
+        self.queue = WorkQueue(self._remove, longest_delay=10)
 
-    def add(self, removal: Evict) -> None:
-        self._decided.put_nowait(removal)
+    def sync(self, uid: str) -> None:
+        if (evict := self._planner.eviction_of(uid)) and evict.id not in self._progress:
+            self._progress[evict.id] = _Progress(evict)
+            self.queue.add(evict.id)
 
-    async def run(self, tasks: Tasks) -> None:
-        """One plan may have thousands of victims, and the webhook must not wait for them all."""
-        pacer = Pacer()
-        while True:
-            removal = await self._decided.get()
-            pods = [f"{member.pod.namespace}/{member.pod.name}" for member in removal.members[:10]]
-            facts = {"pods": pods, "cause": removal.cause, "reason": removal.message}
-            log.info("evicting", extra=facts)
-            tasks.start(self._carry_out(removal))
-            await pacer.yield_loop()
-
-    async def _carry_out(self, removal: Evict) -> None:
-        members, cause, message, owner, requeues, claimant = removal
-        if claimant and not await self._pod_sync.stores_claim(claimant):
-            return
-        for member in members:
-            self._events.about_pod(member.pod, cause, message, Level.WARNING)
-        if owner:
-            namespace = members[0].pod.namespace
-            since = min(member.pod.created for member in members) if requeues else None
-            if await self._suspensions.suspend(namespace, owner, cause, since):
-                self._events.about_owner(namespace, owner, cause, message, Level.WARNING)
-                await self._until_going(members)
-        await asyncio.gather(*map(self._evict, members))
-
-    async def _until_going(self, members: list[PodInfo]) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_OWNER_SECONDS):
-                for delay in backoff(longest=1):
-                    if not any(map(self._stays, members)):
-                        return
-                    await asyncio.sleep(delay)
-
-    def _stays(self, member: PodInfo) -> bool:
-        """Whether it is yet to be made to go."""
-        pod = member.pod
-        is_there = pod.uid in self._state.pods and not (pod.ending or pod.succeeded)
-        return is_there and member.evicting is not None
-
-    async def _evict(self, member: PodInfo) -> None:
-        """Tries until the pod is going or is let off. A budget may refuse for a long time."""
-        for delay in backoff(longest=10):
+    async def _remove(self, key: int) -> bool:
+        progress = self._progress[key]
+        evict = progress.evict
+        if not (pods := [pod for pod in evict.pods if self._planner.eviction_of(pod.uid) is evict]):
+            del self._progress[key]
+            return True
+        if not progress.is_announced:
+            progress.is_announced = True
+            self._announce(evict)
+        if evict.owner and not progress.asked_owner:
             try:
-                async with self._turns:
-                    if self._stays(member):
-                        await self._try(member.pod)
-                return
+                await self._suspensions.suspend(evict, evict.owner)
+                progress.next_try = self._clock() + _PATIENCE
             except ApiError as error:
-                pod = f"{member.pod.namespace}/{member.pod.name}"
-                log.warning("eviction failed", extra={"pod": pod, "error": str(error)})
-                await asyncio.sleep(delay)
+                log.warning(
+                    "suspension failed", extra={"owner": evict.owner.name, "error": str(error)}
+                )
+                if error.is_passing:
+                    return False
+            progress.asked_owner = True
+        if self._clock() >= progress.next_try:
+            if not all(await asyncio.gather(*(self._evict(pod, evict) for pod in pods))):
+                return False
+            progress.next_try = self._clock() + _PATIENCE
+        self.queue.add_after(key, progress.next_try - self._clock())
+        return True
 
-    async def _try(self, pod: Pod) -> None:
-        of_job = pod.parent is not None and pod.parent.kind == batch.JOB.name
-        await evictions.evict(self._client, pod.namespace, pod.name, pod.uid, of_job=of_job)
+    def _announce(self, evict: Evict) -> None:
+        names = [f"{pod.namespace}/{pod.name}" for pod in evict.pods[:10]]
+        log.info("evicting", extra={"pods": names, "cause": evict.cause, "reason": evict.message})
+        for pod in evict.pods:
+            self._events.about_pod(pod, evict.cause, evict.message, Level.WARNING)
+
+    async def _evict(self, pod: Pod, evict: Evict) -> bool:
+        try:
+            async with self._calls:
+                if self._planner.eviction_of(pod.uid) is evict:
+                    of_job = job_pods.is_job(pod.parent)
+                    await evictions.evict(
+                        self._client, pod.namespace, pod.name, pod.uid, of_job=of_job
+                    )
+        except ApiError as error:
+            name = f"{pod.namespace}/{pod.name}"
+            log.warning("eviction failed", extra={"pod": name, "error": str(error)})
+            return False
+        return True

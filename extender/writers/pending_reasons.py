@@ -5,13 +5,16 @@ short. It is written only when it changes.
 """
 
 import asyncio
+from collections import deque
+from typing import NamedTuple
 
 from extender.informers.pods import PodInformer
-from extender.kube.runtime import Clock, Pacer
-from extender.planner.cache.queue import UNPLANNED
-from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import Attempt, PodInfo, Workload
-from extender.planner.extension import filter
+from extender.kube.runtime import Clock
+from extender.kube.work_queue import WorkQueue
+from extender.planner.model.actions import Commit, Withhold
+from extender.planner.model.objects import Pod, WorkloadKey
+from extender.planner.model.reasons import UNPLANNED
+from extender.planner.planner import Planner
 from extender.writers.events import Events, Level
 from extender.writers.pod_sync import PodSync
 from profiles.refusal import quote
@@ -20,89 +23,94 @@ from profiles.workloads.submission import OwnerRef
 _SETTLE = 1
 """Seconds. Most pods start within this, and then nothing is written."""
 _BETWEEN_WRITES = 0.01
-_FREE_TELLINGS = 4
+_FREE_WRITES = 4
 _LONGEST_QUIET = 600
 """Seconds. A reason that keeps changing is written ever more rarely, down to once in this."""
 
 
+class _Published(NamedTuple):
+    """How often a pod has been given a reason, and when last."""
+
+    times: int = 0
+    at: float = 0
+
+    @property
+    def quiet_until(self) -> float:
+        extra = self.times - _FREE_WRITES
+        return 0 if extra < 0 else self.at + min(2.0 ** min(extra, 20), _LONGEST_QUIET)
+
+
 class ReasonPublisher:
+    """Publishes reasons one pod at a time, so as never to crowd out the writes that start pods."""
+
     def __init__(
         self,
-        state: ClusterState,
+        planner: Planner,
         informer: PodInformer,
         pod_sync: PodSync,
         events: Events,
         clock: Clock,
     ) -> None:
-        self._state, self._informer, self._pod_sync = state, informer, pod_sync
+        self._planner, self._informer, self._pod_sync = planner, informer, pod_sync
         self._events, self._clock = events, clock
-        self._has_news = asyncio.Event()
-        self._owners_told: dict[OwnerRef, str] = {}
-        """During one pass, as the lone pods of one Job mostly share their reason."""
+        self._published: dict[str, _Published] = {}
+        self._owners_told: deque[tuple[OwnerRef, str]] = deque(maxlen=16)
+        """The latest Events on owners, as the lone pods of one Job mostly share their reason."""
+        self.queue = WorkQueue(self._publish)
 
     def poke(self) -> None:
-        if self._state.retold or self._state.queue.has_new_reasons:
-            self._has_news.set()
+        for key in self._planner.take_new_reasons():
+            self.queue.add_after(key, _SETTLE)
 
-    def of_start(self, attempt: Attempt) -> None:
-        slots = list(attempt.assumed.values())
-        flavors, domain = attempt.option
-        queue = slots[0].admission.queue
+    def forget(self, uid: str) -> None:
+        self._published.pop(uid, None)
+
+    def announce(self, commit: Commit) -> None:
+        pods, (flavors, domain), first = commit.pods, commit.option, commit.pods[0]
         message = (
-            f"{len(slots)} {'replacement ' * attempt.is_repair}pod{'s' * (len(slots) > 1)} admitted"
-            + (f" to queue {quote(queue)}" if queue else "")
+            f"{len(pods)} {'replacement ' * commit.is_repair}pod{'s' * (len(pods) > 1)} admitted"
+            + (f" to queue {quote(first.queue)}" if first.queue else "")
             + (f" on flavor {' and '.join(map(quote, sorted(flavors)))}" if flavors else "")
             + "".join(f" in {key}={value}" for key, value in domain)
         )
-        reason, member = "Repaired" if attempt.is_repair else "Admitted", slots[0].member
-        for assumed in slots:
-            self._events.about_pod(assumed.member.pod, reason, message, Level.ROUTINE)
-        was_waited_for = member.pod.gang or attempt.workload.tellings[0]
-        for owner in self._owners(member) if was_waited_for else ():
-            self._events.about_owner(member.pod.namespace, owner, reason, message, Level.ROUTINE)
+        self._owners_told.clear()
+        reason = "Repaired" if commit.is_repair else "Admitted"
+        for owner in self._owners(first) if first.gang or first.uid in self._published else ():
+            self._events.about_owner(first.namespace, owner, reason, message, Level.ROUTINE)
+        for pod in pods:
+            self._events.about_pod(pod, reason, message, Level.ROUTINE)
+            self.forget(pod.uid)
 
-    async def run(self) -> None:
-        state, pacer = self._state, Pacer()
-        while True:
-            await self._has_news.wait()
-            self._has_news.clear()
-            state.retold |= {request.workload: None for request in state.queue.take_retold()}
-            settling = list(state.retold)
-            await asyncio.sleep(_SETTLE)
-            for workload in settling:
-                count, at = workload.tellings
-                quiet = min(2 ** (count - _FREE_TELLINGS), _LONGEST_QUIET)
-                if workload in state.retold and (
-                    count < _FREE_TELLINGS or self._clock() > at + quiet
-                ):
-                    del state.retold[workload]
-                    await self._tell(workload)
-                await pacer.yield_loop()
-            self._owners_told.clear()
-            self.poke()
-
-    async def _tell(self, workload: Workload) -> None:
-        count, is_first = workload.tellings[0], True
-        for member in sorted(workload.members.values(), key=lambda m: (m.entry is None, m.age)):
-            reason, pod = filter.reason_of(self._state, member), member.pod
-            if not member.waits or reason is UNPLANNED:
+    async def _publish(self, key: WorkloadKey) -> bool:
+        waiting = self._planner.waiting_pods(key)
+        for index, (pod, reason) in enumerate(each for each in waiting if each[1] != UNPLANNED):
+            # The writes before this one took time, in which the pod may have been admitted.
+            if not isinstance(self._planner.desired(pod.uid), Withhold):
                 continue
-            member.told = reason.text
-            if self._pod_sync.reason_on(pod.uid) != reason.text:
-                workload.tellings = min(count + 1, 20), self._clock()
-                message = f"queue {quote(pod.queue)}: {reason.text}" if pod.queue else reason.text
-                for owner in self._owners(member) if is_first else ():
-                    if self._owners_told.get(owner) != message:
-                        self._owners_told[owner] = message
-                        self._events.about_owner(pod.namespace, owner, "Waiting", message)
-                self._events.about_pod(pod, "Waiting", message)
-                self._pod_sync.sync(pod.uid)
-                await self._pod_sync.wait(pod.uid, 5)
-                await asyncio.sleep(_BETWEEN_WRITES)
-            is_first = False
+            published, now = self._published.get(pod.uid, _Published()), self._clock()
+            if self._pod_sync.reason_on(pod.uid) == reason.text:
+                self._pod_sync.reasons[pod.uid] = reason.text
+            elif now < published.quiet_until:
+                self.queue.add_after(key, published.quiet_until - now)
+            else:
+                self._published[pod.uid] = _Published(published.times + 1, now)
+                await self._tell(pod, reason.text, with_owners=index == 0)
+        return True
 
-    def _owners(self, member: PodInfo) -> list[OwnerRef]:
-        """Its controller, and what was submitted if that is something else."""
-        seen = self._informer.seen.get(member.pod.uid)
+    async def _tell(self, pod: Pod, text: str, *, with_owners: bool) -> None:
+        message = f"queue {quote(pod.queue)}: {text}" if pod.queue else text
+        for owner in self._owners(pod) if with_owners else ():
+            if (owner, message) not in self._owners_told:
+                self._owners_told.append((owner, message))
+                self._events.about_owner(pod.namespace, owner, "Waiting", message)
+        self._events.about_pod(pod, "Waiting", message)
+        self._pod_sync.reasons[pod.uid] = text
+        self._pod_sync.sync(pod.uid)
+        await self._pod_sync.queue.wait(pod.uid, 5)
+        await asyncio.sleep(_BETWEEN_WRITES)
+
+    def _owners(self, pod: Pod) -> list[OwnerRef]:
+        """Returns the pod's controller, and the object that was submitted if that is another."""
+        seen = self._informer.seen.get(pod.uid)
         owners = seen.submission.owners if seen else ()
         return list(dict.fromkeys(owner.ref for owner in (*owners[:1], *owners[-1:])))

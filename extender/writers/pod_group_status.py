@@ -1,14 +1,12 @@
 """Keeps the status of scheduler-plugins' PodGroups, as that project's controller would."""
 
-import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.kube.client import ApiError, Client
-from extender.kube.retry import backoff
-from extender.kube.runtime import Tasks
+from extender.kube.work_queue import WorkQueue
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads.kinds import pod_groups
@@ -22,33 +20,31 @@ _Key = tuple[str, str]
 
 
 class _Group(NamedTuple):
+    """A PodGroup's `minMember` and its stored status."""
+
     ref: OwnerRef
     least: int
     status: Json
 
 
 class _Pod(NamedTuple):
+    """What a PodGroup's status needs to know of one pod."""
+
     phase: str
     owners: str
     is_routed: bool
 
 
 class PodGroups:
-    def __init__(
-        self, client: Client, tasks: Tasks, loaded: asyncio.Event, is_managed: Callable[[str], bool]
-    ) -> None:
-        """It leaves alone a group that is in no managed namespace and has no pod of Berth's."""
-        self._client, self._tasks, self._loaded, self._is_managed = (
-            client,
-            tasks,
-            loaded,
-            is_managed,
-        )
+    """The PodGroups and their pods. A group that has nothing to do with Berth is left alone."""
+
+    def __init__(self, client: Client, is_managed: Callable[[str], bool]) -> None:
+        self._client, self._is_managed = client, is_managed
         self._groups: dict[_Key, _Group] = {}
         self._pods: dict[_Key, dict[str, _Pod]] = {}
         self._keys: dict[str, _Key] = {}
         """By the UID of a group or of a pod."""
-        self._writing: set[_Key] = set()
+        self.queue = WorkQueue(self._write)
 
     def put_group(self, ref: OwnerRef, raw: Json, least: int) -> None:
         key = self._keys[ref.uid] = raw["metadata"]["namespace"], ref.name
@@ -81,29 +77,21 @@ class PodGroups:
             self._sync(key)
 
     def _sync(self, key: _Key) -> None:
-        if key in self._groups and key not in self._writing:
-            self._writing.add(key)
-            self._tasks.start(self._write(key))
+        if key in self._groups:
+            self.queue.add_after(key, _BATCH_SECONDS)
 
-    async def _write(self, key: _Key) -> None:
-        await self._loaded.wait()
-        delays = backoff(first=_BATCH_SECONDS)
-        await asyncio.sleep(next(delays))
-        while (group := self._groups.get(key)) and (changes := self._changes(key, group)):
-            path = f"/apis/{group.ref.api_version}/namespaces/{key[0]}/podgroups/{key[1]}/status"
-            try:
-                await self._client.patch(
-                    path, {"metadata": {"uid": group.ref.uid}, "status": changes}
-                )
-            except ApiError as error:
-                log.warning("write failed", extra={"pod_group": path, "error": str(error)})
-                if not error.is_passing:
-                    break
-                await asyncio.sleep(next(delays))
-            else:
-                if self._groups.get(key) is group:
-                    self._groups[key] = group._replace(status=group.status | changes)
-        self._writing.discard(key)
+    async def _write(self, key: _Key) -> bool:
+        if not ((group := self._groups.get(key)) and (changes := self._changes(key, group))):
+            return True
+        path = f"/apis/{group.ref.api_version}/namespaces/{key[0]}/podgroups/{key[1]}/status"
+        try:
+            await self._client.patch(path, {"metadata": {"uid": group.ref.uid}, "status": changes})
+        except ApiError as error:
+            log.warning("write failed", extra={"pod_group": path, "error": str(error)})
+            return not error.is_passing
+        if self._groups.get(key) is group:
+            self._groups[key] = group._replace(status=group.status | changes)
+        return True
 
     def _changes(self, key: _Key, group: _Group) -> Json:
         pods, before = list(self._pods.get(key, {}).values()), group.status

@@ -3,15 +3,15 @@
 The owner's annotation is written with the suspension, so a restart finds what is half done.
 """
 
-import asyncio
 import logging
 from typing import Any, NamedTuple
 
 from extender.kube.client import ApiError, Client
-from extender.kube.retry import retry
-from extender.kube.runtime import Tasks
-from extender.planner.cache.state import ClusterState
+from extender.kube.work_queue import WorkQueue
+from extender.planner.model.actions import Evict
 from extender.planner.model.records import Suspension
+from extender.planner.planner import Planner
+from extender.writers.events import Events, Level
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads import kinds
@@ -20,8 +20,14 @@ from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)
 
+_RESYNC = 10
+_SETTLE = 0.1
+"""Seconds. An owner's pods go together, and one look serves them all."""
+
 
 class _Suspended(NamedTuple):
+    """An owner that Berth has suspended and is to resume, as the watch last showed it."""
+
     path: str
     kind: Kind
     record: Suspension
@@ -30,26 +36,21 @@ class _Suspended(NamedTuple):
 
 
 class Suspensions:
-    def __init__(
-        self, client: Client, state: ClusterState, tasks: Tasks, loaded: asyncio.Event
-    ) -> None:
-        self._client, self._state, self._tasks, self._loaded = client, state, tasks, loaded
-        self._suspended: dict[str, _Suspended] = {}
-        self._resuming: set[str] = set()
+    """The owners that Berth has suspended. Each is synced when it or one of its pods changes."""
 
-    async def suspend(self, namespace: str, ref: OwnerRef, cause: str, since: float | None) -> bool:
-        """False if the API server will not have it."""
-        kind = kinds.of(ref.api_version, ref.kind)
-        if kind is None:
-            return False
-        patch = _patch(kind, Suspension(cause, since), {"uid": ref.uid}, suspend=True)
-        path = _path(kind, namespace, ref)
-        try:
-            await retry(lambda: self._client.patch(path, patch), "suspend", if_refused=False)
-        except ApiError as error:
-            log.warning("suspension failed", extra={"owner": path, "error": str(error)})
-            return False
-        return True
+    def __init__(self, client: Client, planner: Planner, events: Events) -> None:
+        self._client, self._planner, self._events = client, planner, events
+        self._suspended: dict[str, _Suspended] = {}
+        self.queue = WorkQueue(self._resume)
+
+    async def suspend(self, evict: Evict, ref: OwnerRef) -> None:
+        if (kind := kinds.of(ref.api_version, ref.kind)) is None:
+            raise ApiError(404, f"{ref.kind} cannot be suspended")
+        namespace = evict.pods[0].namespace
+        since = min(pod.created for pod in evict.pods) if evict.requeues else None
+        patch = _patch(kind, Suspension(evict.cause, since), {"uid": ref.uid}, suspend=True)
+        await self._client.patch(_path(kind, namespace, ref), patch)
+        self._events.about_owner(namespace, ref, evict.cause, evict.message, Level.WARNING)
 
     def observe(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
         metadata = raw["metadata"]
@@ -62,33 +63,35 @@ class Suspensions:
             state = (state or {}).get(key)
         path, version = _path(kind, metadata["namespace"], ref), metadata["resourceVersion"]
         self._suspended[ref.uid] = _Suspended(path, kind, record, version, bool(state))
-        if ref.uid not in self._resuming:
-            self._resuming.add(ref.uid)
-            self._tasks.start(self._resume(ref.uid))
+        self.sync(ref.uid)
 
     def forget(self, uid: str) -> None:
         self._suspended.pop(uid, None)
 
-    async def _resume(self, uid: str) -> None:
-        await self._loaded.wait()
-        while owner := self._suspended.get(uid):
-            pods = (member.pod for member in self._state.by_owner.get(uid, ()))
-            if not owner.is_suspended or all(pod.succeeded for pod in pods):
-                record, unchanged = owner.record._replace(is_over=True), owner.version
-                patch = _patch(owner.kind, record, {"resourceVersion": unchanged}, suspend=False)
-                try:
-                    await self._client.patch(owner.path, patch)
-                    log.info("requeued", extra={"owner": owner.path})
-                    if self._suspended.get(uid) is owner:
-                        self.forget(uid)
-                except ApiError as error:
-                    if error.status != 409:
-                        log.warning(
-                            "write failed", extra={"owner": owner.path, "error": str(error)}
-                        )
-                        await asyncio.sleep(2)
-            await asyncio.sleep(0.2)
-        self._resuming.discard(uid)
+    def sync(self, uid: str) -> None:
+        if uid in self._suspended:
+            self.queue.add_after(uid, _SETTLE)
+
+    async def _resume(self, uid: str) -> bool:
+        owner, pods = self._suspended.get(uid), self._planner.pods_of_owner(uid)
+        if owner is None:
+            return True
+        if owner.is_suspended and not all(pod.succeeded for pod in pods):
+            # A pod may also stop counting with no event of its own, if Berth stops managing it.
+            self.queue.add_after(uid, _RESYNC)
+            return True
+        record = owner.record._replace(is_over=True)
+        patch = _patch(owner.kind, record, {"resourceVersion": owner.version}, suspend=False)
+        try:
+            await self._client.patch(owner.path, patch)
+        except ApiError as error:
+            if error.status != 409:
+                log.warning("write failed", extra={"owner": owner.path, "error": str(error)})
+            return False
+        log.info("requeued", extra={"owner": owner.path})
+        if self._suspended.get(uid) is owner:
+            self.forget(uid)
+        return True
 
 
 def _path(kind: Kind, namespace: str, ref: OwnerRef) -> str:

@@ -8,8 +8,8 @@ metadata: {{- include "berth.clusterMetadata" "berth" | nindent 2 }}
 rules:
 # Planning, releasing, binding and evicting.
 - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, update]}
-- {apiGroups: [""], resources: [pods/status], verbs: [patch, update]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
 
-from profiles import builtin, keys
+from profiles import keys
+from profiles.config import builtin
 from profiles.config.fields import repeats
 from profiles.config.instance_config import HAND_OFF_LABELS
 from profiles.config.problems import Path, Problem

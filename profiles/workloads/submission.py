@@ -24,8 +24,6 @@ _READ_PREFIXES = (
     "scheduling.k8s.io/group-",
     "scheduling.volcano.sh/group-",
 )
-_UNREAD = (keys.ADMISSION, keys.CLAIM, keys.REASON, keys.QUEUE, keys.FLAVOR)
-"""What the planner writes has no say in routing."""
 _NOTHING: Mapping[str, str] = {}
 
 
@@ -135,7 +133,9 @@ def shared_texts(given: Mapping[str, str] | None) -> Mapping[str, str]:
 def _read_annotations(metadata: Json) -> Mapping[str, str]:
     given = (metadata.get("annotations") or _NOTHING).items()
     return _shared(
-        tuple(e for e in given if e[0].startswith(_READ_PREFIXES) and e[0] not in _UNREAD)
+        tuple(
+            e for e in given if e[0].startswith(_READ_PREFIXES) and e[0] not in keys.OF_THE_PLANNER
+        )
     )
 
 

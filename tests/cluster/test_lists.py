@@ -2,19 +2,17 @@
 
 import pytest
 
-from extender.kube import client
 from tests.support.build import one_queue, pod
 from tests.support.cluster import until
 
 
 @pytest.mark.parametrize("size", [1, 2, 500])
-async def test_a_list_in_pages_is_the_same_as_the_list_in_one(cluster, monkeypatch, size):
+async def test_a_list_in_pages_is_the_same_as_the_list_in_one(cluster, size):
     await cluster.add_nodes(nodes=5)
-    monkeypatch.setattr(client, "_PAGE", size)
 
     for path in ("/api/v1/nodes", "/apis/rbac.authorization.k8s.io/v1/clusterroles"):
         whole = (await cluster.client.get(path))["items"]
-        paged = await cluster.client.items(path)
+        paged = await cluster.client.items(path, {"limit": size})
 
         assert len(whole) >= 5
         assert [each["metadata"]["uid"] for each in paged] == [

@@ -1,9 +1,6 @@
 """The write that releases a pod changes what Berth means to change, and nothing else."""
 
-import pytest
-
 from extender.kube.client import pod_path
-from extender.writers.copies import Copies
 from profiles import keys
 from tests.support.build import config, flavor, pod, queue, rule
 from tests.support.cluster import until
@@ -28,18 +25,14 @@ def managers_of_containers(pod):
     return [e["manager"] for e in entries if "f:containers" in e["fieldsV1"].get("f:spec", ())]
 
 
-@pytest.mark.parametrize(("refused", "writes"), [((), ["PUT"]), (("PUT",), ["PUT", "PATCH"])])
-async def test_a_new_pod_is_replaced_or_else_patched_to_the_same_end(
-    cluster, api_relay, refused, writes
-):
+async def test_one_patch_releases_a_new_pod(cluster, api_relay):
     path = await set_up(cluster, api_relay)
-    api_relay.forbidden_methods = refused
     example = pod("p", gpu=1, labels={"empty": ""}, notes={"text": TEXT}, tolerations=[OWN])
 
     [created] = await cluster.create(example)
 
     [released] = await cluster.running("p")
-    assert [method for method, where, _ in api_relay.requests if where == path] == writes
+    assert [method for method, where, _ in api_relay.requests if where == path] == ["PATCH"]
     before, after = created["metadata"], released["metadata"]
     assert after["labels"] == {"empty": "", "of": "flavor"}
     assert after["annotations"].keys() - before["annotations"] == {keys.ADMISSION, keys.FLAVOR}
@@ -51,7 +44,7 @@ async def test_a_new_pod_is_replaced_or_else_patched_to_the_same_end(
     assert managers_of_containers(released) == managers_of_containers(created) != []
 
 
-async def test_a_hint_leaves_the_rest_of_the_status_as_it_was(cluster, api_relay):
+async def test_a_nomination_leaves_the_rest_of_the_status_as_it_was(cluster, api_relay):
     path = await set_up(cluster, api_relay)
     api_relay.stall(path)
 
@@ -61,7 +54,7 @@ async def test_a_hint_leaves_the_rest_of_the_status_as_it_was(cluster, api_relay
 
     await until(lambda: "nominatedNodeName" in cluster.pod("p")["status"])
     assert cluster.pod("p")["status"] == created["status"] | {"nominatedNodeName": "node-1"}
-    assert [method for method, to, _ in api_relay.requests if to == f"{path}/status"] == ["PUT"]
+    assert [method for method, to, _ in api_relay.requests if to == f"{path}/status"] == ["PATCH"]
 
 
 async def test_a_change_made_while_the_release_is_on_its_way_is_kept(cluster, api_relay):
@@ -75,14 +68,3 @@ async def test_a_change_made_while_the_release_is_on_its_way_is_kept(cluster, ap
 
     [released] = await cluster.running("p")
     assert notes_of(released).keys() > {"late", keys.ADMISSION}
-
-
-def test_only_the_latest_copies_are_kept_and_each_serves_once():
-    copies = Copies()
-    for uid in map(str, range(100)):
-        copies.keep({"metadata": {"uid": uid}, "spec": {"text": "x" * 200_000}})
-
-    kept = [uid for uid in range(100) if copies.take(str(uid), {})]
-
-    assert kept == list(range(80, 100))
-    assert copies.take("99", {}) is None

@@ -4,14 +4,16 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def no_turn_fails():
-    """The planner survives a fault in one turn, and a test must not."""
+def planner_errors():
+    """The planner survives an error or an illegal transition, and a test must not.
 
-    class Raiser(logging.Handler):
-        def emit(self, record):
-            raise record.exc_info[1]
-
-    log, handler = logging.getLogger("extender.planner"), Raiser()
+    A test that provokes errors takes them out of this list.
+    """
+    errors, handler = [], logging.Handler(logging.ERROR)
+    handler.emit = errors.append
+    log = logging.getLogger("extender.planner")
     log.addHandler(handler)
-    yield
+    yield errors
     log.removeHandler(handler)
+    for record in errors:
+        raise record.exc_info[1] if record.exc_info else AssertionError(vars(record))

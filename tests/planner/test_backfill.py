@@ -1,7 +1,6 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.extension import filter
 from extender.planner.model.objects import Scope
 from tests.support.build import HOSTNAME, cohort, config, flavor, one_queue, queue, sharer
 from tests.support.world import World, owner
@@ -244,7 +243,7 @@ def test_kube_schedulers_scoring_cannot_put_a_pod_on_held_room(role):
     world.plan()
 
     [member] = world.members("endless")
-    assert filter.screen(world.state, member, ["r-2", "spare"], None, 0).passed == ["spare"]
+    assert world.planner.filter(member.pod, ["r-2", "spare"], None, 0).passed == ["spare"]
 
 
 def test_each_in_line_has_a_position_and_an_estimate_as_far_as_limits_go():
@@ -290,4 +289,4 @@ def test_at_its_limit_an_owner_is_suspended_until_a_person_resumes_it():
     world.wait(50)
 
     [removal] = world.removals
-    assert (len(removal.members), removal.owner.kind, removal.requeues) == (2, "Job", False)
+    assert (len(removal.pods), removal.owner.kind, removal.requeues) == (2, "Job", False)

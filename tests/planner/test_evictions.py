@@ -85,7 +85,7 @@ def test_two_preemptors_do_not_spend_one_budget_twice():
     world.several("guarded", 2, gpu=8, labels={"app": "guarded"})
     world.budget(1, app="guarded")
     world.run()
-    world.evictions_work = False
+    world.writes.fates["eviction"] = "refuse"
 
     world.several("urgent", 2, gpu=8, priority=9)
     world.run()
@@ -97,12 +97,13 @@ def test_a_victim_whose_eviction_is_refused_is_let_off_and_another_goes():
     world = preempting(nodes=2)
     start(world, "other", gpu=8)
     start(world, "refused", gpu=8)
-    world.evictions_work = False
+    world.writes.fates["eviction"] = "refuse"
     world.pod("urgent", gpu=8, priority=9)
     world.run()
 
-    world.evictions_work = True
     world.wait(15)
+    world.writes.heal()
+    world.wait(1)
     world.settle()
 
     assert (world.evicted, world.runs("urgent")) == (["other"], 1)
@@ -114,14 +115,15 @@ def test_a_gang_that_a_kill_left_half_evicted_goes_whole_and_an_untouched_one_ma
     world.gang("half", 4, gpu=2, grace=30, **on("r-1"))
     world.gang("whole", 4, gpu=2, grace=30, **on("r-2"))
     world.run()
-    world.evictions_work = False
+    world.writes.fates["eviction"] = "refuse"
     world.gang("urgent", 2, gpu=8, priority=9)
     world.run()
     world.terminate(world.named("half")[0].name)
     world.node("new")
 
-    world.evictions_work = True
     world.restart()
+    world.writes.heal()
+    world.wait(0)
     world.settle()
 
     assert (world.runs("half"), world.runs("whole"), world.runs("urgent")) == (0, 4, 2)
@@ -140,7 +142,7 @@ def test_an_owner_is_suspended_when_all_of_its_pods_go(kind, gpus, evicted, susp
     world.run()
 
     [removal] = world.removals
-    assert (len(removal.members), bool(removal.owner)) == (evicted, suspends)
+    assert (len(removal.pods), bool(removal.owner)) == (evicted, suspends)
     assert (
         removal.message
         == "preempted by ns/urgent (queue main, priority 9) under within_resource_queue"

@@ -167,8 +167,8 @@ def test_it_passes_on_kube_schedulers_refusal():
 
 
 def victims_of(name, removals):
-    ours = (each for each in removals if each.claimant.pod.gang.name == name)
-    return {member.pod.name for each in ours for member in each.members}
+    ours = (each for each in removals if each.preemptor.name == name)
+    return {pod.name for each in ours for pod in each.pods}
 
 
 @pytest.mark.parametrize("seed", range(20, 28))
@@ -194,7 +194,7 @@ def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
             "limit": chance.choice([None, 500, 5000]),
             "within": [RACK] * chance.randint(0, 1),
         }
-        copy = at_once(dry_run.of(world.state, world.state.policy, world.now))
+        copy = at_once(dry_run.of(world.state, world.now))
         at_once(dry_run.come_to_rest(copy, world.now))
         world.gang(name, chance.randint(1, 4), **facts)
         for pod in world.named(name):

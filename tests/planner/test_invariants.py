@@ -9,7 +9,7 @@ import pytest
 from berth.sandbox.nodes import RACK
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
-from extender.planner.lifecycle import attempts, eviction
+from extender.planner.model.actions import Cause
 from extender.planner.model.objects import Scope
 from profiles.topology import Strategy
 from tests.support.build import config, flavor, queue
@@ -107,10 +107,8 @@ class History:
         self.world.run()
 
     def binding_lands(self):
-        for assumed in self.pick(
-            s for attempt in self.world.commits for s in attempt.assumed.values()
-        ):
-            self.world.bind(assumed)
+        for uid in self.pick(self.world.binding()):
+            self.world.bind(uid)
 
     def write_lands(self):
         for uid in self.pick(self.world.pods):
@@ -118,7 +116,7 @@ class History:
 
     def caller_hangs_up(self):
         for assumed in self.pick(self.slots()):
-            attempts.leave_barrier(assumed)
+            self.world.planner.bind_abandoned(assumed.member.pod.uid)
 
     def pod_ends(self):
         for pod in self.pick(self.world.pods.values()):
@@ -209,7 +207,7 @@ def test_the_histories_reach_the_hard_cases():
 
     assert seen == {"backoff", "partial_bind", "rolled_back"}
     causes = {removal.cause for history in histories for removal in history.world.removals}
-    assert causes >= {eviction.UNDONE, eviction.UNPINNED}
+    assert causes >= {Cause.ROLLED_BACK, Cause.UNPINNED}
 
 
 def test_the_same_history_gives_the_same_placements():

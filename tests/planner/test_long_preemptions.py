@@ -8,7 +8,7 @@ import itertools
 import pytest
 
 from extender.planner import slicing
-from extender.planner.cache.actions import Evict
+from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Scope
 from extender.planner.model.records import Admission
 from extender.planner.preemption import issue, targets

@@ -4,7 +4,8 @@ import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.informers import convert, job_pods
-from extender.planner.lifecycle import attempts, eviction
+from extender.planner.lifecycle import attempts
+from extender.planner.model.actions import Cause
 from extender.planner.model.objects import NOWHERE, Scope
 from profiles import keys
 from tests.support import build
@@ -107,9 +108,7 @@ def test_pods_that_cannot_start_on_their_pins_are_replaced_once_and_the_job_not_
         world.replace(pod)
     world.wait(3)
 
-    assert [(r.cause, len(r.members), r.owner) for r in world.removals] == [
-        (eviction.UNPINNED, 2, None)
-    ]
+    assert [(r.cause, len(r.pods), r.owner) for r in world.removals] == [(Cause.UNPINNED, 2, None)]
     assert pins_of(world, "job") == [None, None]
     world.run()
     assert world.runs("job") == 2
@@ -132,7 +131,7 @@ def test_a_half_bound_gang_keeps_its_pinned_pod_until_it_is_undone():
     for member in (first, second):
         world.offer(member.pod.uid, [member.pin])
     world.plan()
-    world.bind(first.assumed)
+    world.bind(first.pod.uid)
     world.node("a-2", rack="a", unschedulable=True)
 
     world.restart()
@@ -140,7 +139,7 @@ def test_a_half_bound_gang_keeps_its_pinned_pod_until_it_is_undone():
     assert (world.evicted, "pinned" in world.reason("job")) == ([], True)
     world.wait(60)
 
-    assert [removal.cause for removal in world.removals] == [eviction.UNDONE, eviction.UNPINNED]
+    assert [removal.cause for removal in world.removals] == [Cause.ROLLED_BACK, Cause.UNPINNED]
 
 
 def test_a_pod_that_is_no_longer_queued_is_replaced_only_if_its_node_refuses_it():

@@ -3,7 +3,6 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.extension import preempt
 from extender.planner.model.objects import Scope
 from extender.planner.preemption import candidates as victims
 from tests.support.build import PREEMPTS, one_queue, sharer
@@ -246,7 +245,7 @@ def test_kube_scheduler_may_reclaim_but_a_jobs_pod_is_left_to_berth(facts, allow
     def ask(victim):
         candidates = {"r-1": [world.named(victim)[0].uid]}
         [urgent] = world.members("urgent")
-        return preempt.allowed_nodes(world.state, urgent, candidates, world.now, is_system=False)
+        return world.planner.preempt(urgent.pod, candidates, world.now, is_system=False)
 
     assert (ask("owned"), ask("low")) == ([], allowed)
     world.plan()

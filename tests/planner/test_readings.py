@@ -25,7 +25,7 @@ def test_the_roll_has_the_order_of_the_line():
 
     roll = at_once(summary.listing_of(state, 1))
 
-    assert roll.by_turn[:1200] == [request.workload for request in state.queue]
+    assert roll.by_position[:1200] == [request.workload for request in state.queue]
     assert roll.by_name == [workload for _, workload in sorted(state.workloads.items())]
     assert sorted(roll.positions.values()) == sorted([*range(1, 121)] * 10)
 
@@ -46,7 +46,7 @@ def test_the_books_may_change_between_any_two_slices(change):
         plan = yield from node_map.draw(state)
         for room in itertools.chain(*plan.racks.values()):
             node_map.node_row(state, room)
-        return [status.workload_row(state, roll, workload) for workload in roll.by_turn]
+        return [status.workload_row(state, roll, workload) for workload in roll.by_position]
 
     for taken in itertools.count():
         world = World(one_queue(gpu=16))

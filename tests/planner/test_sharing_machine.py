@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 )
 
 from berth.sandbox.nodes import RACK
-from extender.planner.lifecycle import eviction
+from extender.planner.model.actions import Cause
 from tests.support.build import config, flavor, queue
 from tests.support.world import World, owner
 
@@ -172,7 +172,7 @@ class Sharing(RuleBasedStateMachine):
             return
         world = self.world
         self.evictions_stop()
-        SEEN.update(each.message.split()[-1] for each in world.removals if each.claimant)
+        SEEN.update(each.message.split()[-1] for each in world.removals if each.preemptor)
         SEEN.update(each.cause for each in world.removals)
 
         for pod in list(world.pods.values()):
@@ -203,7 +203,7 @@ def test_the_invariants_hold_under_every_mix_of_policies():
     """Hypothesis also draws on the constants in whichever modules are loaded, so one seed may miss
     the rarest policy. Further seeds are tried until each has had a victim."""
     policies = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_cohort"}
-    wanted, limits = {*policies, eviction.OUT_OF_TIME}, settings(max_examples=100)
+    wanted, limits = {*policies, Cause.OUT_OF_TIME}, settings(max_examples=100)
     for number in range(10):
         machine = seed(number)(Sharing)
         run_state_machine_as_test(machine, settings=settings(limits, stateful_step_count=30))

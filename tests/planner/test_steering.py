@@ -1,7 +1,6 @@
 import itertools
 
 from berth.sandbox.nodes import RACK
-from extender.planner.extension import filter, preempt
 from extender.planner.lifecycle import attempts
 from extender.planner.model.objects import Scope
 from tests.support.build import one_queue
@@ -9,7 +8,7 @@ from tests.support.world import World
 
 
 def screen(world, member, offered, nominated=None):
-    return filter.screen(world.state, member, offered, nominated, world.now)
+    return world.planner.filter(member.pod, offered, nominated, world.now)
 
 
 def large_world():
@@ -49,7 +48,7 @@ def test_with_no_hints_a_missed_sample_is_tried_again_by_the_clock():
     world.plan()
     [member] = world.members("g")
 
-    filter.forgo_hints(member.assumed, world.now)
+    world.planner.write_refused(member.pod.uid, "nomination", "no", world.now)
 
     assert screen(world, member, elsewhere).back_off
     assert screen(world, member, [*elsewhere, "small-2"]).passed == ["small-2"]
@@ -113,7 +112,7 @@ def test_a_lone_slot_given_between_filter_and_bind_makes_way():
     world.plan()
     assert world.where("b") == {"n2": 1}
 
-    assert filter.arrive(world.state, member.assumed, "n2", world.now) is None
+    assert world.planner.reserve(member.pod, "n2", world.now) is None
 
     assert world.where("b") == {"n3": 1}
 
@@ -134,9 +133,7 @@ def test_a_passthrough_pod_is_kept_off_a_gangs_slots_and_an_unmanaged_one_is_not
 def allowed(world, preemptor, victims, *, is_system=False):
     candidates = {"n": [pod.uid for pod in victims]}
     [member] = world.members(preemptor)
-    return preempt.allowed_nodes(
-        world.state, member, candidates, world.now, is_system=is_system
-    ) == ["n"]
+    return world.planner.preempt(member.pod, candidates, world.now, is_system=is_system) == ["n"]
 
 
 def test_only_members_above_a_gangs_size_or_the_whole_gang_may_be_preempted():
@@ -192,7 +189,7 @@ def test_a_member_lost_in_mid_commit_may_be_replaced_until_the_timeout():
         first, second = world.members("g")
         world.offer(first.pod.uid), world.offer(second.pod.uid)
         world.plan()
-        world.bind(first.assumed)
+        world.bind(first.pod.uid)
         world.delete(second.pod.name)
         world.wait(59)
         return world, first.pod

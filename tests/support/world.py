@@ -5,16 +5,27 @@ up from nothing each time.
 """
 
 import itertools
+import math
 from collections import Counter, defaultdict
 
 from berth.sandbox.nodes import GPU, RACK
 from extender.informers import convert
-from extender.planner.cache.actions import Admitted, Commit, Evict, Notice, SyncPod
-from extender.planner.extension import filter
-from extender.planner.lifecycle import attempts, eviction
+from extender.planner.lifecycle import phase
+from extender.planner.model.actions import (
+    Admitted,
+    Cause,
+    Commit,
+    Evict,
+    Notice,
+    Release,
+    SyncPod,
+    Withhold,
+)
 from extender.planner.model.objects import DisruptionBudget, Scope
+from extender.planner.model.phases import PodPhase
+from extender.planner.model.reasons import UNPLANNED
 from extender.planner.planner import Planner
-from extender.planner.views import status as report
+from extender.planner.views.status import status
 from profiles import keys, selectors
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
@@ -23,6 +34,7 @@ from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec
 from profiles.workloads.submission import OwnerRef
 from tests.support import audit, build
+from tests.support.writes import Writes
 
 _FACTS = ("scope", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
 _FACTS += ("takes_pin", "record")
@@ -40,14 +52,14 @@ def pinnable(name="owner"):
 
 
 class World:
-    def __init__(self, config=None):
+    def __init__(self, config=None, **options):
         self.now = 1000.0
         self.config = config or build.one_queue()
-        self.planner = Planner(Policy(SchedulerConfig.from_dict(self.config)))
+        self.planner = Planner(Policy(SchedulerConfig.from_dict(self.config)), **options)
         self.nodes, self.pods = {}, {}
         self.commits, self.evicted = [], []
         self.removals, self.notices, self.budgets = [], [], {}
-        self.evictions_work = True
+        self.writes = Writes()
         self._uids = itertools.count()
 
     @property
@@ -69,10 +81,16 @@ class World:
 
     def remove_node(self, name):
         del self.nodes[name]
-        self.planner.drop_node(name)
+        self.planner.drop_node(name, self.now)
 
     def pod(self, name, *, queue="main", priority=0, on=None, limit=None, grace=0, **more):
-        facts = {"queue": queue, "priority": priority, "node_name": on, "max_runtime": limit}
+        facts = {
+            "queue": queue,
+            "priority": priority,
+            "spec_priority": priority,
+            "node_name": on,
+            "max_runtime": limit,
+        }
         facts |= {"scope": Scope.MANAGED, "created": self.now, "profile": "berth", "grace": grace}
         facts |= {key: more.pop(key) for key in list(more) if key in _FACTS}
         raw = build.pod(name, **more)
@@ -140,7 +158,7 @@ class World:
 
     def restart(self):
         """As after a kill, with the pods listed before the nodes and in another order."""
-        self.planner, self.commits = Planner(self.state.policy), []
+        self.planner, self.commits = Planner(self.state.policy, self.state.quotas_of), []
         for pod in reversed(self.pods.values()):
             self.planner.put_pod(pod, self.now)
         for node in self.nodes.values():
@@ -149,6 +167,7 @@ class World:
             self.planner.put_pdb(budget)
         self.planner.resume(self.now)
         self._act()
+        self._resync()
 
     def plan(self):
         """Lets the planner do all that it can, and checks each admission as it is made."""
@@ -162,61 +181,82 @@ class World:
         self.check()
 
     def write(self, uid):
-        """The release, or the withdrawal, reaches the pod."""
-        member = self.state.pods.get(uid)
-        if member and not member.pod.node_name:
-            if member.assumed:
-                pod = self.pods[uid]
-                pin = {"takes_pin": False, "pin": member.pin} if pod.takes_pin else {}
-                self._put(pod._replace(record=member.assumed.admission, claim=None, **pin))
-            elif member.workload and not member.workload.keeps_records:
-                self._put(self.pods[uid]._replace(record=None))
+        """Sends the release, or the withdrawal, to the pod."""
+        wanted, pod = self.planner.desired(uid), self.pods.get(uid)
+        if isinstance(wanted, Release):
+            pin = {"takes_pin": False, "pin": wanted.pin} if pod.takes_pin else {}
+            self._patch("release", pod, pod._replace(record=wanted.admission, claim=None, **pin))
+        elif wanted and pod.scope is Scope.MANAGED and not wanted.keeps_record:
+            self._patch("release", pod, pod._replace(record=None))
 
     def offer(self, uid, nodes=None, choose=None):
-        """One attempt of kube-scheduler's, on these nodes. Returns the node that it held."""
-        member = self.state.pods[uid]
+        """One attempt of kube-scheduler's, on these nodes. Returns the node that it chose."""
+        pod = self.planner.pod(uid)
         nodes = list(self.nodes) if nodes is None else nodes
-        passed = filter.screen(self.state, member, nodes, None, self.now).passed
-        if not passed or not member.assumed:
+        passed = self.planner.filter(pod, nodes, None, self.now).passed
+        if not passed or not self.state.pods[uid].assumed:
             return None
-        scores = dict(zip(passed, filter.scores(self.state, member, passed), strict=True))
+        scores = dict(zip(passed, self.planner.score(pod, passed), strict=True))
         node = choose(passed) if choose else max(passed, key=scores.get)
-        assert filter.arrive(self.state, member.assumed, node, self.now) is None
+        assert self.planner.reserve(pod, node, self.now) is None
         return node
 
-    def bind(self, assumed):
-        member = assumed.member
-        if member.assumed is assumed and attempts.still_fits(self.state, assumed):
-            for uid in assumed.attempt.assumed:
-                self.write(uid)
-            pod = self.pods[member.pod.uid]
-            assert pod.pin in (None, member.node.name)
-            self.pods[pod.uid] = pod._replace(
-                node_name=member.node.name, record=assumed.admission, bound_at=self.now, claim=None
-            )
-            self.planner.note_bound(pod.uid, member.node.name, self.now)
-            taken = self._taken(with_slots=False)
-            assert not self._overfull(member.node.name, pod, taken), f"{pod.name} overfilled it"
+    def binding(self):
+        """The pods of committed attempts that are not bound yet, by UID, each with its commit."""
+        pairs = ((pod.uid, commit) for commit in self.commits for pod in commit.pods)
+        return {uid: commit for uid, commit in pairs if self.planner.binding(uid, commit)}
+
+    def bind(self, uid):
+        """Sends the pod's Binding as the barrier does: once its whole commit has records."""
+        commit = self.binding().get(uid)
+        if commit is None or not self.planner.binding(uid, commit).fits:
+            return
+        for peer in commit.pods:
+            if binding := self.planner.binding(peer.uid, commit):
+                self.write(peer.uid)
+                if self.pods[peer.uid].record != binding.admission:
+                    return
+        if (binding := self.planner.binding(uid, commit)) is None:
+            return
+        node, admission, _ = binding
+        assert self.pods[uid].pin in (None, node)
+
+        # Anything may happen on the node while a Binding is on its way.
+        is_sure = "binding" not in self.writes.fates
+
+        def land():
+            pod = self.pods.get(uid)
+            if pod and not (pod.node_name or pod.ending):
+                self._put(
+                    pod._replace(node_name=node, record=admission, bound_at=self.now, claim=None)
+                )
+                taken = self._taken(with_assumed=False)
+                assert not is_sure or not self._overfull(node, pod, taken), (
+                    f"{pod.name} overfilled it"
+                )
+
+        self.writes.send("binding", uid, land)
 
     def wait(self, seconds):
         self.now += seconds
-        for attempt in self.commits:
-            if attempt.assumed and self.now >= attempt.deadline:
-                attempts.abort(self.state, attempt, "the Binding failed", self.now)
+        for commit in self.commits:
+            if self.now >= commit.deadline:
+                self.planner.commit_failed(commit, "the Binding failed", self.now)
+        self._act()
+        self._resync()
         self.plan()
 
     def run(self):
         """With a kube-scheduler that agrees with the planner, until nothing more starts."""
         self.plan()
-        while slots := [m.assumed for m in self.state.pods.values() if m.assumed]:
-            for assumed in slots:
-                if assumed.member.assumed is assumed and not assumed.at_barrier:
-                    self.offer(assumed.member.pod.uid, [assumed.member.node.name])
+        while starting := [uid for uid, member in self.state.pods.items() if member.assumed]:
+            for uid in starting:
+                if (member := self.state.pods[uid]).phase is PodPhase.ADMITTED:
+                    self.offer(uid, [member.node.name])
             self.plan()
-            for attempt in self.commits:
-                for assumed in list(attempt.assumed.values()):
-                    self.bind(assumed)
-            self.wait(60 if any(attempt.assumed for attempt in self.commits) else 0)
+            for uid in self.binding():
+                self.bind(uid)
+            self.wait(60 if self.binding() else 0)
 
     # What came of it.
 
@@ -227,7 +267,7 @@ class World:
         return [self.state.pods[pod.uid] for pod in self.named(name)]
 
     def where(self, name):
-        """Its pods by node, bound or with a slot."""
+        """Its pods by node, bound or assumed."""
         return Counter(member.node.name for member in self.members(name) if member.node)
 
     def racks(self, name):
@@ -240,8 +280,8 @@ class World:
         return sum(bool(pod.node_name) and not pod.ending for pod in self.named(name))
 
     def status(self, name=None):
-        status = report.status(self.state, self.now)
-        [found] = [w for w in status["workloads"] if w["name"] == name] if name else [status]
+        whole = status(self.state, self.now)
+        [found] = [w for w in whole["workloads"] if w["name"] == name] if name else [whole]
         return found
 
     def reason(self, name):
@@ -252,77 +292,101 @@ class World:
         return Counter(name.partition("-")[0] for name in self.evicted)
 
     def check(self):
-        members, taken = self.state.pods, self._taken(with_slots=True)
+        members, taken = self.state.pods, self._taken(with_assumed=True)
         assert self.state.ledger.usage == self._usage()
         for pod in self._live():
             member = members[pod.uid]
             if pod.scope is Scope.MANAGED and not pod.node_name and not member.assumed:
-                assert "its turn" not in filter.waiting_reason(self.state, member)
+                assert phase.reason_of(self.state, member) != UNPLANNED
             if pod.pin and not pod.node_name and member.assumed:
                 assert member.node.name == pod.pin
             elif pod.pin and member.waits:
                 assert member.workload.keeps_records, f"{pod.name} is stranded by its pin"
             if member.assumed and not member.assumed.attempt.committing:
                 assert not self._overfull(member.node.name, pod, taken)
-        for name, room in self.state.nodes.by_name.items():
+        for name, node in self.state.nodes.by_name.items():
             has, used = self.nodes[name].allocatable if name in self.nodes else {}, taken[name]
             assert all(
-                room.free.amounts.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used}
+                node.free.amounts.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used}
             )
 
     def _act(self):
-        decisions = self.planner.take_actions()
-        preempted = [d for d in decisions if isinstance(d, Evict) and d.claimant]
-        if preempted:
+        actions = self.planner.take_actions()
+        if preempted := [each for each in actions if isinstance(each, Evict) and each.preemptor]:
             self._check_preemption(preempted)
-        for decision in decisions:
-            if isinstance(decision, Admitted):
-                self._check_admission(decision.attempt)
-            elif isinstance(decision, Commit):
-                self._check_commit(decision.attempt)
-                self.commits = [
-                    *(attempt for attempt in self.commits if attempt.assumed),
-                    decision.attempt,
-                ]
-            elif isinstance(decision, SyncPod):
-                self._write_claim(decision.member)
-            elif isinstance(decision, Notice):
-                self.notices.append((decision.member.pod.name, decision.cause))
-            elif isinstance(decision, Evict):
-                self.removals.append(decision)
-                for member in decision.members if self.evictions_work else ():
-                    self.evicted.append(member.pod.name)
-                    if member.pod.uid in self.pods:
-                        self.terminate(member.pod.name)
+        for action in actions:
+            if isinstance(action, Admitted):
+                self._check_admission(action)
+            elif isinstance(action, Commit):
+                self._check_commit(action)
+                self.commits = [*{c.attempt: c for c in self.binding().values()}.values(), action]
+            elif isinstance(action, SyncPod):
+                self._sync(action.uid)
+            elif isinstance(action, Notice):
+                self.notices.append((action.pod.name, action.cause))
+            elif isinstance(action, Evict):
+                self.removals.append(action)
+                for pod in action.pods:
+                    self._sync(pod.uid)
 
-    def _check_admission(self, attempt):
+    def _resync(self):
+        """Tries the writes that have not landed again, from the planner's state alone."""
+        for uid in list(self.pods) if self.writes.mishaps else ():
+            self._sync(uid)
+
+    def _sync(self, uid):
+        def evict():
+            if (pod := self.pods.get(uid)) and not (pod.ending or pod.succeeded):
+                self.evicted.append(pod.name)
+                self._put(pod._replace(ending=True, gone_by=self.now + pod.grace))
+
+        if self.planner.eviction_of(uid):
+            self.writes.send("eviction", uid, evict)
+        elif isinstance(wanted := self.planner.desired(uid), Withhold):
+            self._write_claim(self.pods[uid], wanted)
+
+    def _patch(self, kind, before, after):
+        """Like Berth's patches, it lands only on the version of the pod that it was made for."""
+
+        def land():
+            if self.pods.get(before.uid) is before:
+                self._put(after)
+
+        def refused():
+            what = "pin" if after.pin != before.pin else "release"
+            self.planner.write_refused(before.uid, what, "no", self.now)
+
+        if after != before:
+            self.writes.send(kind, before.uid, land, refused)
+
+    def _check_admission(self, admitted):
         quotas, usage = audit.Quotas(self.config), self._usage()
-        for assumed in attempt.assumed.values():
-            for account in audit.charges(assumed.member.pod, assumed.admission):
+        for member in filter(None, (self.state.pods.get(pod.uid) for pod in admitted.pods)):
+            for account in audit.charges(member.pod, member.assumed and member.admission):
                 assert quotas.allows(usage, account), f"an admission exceeded {account}"
 
-    def _write_claim(self, member):
-        pod, claim = self.pods.get(member.pod.uid), member.claim
-        if pod is None or pod.node_name or pod.claim == claim:
-            return
+    def _write_claim(self, pod, wanted):
         needs = pod.shape.needs
-        for name in claim.scaling if claim else ():
-            added = selectors.from_labels(self.state.policy.flavors[name].scale_selector)
+        for flavor in wanted.scaling:
+            added = selectors.from_labels(flavor.scale_selector)
             needs = needs._replace(selector=tuple(sorted({*needs.selector, *added})))
-        self._put(pod._replace(claim=claim, shape=pod.shape._replace(needs=needs)))
+        self._patch(
+            "claim", pod, pod._replace(claim=wanted.claim, shape=pod.shape._replace(needs=needs))
+        )
 
     def _check_preemption(self, decisions):
         """Invariant 3, and the queues' policies."""
-        quotas, claimant = audit.Quotas(self.config), decisions[0].claimant
-        assert all(decision.cause == eviction.PREEMPTED for decision in decisions)
-        [hold] = [h for h in claimant.workload.reservations.values() if claimant in h.entry.members]
-        victims = [member.pod for decision in decisions for member in decision.members]
-        queue, priority = claimant.pod.queue, hold.entry.priority
+        quotas, preemptor = audit.Quotas(self.config), self.state.workloads[decisions[0].preemptor]
+        assert all(decision.cause is Cause.PREEMPTED for decision in decisions)
+        victims = [pod for decision in decisions for pod in decision.pods]
+        first = self.state.pods[victims[0].uid]
+        [reservation] = [each for each in preemptor.reservations.values() if first in each.awaits]
+        queue, priority = reservation.owner.queue, reservation.owner.order.priority
 
         claims = [
             other
             for other in self.state.reservations.all
-            if other.is_exclusive and other is not hold
+            if other.is_exclusive and other is not reservation
         ]
         awaited = {member for other in claims for member in other.awaits}
 
@@ -330,30 +394,36 @@ class World:
             taken, usage = defaultdict(Counter), Counter()
             for pod in self._live():
                 member = self.state.pods[pod.uid]
-                is_leaving = pod.ending and (self.now < pod.gone_by + 15 or member in awaited)
+                ends = pod.gone_by if pod.ending else math.inf
+                if member.eviction and not pod.ending and pod not in victims:
+                    ends = member.eviction.at + pod.grace
+                is_leaving = ends < math.inf and (self.now < ends + 15 or member in awaited)
                 if member.node and pod not in gone and not is_leaving:
                     taken[member.node.name].update(dict(pod.shape.requests))
                     usage += audit.charges(pod, member.workload and member.admission)
             for other in claims:
                 usage += dict(other.plan.charges)
-                for room, shapes in other.shapes.items():
+                for node, shapes in other.shapes.items():
                     for shape in shapes:
-                        taken[room.name].update(dict(shape.requests))
+                        taken[node.name].update(dict(shape.requests))
             return taken, usage
 
         taken, usage = without(victims)
-        usage += dict(hold.plan.charges)
-        assert len(hold.plan.assignments) == len(hold.entry.members)
-        assert all(quotas.allows(usage, account) for account, _ in hold.plan.charges)
-        for seat in hold.plan.assignments:
-            taken[seat.node.name].update(dict(seat.member.pod.shape.requests))
-        for seat in hold.plan.assignments:
-            has = self.nodes[seat.node.name].allocatable
+        usage += dict(reservation.plan.charges)
+        assert len(reservation.plan.assignments) == len(reservation.id)
+        assert all(quotas.allows(usage, account) for account, _ in reservation.plan.charges)
+        for assigned in reservation.plan.assignments:
+            taken[assigned.node.name].update(dict(assigned.member.pod.shape.requests))
+        for assigned in reservation.plan.assignments:
+            has = self.nodes[assigned.node.name].allocatable
             assert all(
-                taken[seat.node.name][r] <= has[r] for r, _ in seat.member.pod.shape.requests
+                taken[assigned.node.name][r] <= has[r]
+                for r, _ in assigned.member.pod.shape.requests
             )
 
-        borrows = any(usage[account] > quotas.nominal(account) for account, _ in hold.plan.charges)
+        borrows = any(
+            usage[account] > quotas.nominal(account) for account, _ in reservation.plan.charges
+        )
         _, before = without([])
         for victim in victims:
             assert victim.scope is Scope.MANAGED and victim.record, "a victim had no admission"
@@ -369,12 +439,12 @@ class World:
             policy = quotas.policy(queue, name)
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
 
-        pods = [member.pod for member in hold.entry.members]
-        is_plain = len({pod.shape for pod in pods}) == 1 and not claimant.workload.placed()
+        pods = [assigned.member.pod for assigned in reservation.plan.assignments]
+        is_plain = len({pod.shape for pod in pods}) == 1 and not preemptor.placed()
         gang = pods[0].gang
         is_plain &= not (gang and gang.topology.over_nodes.is_strict) and len(self.nodes) < 9
-        if is_plain and len(self.state.reservations.all) == 1 and not claimant.workload.backoff:
-            for workload in {member.workload for d in decisions for member in d.members}:
+        if is_plain and len(self.state.reservations.all) == 1 and not preemptor.backoff:
+            for workload in {self.state.pods[pod.uid].workload for pod in victims}:
                 rest = [pod for pod in victims if pod.uid not in workload.members]
                 may_borrow = borrows or all(pod.record.queue == queue for pod in rest)
                 if not any(pod.suspendable for pod in victims):
@@ -383,13 +453,20 @@ class World:
                     )
                     assert not spared, f"{workload.key} was evicted needlessly"
 
-    def _check_commit(self, attempt):
+    def _check_commit(self, commit):
+        if not all(self.planner.binding(pod.uid, commit) for pod in commit.pods):
+            return
+        attempt = self.state.pods[commit.pods[0].uid].assumed.attempt
         assert all(assumed.at_barrier for assumed in attempt.assumed.values())
         gang = next(iter(attempt.assumed.values())).member.pod.gang
         if gang is None:
             return
         kin = [pod for pod in self.pods.values() if pod.gang and pod.gang.name == gang.name]
-        placed = [p for p in kin if p.uid in attempt.assumed or (p.node_name and not p.ending)]
+        placed = [
+            p
+            for p in kin
+            if p.uid in attempt.assumed or p.succeeded or (p.node_name and not p.ending)
+        ]
         if gang.is_submitter:
             return
         finished = attempt.workload.finished
@@ -414,11 +491,11 @@ class World:
     def _live(self):
         return [p for p in self.pods.values() if not p.succeeded and (p.node_name or not p.ending)]
 
-    def _taken(self, *, with_slots):
+    def _taken(self, *, with_assumed):
         taken = defaultdict(Counter)
         for pod in self._live():
             member = self.state.pods[pod.uid]
-            if node := pod.node_name or (with_slots and member.assumed and member.node.name):
+            if node := pod.node_name or (with_assumed and member.assumed and member.node.name):
                 for resource, amount in pod.shape.requests:
                     taken[node][resource] += amount
         return taken

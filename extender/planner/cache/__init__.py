@@ -1,1 +1,1 @@
-"""The cache, which is all of the planner's mutable state."""
+"""All of the planner's mutable state, and its indexes."""

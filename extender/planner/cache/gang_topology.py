@@ -1,4 +1,4 @@
-"""Where a gang's members are, and so where its topology lets the next one go."""
+"""A gang's pods counted by topology domain, which decides where the next one may go."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ GANG = ""
 
 
 class Level(NamedTuple):
+    """One level of a topology: a node key, with the strategy over its values."""
+
     key: str
     strategy: Strategy
     scope: str
@@ -21,7 +23,10 @@ class Level(NamedTuple):
 
 
 class GangLayout:
-    """The gang's own STRICT_PACK is not judged here: callers offer one domain at a time."""
+    """The number of a gang's pods on each node and under each value of its topology's keys.
+
+    The gang's own STRICT_PACK is not judged here, as callers offer one domain at a time.
+    """
 
     def __init__(self, topology: Topology, within_groups: Topology | None) -> None:
         self.topology, self._inner = topology, within_groups or Topology()
@@ -47,7 +52,10 @@ class GangLayout:
     def add(
         self, node: NodeInfo, group: str, count: int = 1, known: Mapping[str, str] | None = None
     ) -> None:
-        """A negative count takes members off. `known` has values that outlast the node."""
+        """Counts pods on a node, or with a negative count takes them off.
+
+        `known` has the recorded values of the node's keys, which outlast the node.
+        """
         for scope in {GANG, group}:
             self._sizes[scope] += count
             for key in self._keys:
@@ -60,14 +68,14 @@ class GangLayout:
         return self._sizes[scope]
 
     def apart(self, group: str) -> tuple[str, ...]:
-        """The keys on which no two members of the group may agree."""
+        """Returns the keys on which no two members of the group may agree."""
         if not group:
             return self._apart
         over_nodes = (key for key in self._apart if key == keys.NODE_ID)
         return tuple(dict.fromkeys((*self._apart_in_group, *over_nodes)))
 
     def limit(self, node: NodeInfo, group: str) -> int:
-        """How many more members of the group the strict strategies allow on the node."""
+        """Returns how many more members of the group the strict strategies allow on the node."""
         if not self.is_strict:
             return UNLIMITED
         limit = UNLIMITED
@@ -90,7 +98,7 @@ class GangLayout:
         return limit
 
     def preferences(self, group: str) -> list[Level]:
-        """The labels that are only preferred, and last the strategy over nodes."""
+        """Returns the levels that are only preferred, and last the strategy over nodes."""
         levels = {k: Level(k, s, GANG) for k, s in self.topology.over_labels if not s.is_strict}
         over_nodes = Level(keys.NODE_ID, self.topology.over_nodes, GANG)
         if group:
@@ -100,7 +108,7 @@ class GangLayout:
         return [*levels.values(), over_nodes]
 
     def suits(self, node: NodeInfo, group: str) -> int:
-        """How many of the preferences a member on this node would meet."""
+        """Returns how many of the preferences a member on this node would meet."""
         return sum(
             strategy.spreads != (self.members(key, node.value(key), scope) > 0)
             for key, strategy, scope in self.preferences(group)

@@ -1,4 +1,4 @@
-"""The nodes, and the room that is left on each."""
+"""The node cache: each node's free resources, and indexes of which nodes suit which pods."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -12,13 +12,15 @@ from profiles.policy import Flavor
 from profiles.selectors import Toleration
 
 _MAX_NODE_SETS = 512
-"""Pods that are each pinned to a node would otherwise leave a pool each."""
+"""Pods that are each pinned to a node would otherwise leave a set each."""
 _MAX_INDEXES = 128
 _MAX_DOMAINS = 5
 
 
 @dataclass(slots=True)
 class FreeResources:
+    """What is left of one node's resources and host ports."""
+
     amounts: dict[str, int] = field(default_factory=dict)
     """Negative where a node holds more than it has."""
     ports: list[HostPort] = field(default_factory=list)
@@ -27,7 +29,7 @@ class FreeResources:
         return FreeResources(self.amounts.copy(), self.ports.copy())
 
     def capacity(self, shape: Shape) -> int:
-        """How many pods of the shape fit."""
+        """Returns how many pods of the shape fit."""
         amounts, count = self.amounts, 1 << 30
         for name, amount in shape.requests:
             fits = amounts.get(name, 0) // amount
@@ -46,7 +48,7 @@ class FreeResources:
         self.ports += shape.ports
 
     def least(self, other: "FreeResources") -> "FreeResources":
-        """What is free in both."""
+        """Returns what is free in both."""
         amounts = {
             name: min(amount, other.amounts.get(name, 0)) for name, amount in self.amounts.items()
         }
@@ -63,7 +65,7 @@ class FreeResources:
 
 
 class NodeInfo:
-    """A node and what is on it: bound pods, and the slots of pods about to be."""
+    """A node with the pods that are bound to it or assumed on it."""
 
     __slots__ = ("_domains", "free", "idle", "name", "pods", "spec")
 
@@ -94,13 +96,13 @@ class NodeInfo:
         return free.capacity(shape) > 0
 
     def value(self, key: str) -> str:
-        """Empty where the node has none."""
+        """Returns the node's value for a label or derived key, or an empty string."""
         if key == keys.NODE_ID:
             return self.name
         return self.spec.keys.get(key, "") if self.spec else ""
 
     def domain(self, domain_keys: tuple[str, ...]) -> Domain | None:
-        """None if a key is missing or empty here, which puts the node in no domain."""
+        """Returns the node's topology domain, or None if it lacks one of the keys."""
         if domain_keys in self._domains:
             return self._domains[domain_keys]
         pairs = tuple((key, self.value(key)) for key in domain_keys)
@@ -112,7 +114,7 @@ class NodeInfo:
 
 
 class EligibleNodes:
-    """The nodes that some pods may use, whatever room they have."""
+    """The nodes that pass a pod's selectors and taints on some flavors, whatever their room."""
 
     def __init__(self, nodes: list[NodeInfo], excluded: Mapping[str, int]) -> None:
         self.nodes = nodes
@@ -142,7 +144,7 @@ class EligibleNodes:
 
 
 class CapacityIndex:
-    """How many pods of one shape fit on each node of a pool, and in each domain.
+    """How many pods of one shape fit on each eligible node, and in each domain.
 
     It is kept from one search to the next, so that each pays only for the nodes that changed.
     """
@@ -153,7 +155,7 @@ class CapacityIndex:
         """Only those with room."""
         self.totals: dict[Domain, int] = {}
         self.seen = 0
-        """How far its keeper's list of changes has been counted."""
+        """How many entries of the log of changed nodes it has counted."""
 
     def copy(self) -> "CapacityIndex":
         twin = CapacityIndex(self._shape, self._homes)
@@ -176,6 +178,8 @@ class CapacityIndex:
 
 
 class NodeCache:
+    """All nodes, with a log of their changes and the indexes that recent searches used."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, NodeInfo] = {}
         self._node_sets: dict[tuple[NodeNeeds, tuple[Flavor, ...]], EligibleNodes] = {}
@@ -207,7 +211,7 @@ class NodeCache:
         self._forget_if_unused(node)
 
     def changed_since(self, changes: int) -> set[NodeInfo] | None:
-        """None if that is too long ago to tell."""
+        """Returns the nodes changed since then, or None if that is too long ago to tell."""
         behind = self.changes - changes
         kept = len(self._changed)
         return set(self._changed[kept - behind :]) if behind <= kept else None
@@ -230,7 +234,7 @@ class NodeCache:
         return index
 
     def eligible(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> EligibleNodes:
-        """The nodes in all of the flavors that suit a pod once it has the flavors' metadata."""
+        """Returns the nodes in all of the flavors that suit a pod with the flavors' metadata."""
         eligible = self._node_sets.get((needs, flavors))
         if eligible is None:
             if len(self._node_sets) >= _MAX_NODE_SETS:

@@ -1,26 +1,37 @@
-"""Ends a feud: work that preempts in order to borrow, is reclaimed from, and preempts again.
+"""Stops two queues from preempting each other in a loop.
 
-The choice of victims foresees the plain cases. This bounds the rest by what has happened, until
-a pod ends by itself and so shows that demand has changed.
+In such a loop, work preempts in order to borrow, is reclaimed from, and preempts again. The choice
+of victims foresees the plain cases, and this counts the rounds of the rest.
 """
 
 from collections import Counter
-from typing import TypeAlias
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _ROUNDS = 2
 
-Side: TypeAlias = tuple[str, int]
-"""A queue and a priority. A pod's successor is a new pod, so nothing finer would last."""
+
+class Side(NamedTuple):
+    """A party to a preemption. A victim's successor is a new pod, so nothing finer would last."""
+
+    queue: str
+    priority: int
 
 
+@dataclass(slots=True)
 class PreemptionHistory:
-    def __init__(self) -> None:
-        self._has_struck: set[Side] = set()
-        self._rounds: Counter[Side] = Counter()
+    """How often each side has preempted in order to borrow, and then been preempted back."""
+
+    _has_struck: set[Side] = field(default_factory=set)
+    _rounds: Counter[Side] = field(default_factory=Counter)
+
+    def __bool__(self) -> bool:
+        return bool(self._has_struck or self._rounds)
 
     def note(self, preemptor: Side, victims: set[Side], *, borrows: bool) -> None:
         for victim in victims & self._has_struck:
-            if victim[1] >= preemptor[1]:
+            if victim.priority >= preemptor.priority:
                 self._has_struck.remove(victim)
                 self._rounds[victim] += 1
         if borrows:
@@ -29,6 +40,7 @@ class PreemptionHistory:
     def may_preempt_to_borrow(self, side: Side) -> bool:
         return self._rounds[side] < _ROUNDS
 
-    def forget(self) -> None:
-        self._has_struck.clear()
-        self._rounds.clear()
+    def forget(self, queues: Container[str]) -> None:
+        """Starts the count again for queues whose demand or quota has changed."""
+        self._has_struck = {side for side in self._has_struck if side.queue not in queues}
+        self._rounds = Counter({s: n for s, n in self._rounds.items() if s.queue not in queues})

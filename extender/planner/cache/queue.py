@@ -1,7 +1,7 @@
-"""The requests that wait, in order.
+"""The scheduling queue: the entries that wait, in order.
 
-Alike requests share a lane. When a lane's first does not fit, the rest would not either, so a
-change in the cluster costs one search for each lane and not one for each request.
+Entries with equal equivalence keys form a class. When the first of a class does not fit, the rest
+would not either, so a change in the cluster costs one search for each class.
 """
 
 import heapq
@@ -11,24 +11,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.planner.cache.workload import QueueEntry
-
-
-class Reason(NamedTuple):
-    text: str
-    detail: str = ""
-    """What changes as the cluster churns, or names others' work. It is not written on pods."""
-
-    def __str__(self) -> str:
-        return self.text + self.detail
-
-
-UNPLANNED = Reason("waiting for its turn to be planned")
+from extender.planner.model.ordering import borrower_order
+from extender.planner.model.reasons import UNPLANNED, Reason
 
 
 @dataclass(slots=True, eq=False)
 class _Class:
+    """The queued entries that share one equivalence key."""
+
     heap: list[tuple[object, int, QueueEntry]] = field(default_factory=list)
-    """May hold requests that have left the line."""
+    """It may hold entries that have left the queue."""
     size: int = 0
     is_due: bool = False
     reason: Reason = UNPLANNED
@@ -39,16 +31,24 @@ class _Class:
         return self.heap[0][2]
 
 
+class CachedResult(NamedTuple):
+    """Why an entry did not fit. It serves classes that differ only in their run-time limits."""
+
+    entry: QueueEntry
+    reason: Reason | None
+
+
 class PendingQueue:
+    """The entries of all queues. A class is due, blocked, or deferred as a borrower."""
+
     def __init__(self) -> None:
         self._classes: dict[Hashable, _Class] = {}
         self._due: list[tuple[object, int, QueueEntry]] = []
-        """Holds the first request of each lane that is due, among stale entries."""
+        """A heap with the first entry of each class that is due, among stale ones."""
         self._borrowers: dict[_Class, None] = {}
-        """Lanes that have let all work within its nominal quota go first."""
-        self._retold: dict[_Class, None] = {}
-        self.precedents: dict[Hashable, tuple[QueueEntry, Reason | None]] = {}
-        """Since the last wake, requests that did not fit: with why, or None if deferred."""
+        """The classes that are deferred until all work within its nominal quota has been tried."""
+        self._new_reasons: dict[_Class, None] = {}
+        self._results: dict[Hashable, CachedResult] = {}
         self._woken = False
         self._tickets = itertools.count()
 
@@ -74,15 +74,15 @@ class PendingQueue:
         if not alike.size:
             del self._classes[entry.equivalence_key]
             self._borrowers.pop(alike, None)
-            self._retold.pop(alike, None)
+            self._new_reasons.pop(alike, None)
             return
         if len(alike.heap) > 2 * alike.size:
-            alike.heap = sorted(entry for entry in alike.heap if entry[2].is_queued)
+            alike.heap = sorted(item for item in alike.heap if item[2].is_queued)
         if was_first:
             self._make_due(alike)
 
     def wake(self) -> None:
-        """Something has changed that may let any request fit."""
+        """Makes every class due, after a change that may let any entry fit."""
         self._woken = True
 
     def retry(self, entry: QueueEntry) -> None:
@@ -93,16 +93,16 @@ class PendingQueue:
         return [alike.first() for alike in self._classes.values()]
 
     def __iter__(self) -> Iterator[QueueEntry]:
-        """Every request, in order."""
-        entries = sorted(entry for alike in self._classes.values() for entry in alike.heap)
+        """Yields every entry, in order."""
+        entries = sorted(item for alike in self._classes.values() for item in alike.heap)
         return (entry for _, _, entry in entries if entry.is_queued)
 
     def next(self) -> QueueEntry | None:
-        """The first request that may fit. The caller removes, defers or blocks it."""
+        """Returns the first entry that may fit. The caller removes, defers or blocks it."""
         if self._woken:
             self._woken = False
             self._due.clear()
-            self.precedents.clear()
+            self._results.clear()
             for alike in self._classes.values():
                 self._make_due(alike)
         while self._due:
@@ -114,33 +114,39 @@ class PendingQueue:
         return None
 
     def next_borrower(self, share: Callable[[str], float]) -> QueueEntry | None:
-        """By priority, then by how little of its cohort the queue has borrowed, then by age."""
         firsts = [alike.first() for alike in self._borrowers]
         shares = {queue: share(queue) for queue in {entry.queue for entry in firsts}}
-        return min(firsts, key=lambda r: (r.order[:2], shares[r.queue], r.order), default=None)
+        return min(firsts, key=lambda e: borrower_order(e.order, shares[e.queue]), default=None)
 
-    def defer(self, entry: QueueEntry) -> None:
+    def cached_result(self, case: Hashable, entry: QueueEntry) -> CachedResult | None:
+        """Returns how an earlier entry of this case has fared since the last wake, if one has."""
+        cached = self._results.get(case)
+        return (
+            cached
+            if cached and cached.entry.is_queued and cached.entry.order < entry.order
+            else None
+        )
+
+    def block(self, entry: QueueEntry, reason: Reason | None, case: Hashable = None) -> None:
+        """Sets the entry's class aside until a wake. With no reason, it is deferred instead."""
         alike = self._classes[entry.equivalence_key]
         alike.is_due = False
-        self._borrowers[alike] = None
-
-    def block(self, entry: QueueEntry, reason: Reason) -> None:
-        alike = self._classes[entry.equivalence_key]
+        if case and not self.cached_result(case, entry):
+            self._results[case] = CachedResult(entry, reason)
+        if reason is None:
+            self._borrowers[alike] = None
+            return
         if reason.text != alike.reason.text:
-            self._retold[alike] = None
-        alike.is_due, alike.reason = False, reason
+            self._new_reasons[alike] = None
+        alike.reason = reason
         self._borrowers.pop(alike, None)
 
     def reason(self, entry: QueueEntry) -> Reason:
         return self._classes[entry.equivalence_key].reason
 
-    @property
-    def has_new_reasons(self) -> bool:
-        return bool(self._retold)
-
-    def take_retold(self) -> list[QueueEntry]:
-        """The requests whose reason has changed since the last call."""
-        classes, self._retold = self._retold, {}
+    def take_new_reasons(self) -> list[QueueEntry]:
+        """Returns the entries whose reason has changed since the last call."""
+        classes, self._new_reasons = self._new_reasons, {}
         return [entry for alike in classes for _, _, entry in alike.heap if entry.is_queued]
 
     def _make_due(self, alike: _Class) -> None:

@@ -1,23 +1,120 @@
-"""What each queue uses of each flavor, and what it may still take."""
+"""Quota arithmetic: what a pod is charged, and how much each queue may still take."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from extender.planner.cache.nodes import in_flavor
-from extender.planner.model.objects import Node
+from extender.planner.model.assignment import Choice
+from extender.planner.model.objects import Node, Pod
 from extender.planner.model.records import Admission
 from profiles.policy import Flavor, Policy, Queue, QuotaKey, ResourceGroup
 from profiles.resources import Requests
 
 Usage: TypeAlias = tuple[tuple[QuotaKey, int], ...]
+"""Amounts in scheduler units, each under the key that it is charged to."""
+
+
+class Quotas(Protocol):
+    """The limits on usage. The planner asks nothing else about quota, and this holds no state.
+
+    A further limit is a further key in `charges`, with its own `nominal` and `available`.
+    """
+
+    def charges(self, pod: Pod, queue: str, choice: Choice) -> Usage:
+        """Returns what the pod costs in the queue, on these flavors."""
+
+    def subject(self, pod: Pod) -> Hashable:
+        """Returns whatever `charges` reads of a pod besides its shape."""
+
+    def nominal(self, key: QuotaKey) -> int | None:
+        """Returns the amount that can be used without borrowing, or None if there is no limit."""
+
+    def available(self, key: QuotaKey, used: Callable[[QuotaKey], int]) -> float:
+        """Returns how much more can be used. It may be negative if a quota has shrunk."""
+
+    def borrowed(self, key: QuotaKey, used: int) -> int:
+        """Returns the part of this usage that is borrowed."""
+
+    def contenders(self, key: QuotaKey) -> Sequence[QuotaKey]:
+        """Returns the keys whose usage bears on what is available to this one, itself included."""
+
+    def peers(self, queue: str) -> Sequence[Queue]:
+        """Returns the queues that lend to each other with this one, itself included, or none."""
+
+    def share(self, queue: str, usage: Mapping[QuotaKey, int]) -> float:
+        """Returns how much the queue has borrowed, as a number to order borrowers by."""
+
+
+class CohortQuotas:
+    """Quotas in flat cohorts, with Kueue's nominal quota, borrowing limit and lending limit."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._queues, self._limits = policy.queues, policy.quotas
+        self._cohorts: dict[str | None, list[Queue]] = {}
+        for queue in policy.queues.values():
+            if queue.cohort:
+                self._cohorts.setdefault(queue.cohort, []).append(queue)
+        pools: dict[object, list[QuotaKey]] = {}
+        self._contenders: dict[QuotaKey, list[QuotaKey]] = {}
+        for key in policy.quotas:
+            if cohort := policy.queues[key.queue].cohort:
+                self._contenders[key] = pools.setdefault((cohort, key.flavor, key.resource), [])
+                self._contenders[key].append(key)
+
+    def charges(self, pod: Pod, queue: str, choice: Choice) -> Usage:
+        return _charges(queue, pod.shape.charged, choice)
+
+    def subject(self, pod: Pod) -> Hashable:
+        return None
+
+    def nominal(self, key: QuotaKey) -> int | None:
+        return own.nominal if (own := self._limits.get(key)) else None
+
+    def available(self, key: QuotaKey, used: Callable[[QuotaKey], int]) -> float:
+        """Each queue puts what it lends into one pool, and keeps the rest.
+
+        Whatever a queue uses above what it keeps comes out of the pool, its own lending included.
+        """
+        if (own := self._limits.get(key)) is None:
+            return math.inf
+        pool = 0
+        for contender in self.contenders(key):
+            nominal, lendable, _ = self._limits[contender]
+            pool += min(lendable, nominal - used(contender))
+        kept = max(own.nominal - own.lendable - used(key), 0)
+        return min(kept + max(pool, 0), own.ceiling - used(key))
+
+    def borrowed(self, key: QuotaKey, used: int) -> int:
+        return max(used - own.nominal, 0) if (own := self._limits.get(key)) else 0
+
+    def contenders(self, key: QuotaKey) -> Sequence[QuotaKey]:
+        return self._contenders.get(key) or (key,)
+
+    def peers(self, queue: str) -> Sequence[Queue]:
+        return self._cohorts.get(own.cohort, ()) if (own := self._queues.get(queue)) else ()
+
+    def share(self, queue: str, usage: Mapping[QuotaKey, int]) -> float:
+        """Returns the dominant share: the largest fraction borrowed of any lendable resource."""
+        shares = [0.0]
+        for group in self._queues[queue].groups if queue in self._queues else ():
+            for resource in group.resources:
+                own = [QuotaKey(queue, flavor.name, resource.name) for flavor in group.flavors]
+                if taken := sum(self.borrowed(key, usage.get(key, 0)) for key in own):
+                    lenders = (
+                        c for key in own if key in self._limits for c in self.contenders(key)
+                    )
+                    shares.append(taken / max(sum(self._limits[c].lendable for c in lenders), 1))
+        return max(shares)
 
 
 class Ledger:
+    """The usage of every quota key by the pods that are bound or admitted."""
+
     def __init__(self) -> None:
         self.usage: dict[QuotaKey, int] = {}
-        """In scheduler units, with no zeros. A quota may shrink below it."""
+        """It has no zeros. A quota may shrink below it."""
 
     def add(self, charges: Usage) -> None:
         for key, amount in charges:
@@ -30,74 +127,42 @@ class Ledger:
                 del self.usage[key]
 
 
-def available(policy: Policy, key: QuotaKey, used: Callable[[QuotaKey], int]) -> float:
-    """Negative where a quota has shrunk below its use.
+def choice_of(queue: Queue, admission: Admission | None, node: Node | None) -> Choice:
+    """Returns the flavors to charge a placed pod to, which may not be those that admitted it.
 
-    The sharers of a cohort each put what they lend into one pot, and keep the rest. Whatever one
-    uses above what it keeps comes out of the pot, and its own lending is no exception.
+    Where the queue has lost the admitted flavor, the first flavor of the pod's node takes over.
     """
-    if (own := policy.quotas.get(key)) is None:
-        return math.inf
-    pot = 0
-    for sharer in policy.sharers(key):
-        nominal, lendable, _ = policy.quotas[sharer]
-        pot += min(lendable, nominal - used(sharer))
-    kept = max(own.nominal - own.lendable - used(key), 0)
-    return min(kept + max(pot, 0), own.ceiling - used(key))
-
-
-def borrowed(policy: Policy, key: QuotaKey, used: int) -> int:
-    own = policy.quotas.get(key)
-    return max(used - own.nominal, 0) if own else 0
-
-
-def dominant_share(policy: Policy, ledger: Ledger, name: str) -> float:
-    """The largest fraction of its cohort's lending, of any resource, that the queue borrows."""
-    shares = [0.0]
-    for group in policy.queues[name].groups if name in policy.queues else ():
-        for meter in group.meters:
-            quota_keys = [QuotaKey(name, flavor.name, meter.name) for flavor in group.flavors]
-            if taken := sum(borrowed(policy, a, ledger.usage.get(a, 0)) for a in quota_keys):
-                sharers = (s for a in quota_keys if a in policy.quotas for s in policy.sharers(a))
-                shares.append(taken / max(sum(policy.quotas[s].lendable for s in sharers), 1))
-    return max(shares)
-
-
-def charges_of(
-    queue: Queue, requests: Requests, admission: Admission | None, spec: Node | None
-) -> Usage:
-    """What a pod costs under today's configuration, which may not be the one that admitted it."""
-    flavors = _admitted_flavors(queue, admission.flavors if admission else ())
-    if None in flavors:
-        pairs = zip(queue.groups, flavors, strict=True)
-        flavors = tuple(flavor or _first_with(group.flavors, spec) for group, flavor in pairs)
-    return _charges(queue, requests, flavors)
+    kept = _admitted_choice(queue, admission.flavors if admission else ())
+    if len(kept) == len(queue.groups) or node is None:
+        return kept
+    found = dict(kept)
+    return tuple(
+        (group, flavor)
+        for group in queue.groups
+        if (
+            flavor := found.get(group)
+            or next((f for f in group.flavors if in_flavor(node, f)), None)
+        )
+    )
 
 
 def admitted_flavor(group: ResourceGroup, flavors: tuple[tuple[str, str], ...]) -> Flavor | None:
-    """`flavors` is from an admission."""
-    covered = {meter.name for meter in group.meters}
+    """Returns the group's flavor that an admission's `flavors` name, if it still has one."""
+    covered = {resource.name for resource in group.resources}
     names = [flavor for name, flavor in flavors if name in covered]
     return next((flavor for flavor in group.flavors if flavor.name in names), None)
 
 
 @lru_cache(maxsize=1024)
-def _admitted_flavors(
-    queue: Queue, flavors: tuple[tuple[str, str], ...]
-) -> tuple[Flavor | None, ...]:
-    return tuple(admitted_flavor(group, flavors) for group in queue.groups)
+def _admitted_choice(queue: Queue, flavors: tuple[tuple[str, str], ...]) -> Choice:
+    return tuple((group, f) for group in queue.groups if (f := admitted_flavor(group, flavors)))
 
 
 @lru_cache(maxsize=4096)
-def _charges(queue: Queue, requests: Requests, flavors: tuple[Flavor | None, ...]) -> Usage:
-    """One object for all the pods that cost the same."""
+def _charges(queue: str, charged: Requests, choice: Choice) -> Usage:
+    """Returns one shared object for all the pods that cost the same."""
     return tuple(
-        (QuotaKey(queue.name, flavor.name, meter.name), amount)
-        for group, flavor in zip(queue.groups, flavors, strict=True)
-        if flavor
-        for meter, amount in group.measure(requests)
+        (QuotaKey(queue, flavor.name, resource.name), amount)
+        for group, flavor in choice
+        for resource, amount in group.measure(charged)
     )
-
-
-def _first_with(flavors: Iterable[Flavor], spec: Node | None) -> Flavor | None:
-    return next((flavor for flavor in flavors if spec and in_flavor(spec, flavor)), None)

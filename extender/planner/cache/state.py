@@ -1,21 +1,28 @@
-"""The planner's state. Room and quota change hands only here, and always together."""
+"""All of the planner's state. Room and quota change hands only here, and always together."""
 
 import bisect
 import heapq
-import itertools
 import math
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.planner.cache import quota
-from extender.planner.cache.actions import Action
 from extender.planner.cache.nodes import NodeCache
 from extender.planner.cache.preemption_history import PreemptionHistory
 from extender.planner.cache.queue import PendingQueue
 from extender.planner.cache.reservations import ReservationIndex
-from extender.planner.cache.workload import PodInfo, Workload, WorkloadKey
-from extender.planner.model.assignment import Reservation, ReservationKind
-from extender.planner.model.objects import DisruptionBudget
+from extender.planner.cache.workload import (
+    Eviction,
+    PodInfo,
+    Reservation,
+    ReservationKind,
+    Workload,
+)
+from extender.planner.model import ordering
+from extender.planner.model.actions import Action
+from extender.planner.model.objects import DisruptionBudget, WorkloadKey
 from extender.planner.model.records import Admission
 from profiles.policy import GangDefaults, Policy
 
@@ -24,50 +31,70 @@ STUCK_MARGIN = 15
 
 
 class PendingEviction(NamedTuple):
-    lots: list[list[PodInfo]]
-    """Each is removed in one go."""
+    """Victims that are chosen and not yet marked, as marking thousands takes several steps."""
+
+    groups: list[list[PodInfo]]
     why: str
     at: float
     claimant: PodInfo
 
 
+@dataclass(slots=True, eq=False)
 class ClusterState:
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.nodes = NodeCache()
-        self.ledger = quota.Ledger()
-        self.queue = PendingQueue()
-        self.reservations = ReservationIndex()
-        self.preemption_history = PreemptionHistory()
-        self.pods: dict[str, PodInfo] = {}
-        self.workloads: dict[WorkloadKey, Workload] = {}
-        self.pdbs: dict[str, dict[str, DisruptionBudget]] = {}
-        """By namespace and UID."""
-        self.by_owner: dict[str, dict[PodInfo, None]] = {}
-        """By the UID of an owner that can be suspended."""
-        self.ending: list[tuple[float, int, PodInfo]] = []
-        """Those on nodes whose end is known, the soonest first."""
-        self.leaving: dict[PodInfo, None] = {}
-        """Those on nodes that are deleted, or about to be."""
-        self.running: dict[str, list[tuple[int, float, int, Workload]]] = {}
-        """By queue: the lowest priority first, and of those the latest to start."""
-        self.out_of_stock: dict[tuple[str, str], float] = {}
-        """By the UID of a pod's controller and a flavor: until when to ask for no nodes of it."""
-        self.unpinned: dict[str, float] = {}
-        """By the UID of a Job: until when to pin none of its pods. The soonest first."""
-        self.last_served = math.inf, 0.0
-        """Of the start that kube-scheduler reached last: when it was admitted, and when reached."""
-        self.pending_evictions: deque[PendingEviction] = deque()
-        """Victims that are chosen and not yet marked. No one takes a turn until they all are."""
-        self.dirty: dict[Workload, None] = {}
-        self.reviews = 0
-        """How many have been asked for. Every change to a workload asks for one."""
-        self.retold: dict[Workload, None] = {}
-        """Those with waiting members whose reason may be new."""
-        self.retrying: dict[Workload, None] = {}
-        self.alarms: list[tuple[float, int, WorkloadKey]] = []
-        self.actions: list[Action] = []
-        self.counter = itertools.count(1)
+    """The planner's cache of the cluster, with its queue, its timers and its pending actions."""
+
+    policy: Policy
+    quotas_of: Callable[[Policy], quota.Quotas]
+    quotas: quota.Quotas
+
+    nodes: NodeCache = field(default_factory=NodeCache)
+    pods: dict[str, PodInfo] = field(default_factory=dict)
+    workloads: dict[WorkloadKey, Workload] = field(default_factory=dict)
+    pdbs: dict[str, dict[str, DisruptionBudget]] = field(default_factory=dict)
+    """By namespace and UID."""
+
+    # Indexes of the records above.
+    ledger: quota.Ledger = field(default_factory=quota.Ledger)
+    queue: PendingQueue = field(default_factory=PendingQueue)
+    reservations: ReservationIndex = field(default_factory=ReservationIndex)
+    by_owner: dict[str, dict[PodInfo, None]] = field(default_factory=dict)
+    """Pods by the UID of an owner that can be suspended."""
+    ending: list[tuple[float, int, PodInfo]] = field(default_factory=list)
+    """The pods on nodes whose end is known, the soonest first."""
+    leaving: dict[PodInfo, None] = field(default_factory=dict)
+    """The pods on nodes that are terminating or being evicted."""
+    running: dict[str, list[tuple[ordering.VictimOrder, Workload]]] = field(default_factory=dict)
+    """The workloads that can be preempted, by queue and in victim order."""
+
+    # What past decisions leave behind.
+    preemption_history: PreemptionHistory = field(default_factory=PreemptionHistory)
+    out_of_stock: dict[tuple[str, str], float] = field(default_factory=dict)
+    """By the UID of a pod's controller and a flavor: until when to ask for no nodes of it."""
+    unpinned: dict[str, float] = field(default_factory=dict)
+    """By the UID of a Job: until when to pin none of its pods. The soonest first."""
+    last_served: tuple[float, float] = math.inf, 0.0
+    """When the attempt that kube-scheduler reached last was admitted, and when it was reached."""
+
+    # Work to do.
+    dirty: dict[Workload, None] = field(default_factory=dict)
+    alarms: list[tuple[float, int, WorkloadKey]] = field(default_factory=list)
+    pending_evictions: deque[PendingEviction] = field(default_factory=deque)
+    parked: dict[PodInfo, list[Eviction]] = field(default_factory=dict)
+    """Evictions, by the preemptor's pod whose claim must be stored before they begin."""
+    new_reasons: dict[WorkloadKey, None] = field(default_factory=dict)
+    """The workloads with waiting pods whose reason may have changed."""
+    retrying: dict[Workload, None] = field(default_factory=dict)
+    """The workloads with a failed attempt behind them."""
+    has_new_victims: bool = False
+    actions: list[Action] = field(default_factory=list)
+
+    generation: int = 0
+    """It grows with every change to a workload or to a PodDisruptionBudget."""
+    last_id: int = 0
+
+    def new_id(self) -> int:
+        self.last_id += 1
+        return self.last_id
 
     def place(self, member: PodInfo, node_name: str, admission: Admission | None) -> None:
         """Gives a pod its room and its charges, in place of any that it had."""
@@ -75,13 +102,10 @@ class ClusterState:
         queue = self.policy.queues.get((admission.queue if admission else None) or pod.queue or "")
         charges: quota.Usage = ()
         if queue and member.workload:
-            charges = quota.charges_of(queue, pod.shape.requests, admission, node.spec)
+            choice = quota.choice_of(queue, admission, node.spec)
+            charges = self.quotas.charges(pod, queue.name, choice)
         before = member.node
-        if not before or (before, before.pods[pod.uid], member.charges) != (
-            node,
-            pod.shape,
-            charges,
-        ):
+        if before is not node or node.pods[pod.uid] != pod.shape or member.charges != charges:
             self._vacate(member)
             member.node, member.charges = self.nodes.get_or_add(node_name), charges
             self.nodes.enter(member.node, pod.uid, pod.shape)
@@ -96,11 +120,13 @@ class ClusterState:
             self.place(member, member.node.name, member.admission)
 
     def unplace(self, member: PodInfo, now: float | None = None) -> None:
-        """`now` is given where the pod ran there."""
+        """Frees a pod's room and charges. `now` is given if the pod ran there."""
         if not (node := member.node):
             return
-        if member.pod.node_name and member.admission and not member.evicting:
-            self.preemption_history.forget()
+        has_ended_by_itself = member.pod.node_name and member.admission and not member.eviction
+        if has_ended_by_itself and self.preemption_history:
+            rivals = (other for key, _ in member.charges for other in self.quotas.contenders(key))
+            self.preemption_history.forget({key.queue for key in rivals})
         self._vacate(member)
         member.admission = None
         self.note_end(member)
@@ -109,17 +135,17 @@ class ClusterState:
         for reservation in awaiting:
             reservation.awaits.remove(member)
             if reservation.is_ripe:
-                self.mark_dirty(reservation.entry.workload)
+                self.mark_dirty(self.owner_of(reservation))
         for reservation in self.reservations.yielding:
-            stall_backoff = reservation.entry.workload.stall_backoff
-            if reservation.cause is ReservationKind.KNOWN_START:
+            if reservation.kind is ReservationKind.KNOWN_START:
                 reservation.is_stale |= reservation in awaiting or node in reservation.shapes
-            elif stall_backoff and member in stall_backoff.blockers:
-                stall_backoff.blockers.remove(member)
-                stall_backoff.progress_at = stall_backoff.progress_at if now is None else now
+            elif member in reservation.blockers:
+                reservation.blockers.remove(member)
+                if now is not None and (backoff := self.owner_of(reservation).stall_backoff):
+                    backoff.progress_at, reservation.ends_at = now, now + reservation.patience
 
     def note_end(self, member: PodInfo) -> None:
-        """Call when anything has changed that bears on when the pod leaves its node."""
+        """Updates the indexes of when a pod leaves its node, after anything that bears on that."""
         ends = _end_of(member) if member.node else math.inf
         if ends != member.ends:
             if member.ends < math.inf:
@@ -127,7 +153,7 @@ class ClusterState:
             if ends < math.inf:
                 bisect.insort(self.ending, (ends, member.arrival, member))
             member.ends = ends
-        is_leaving = member.node and (member.pod.ending or member.evicting)
+        is_leaving = member.node and (member.pod.ending or member.eviction)
         if is_leaving and member not in self.leaving:
             self.leaving[member] = None
             self.queue.wake()
@@ -142,41 +168,62 @@ class ClusterState:
         return [member for member in self.leaving if now >= member.ends + STUCK_MARGIN]
 
     def update_victim_order(self, workload: Workload) -> None:
-        """Keeps its place among the victims true. One that was found running has none."""
+        """Keeps a workload's place among the victims true. One found running has no place."""
         admitted = [(m, m.admission) for m in workload.members.values() if m.runs and m.admission]
-        victim_order = None
+        old, new = workload.victim_order, None
         if admitted:
             first, admission = min(admitted, key=lambda pair: (pair[1].at, pair[0].arrival))
-            priority = max(member.pod.priority for member, _ in admitted)
-            victim_order = admission.queue or "", priority, -admission.at, -first.arrival
-        if victim_order == workload.victim_order:
+            new = ordering.victim_order((m.pod for m, _ in admitted), admission, first.arrival)
+        if new == old:
             return
-        if workload.victim_order:
-            others = self.running[workload.victim_order[0]]
-            del others[bisect.bisect_left(others, workload.victim_order[1:])]
+        if old:
+            others = self.running[old.queue]
+            del others[bisect.bisect_left(others, (old,))]
             if not others:
-                del self.running[workload.victim_order[0]]
-        if victim_order:
-            bisect.insort(
-                self.running.setdefault(victim_order[0], []), (*victim_order[1:], workload)
-            )
-        workload.victim_order = victim_order
+                del self.running[old.queue]
+        if new:
+            bisect.insort(self.running.setdefault(new.queue, []), (new, workload))
+        workload.victim_order = new
+
+    def owner_of(self, reservation: Reservation) -> Workload:
+        return self.workloads[reservation.owner.workload]
+
+    def reserve(self, new: Reservation) -> None:
+        """Puts a reservation in force, in place of any with the same id."""
+        own = self.owner_of(new).reservations
+        if old := own.pop(new.id, None):
+            self.reservations.remove(old)
+        own[new.id] = new
+        self.reservations.add(new)
+        # Even a new one bears on which plan others find, and so on whether that plan borrows.
+        if old is None or old.effect != new.effect:
+            self.queue.wake()
 
     def unreserve(self, reservation: Reservation | None) -> None:
         if reservation:
+            del self.owner_of(reservation).reservations[reservation.id]
             self.reservations.remove(reservation)
             self.queue.wake()
 
+    def mark_stale(self, reservation: Reservation) -> None:
+        """Has a reservation planned again, after a change that its plan may not survive."""
+        reservation.is_stale, workload = True, self.owner_of(reservation)
+        self.mark_dirty(workload)
+        for entry in workload.entries:
+            if entry.key == reservation.id:
+                self.queue.retry(entry)
+
     def mark_dirty(self, workload: Workload | None) -> None:
+        """Has a workload reconciled before the next scheduling cycle."""
         if workload:
             self.dirty[workload] = None
-            workload.review = self.reviews = self.reviews + 1
+            workload.generation = self.generation = self.generation + 1
 
-    def requeue_at(self, workload: Workload, at: float | None) -> None:
-        """An earlier alarm stands: a review that finds nothing due sets the next."""
-        if at is not None and at < (math.inf if workload.alarm is None else workload.alarm):
+    def requeue_at(self, workload: Workload, at: float) -> None:
+        """Has a workload looked at again by then. An earlier alarm stands, and sets the next."""
+        if at < (math.inf if workload.alarm is None else workload.alarm):
             workload.alarm = at
-            heapq.heappush(self.alarms, (at, next(self.counter), workload.key))
+            heapq.heappush(self.alarms, (at, self.new_id(), workload.key))
             # A week's run-time limit would otherwise outlast its pod by a week.
             if len(self.alarms) > 2 * len(self.workloads) + 64:
                 self.alarms = sorted(
@@ -184,6 +231,15 @@ class ClusterState:
                     for alarm in self.alarms
                     if (owner := self.workloads.get(alarm[2])) and owner.alarm == alarm[0]
                 )
+
+    def ring_alarms(self, now: float) -> None:
+        while self.alarms and self.alarms[0][0] <= now:
+            at, _, key = heapq.heappop(self.alarms)
+            if (workload := self.workloads.get(key)) and workload.alarm == at:
+                workload.alarm = None
+                self.mark_dirty(workload)
+                for entry in workload.entries:
+                    self.queue.retry(entry)
 
     def _vacate(self, member: PodInfo) -> None:
         if member.node:
@@ -196,8 +252,8 @@ def _end_of(member: PodInfo) -> float:
     pod, admission = member.pod, member.admission
     if pod.ending:
         return pod.gone_by or math.inf
-    if member.evicting:
-        return member.evicting + pod.grace
+    if member.eviction:
+        return member.eviction.at + pod.grace
     since = pod.bound_at or (admission and admission.at)
     limits = list(filter(None, (admission and admission.limit, pod.active_deadline)))
     return since + min(limits) + pod.grace if since and limits else math.inf

@@ -1,4 +1,7 @@
-"""What the planner remembers of pods and of the workloads that they make up."""
+"""The planner's mutable records: pods, workloads, attempts, queue entries and reservations.
+
+They refer to each other, so they share a module. `lifecycle` makes their transitions.
+"""
 
 from __future__ import annotations
 
@@ -6,61 +9,66 @@ import math
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from extender.planner.cache.gang_topology import GangLayout
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.quota import Usage
-from extender.planner.model.assignment import Option, Reservation
-from extender.planner.model.objects import Pod, Scope
+from extender.planner.model import phases
+from extender.planner.model.actions import Evict
+from extender.planner.model.assignment import Choice, Option
+from extender.planner.model.objects import Pod, Shape, WorkloadKey
+from extender.planner.model.ordering import QueueOrder, Tier, VictimOrder
+from extender.planner.model.phases import PodPhase, WorkloadPhase
+from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission, Claim, Domain
 from profiles.policy import Flavor
 from profiles.topology import Topology
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import SUBMITTER
 
+# Looking a member up on its enum costs several times as much, and these are read in every search.
+_PENDING, _RUNNING = PodPhase.PENDING, PodPhase.RUNNING
+
 
 @dataclass(slots=True, eq=False)
 class PodInfo:
-    """Any pod that the planner knows. Only a managed one has a workload."""
+    """A pod with its scheduling state. Only a managed pod is a member of a workload."""
 
     pod: Pod
     arrival: int
     """Orders pods created within one second."""
     workload: Workload | None = None
+    phase: PodPhase = _PENDING
     node: NodeInfo | None = None
-    """Where it is bound, or where its slot is."""
+    """The node that it is bound to, or assumed on."""
     admission: Admission | None = None
     charges: Usage = ()
     assumed: AssumedPod | None = None
-    """From its admission until it is bound."""
+    """Set in the phases Admitted, AtBarrier and Binding."""
     entry: QueueEntry | None = None
-    """Its place in line."""
-    evicting: float | None = None
-    """Since when Berth has been taking it off its node."""
-    evicted_with: Sequence[PodInfo] = ()
-    """For a victim, all of its unit. While none of them has gone, it can still be let off."""
+    eviction: Eviction | None = None
+    """Set from the phase Evicting on."""
     ends: float = math.inf
     """When its room is sure to be free."""
     claim: Claim | None = None
     pin: str | None = None
     """The only node that it can use. It counts from its admission, as the write may yet land."""
     offers: Offers | None = None
-    told: str | None = None
-    """The reason that is to be written on it."""
     expected: bool = False
-    """It stands for a pod that does not exist yet, so that room can be kept for that pod."""
+    """It is a stand-in for a pod that does not exist yet, so that room can be reserved."""
+
+    def enter(self, phase: PodPhase) -> None:
+        self.phase = phases.move(phases.POD_TRANSITIONS, self.phase, phase, self.pod.name)
 
     @property
     def waits(self) -> bool:
-        unplaced = self.pod.node_name is None and self.assumed is None
-        return self.workload is not None and unplaced and self.evicting is None
+        return self.phase is _PENDING and self.workload is not None
 
     @property
     def runs(self) -> bool:
-        pod = self.pod
-        return pod.node_name is not None and not (pod.ending or pod.succeeded or self.evicting)
+        return self.phase is _RUNNING
 
     @property
     def role(self) -> str:
@@ -79,46 +87,58 @@ class PodInfo:
 
 @dataclass(slots=True)
 class Offers:
-    """What kube-scheduler has offered a pod whose start once failed."""
+    """The nodes that kube-scheduler has offered to filter for one pod."""
 
     latest: frozenset[str] | None = None
-    """Nodes that it is known to accept."""
+    """The nodes that it is known to accept."""
     ever: set[str] = field(default_factory=set)
     bursts: int = 0
-    """Calls that each came hard on the one before."""
+    """How many calls each came right after the one before."""
     called_at: float = 0
+
+
+class Stuck(NamedTuple):
+    """Why an admitted pod cannot get as far as a bind call."""
+
+    since: float
+    why: str
 
 
 @dataclass(slots=True, eq=False)
 class AssumedPod:
+    """The state of a pod that is admitted and not yet bound, as in kube-scheduler's cache."""
+
     member: PodInfo
     attempt: Attempt
     admission: Admission
     flavors: tuple[Flavor, ...]
     inside: bool
-    """Bound by its gang's topology."""
+    """Its gang's topology applies to it."""
     released: bool = True
-    """False while it waits for the target of its pod affinity to be held."""
+    """False while it waits for the target of its pod affinity to reach the barrier."""
     nominated: bool = False
-    """kube-scheduler is to be pointed at the slot's node."""
-    takes_hints: bool = True
-    """False once the API server has refused one."""
-    at_barrier: bool = False
-    """kube-scheduler has chosen the slot's node, and its bind call is open."""
+    """Its `status.nominatedNodeName` is to name its node."""
+    can_be_nominated: bool = True
+    """False once the API server has refused that write."""
     refused: frozenset[NodeInfo] = frozenset()
-    """Nodes that kube-scheduler was pointed at and would not take."""
-    stuck: tuple[float, str] | None = None
-    """Since when, and why, it cannot get as far as a bind call."""
+    """The nodes that kube-scheduler was pointed at and would not take."""
+    stuck: Stuck | None = None
     preempting: bool = False
     victims: Sequence[PodInfo] = ()
-    """Those that kube-scheduler chose for it, and that Berth is removing."""
+    """The victims that kube-scheduler chose for it, and that Berth is evicting."""
+
+    @property
+    def at_barrier(self) -> bool:
+        return self.member.phase is not PodPhase.ADMITTED
 
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """Members that were admitted together, and are bound together or not at all."""
+    """Pods that were admitted together, and are bound together or not at all."""
 
-    id: str
+    serial: int
+    start: str
+    """Its name in the admission records. An attempt that completes another shares its name."""
     workload: Workload
     option: Option
     deadline: float
@@ -126,42 +146,51 @@ class Attempt:
     """It brings the gang up to its minimum, as opposed to adding to one that has it."""
     is_repair: bool
     assumed: dict[str, AssumedPod] = field(default_factory=dict)
-    """By UID, of the members not yet bound."""
+    """The pods that are not yet bound, by UID."""
     at_barrier: int = 0
     clock_runs: bool = False
-    """A member has been held, so the deadline moves no more."""
+    """A pod has reached the barrier, so the deadline moves no more."""
     staged: bool = False
-    """Some members are not released yet."""
+    """Some pods are not released yet."""
     committing: bool = False
     bound: int = 0
 
+    @property
+    def pods(self) -> tuple[Pod, ...]:
+        return tuple(assumed.member.pod for assumed in self.assumed.values())
+
+
+@dataclass(slots=True, eq=False)
+class Eviction:
+    """The state of one `Evict` action, shared by its pods."""
+
+    action: Evict
+    at: float
+    group: Sequence[PodInfo]
+    """The victims that were chosen together. Empty once the eviction cannot be cancelled."""
+    is_due: bool
+    """False until the preemptor's claim is stored."""
+
 
 class EquivalenceKey(NamedTuple):
-    """Equal for requests that either all fit or all do not."""
+    """A key that is equal for queue entries which either all fit or all do not."""
 
     kind: Hashable
     time_needed: float
-    """It matters only beside a hold with a known start."""
-
-
-class Tier(IntEnum):
-    REPAIR = 0
-    """For a gang that runs and lacks a pod. It takes up room and does no work, so it goes first."""
-    NOMINATED = 1
-    NEW = 2
+    """It matters only beside a reservation with a known start."""
 
 
 @dataclass(slots=True, eq=False)
 class QueueEntry:
-    """Members that wait to be admitted together."""
+    """Pods that wait to be admitted together."""
 
     workload: Workload
     members: list[PodInfo]
-    order: tuple[Tier, int, float, int]
+    order: QueueOrder
     equivalence_key: EquivalenceKey
     is_core: bool
     can_start: bool
-    """False for one that only keeps room."""
+    """False for an entry with stand-ins, which only reserves room."""
     is_queued: bool = True
 
     @property
@@ -173,43 +202,132 @@ class QueueEntry:
         return self.workload.reservations.get(self.key) if self.workload.reservations else None
 
     @property
+    def as_owner(self) -> ReservationOwner:
+        return ReservationOwner(self.workload.key, self.queue, self.order)
+
+    @property
     def tier(self) -> Tier:
-        return self.order[0]
+        return self.order.tier
 
     @property
     def priority(self) -> int:
-        return -self.order[1]
+        return self.order.priority
 
     @property
     def queue(self) -> str:
         return self.members[0].pod.queue or ""
 
     @property
-    def pinned(self) -> list[PodInfo]:
-        return [member for member in self.members if member.pin]
-
-    @property
     def preempts(self) -> bool:
         return all(member.pod.preempts for member in self.members)
 
 
+class PodAssignment(NamedTuple):
+    """One pod's node and flavors in a plan."""
+
+    member: PodInfo
+    node: NodeInfo | None
+    """None on a node that is yet to come."""
+    choice: Choice
+    inside: bool
+    """Its gang's topology applies to it."""
+    domain: Domain = ()
+
+
+class Plan(NamedTuple):
+    """Flavors and nodes for every pod of a queue entry, and the quota that they take."""
+
+    assignments: list[PodAssignment]
+    option: Option
+    charges: Usage
+    borrows: bool
+
+    @property
+    def scales(self) -> bool:
+        return any(assigned.node is None for assigned in self.assignments)
+
+    def shapes_by_node(self) -> dict[NodeInfo, list[Shape]]:
+        shapes: dict[NodeInfo, list[Shape]] = {}
+        for assigned in self.assignments:
+            if assigned.node:
+                shapes.setdefault(assigned.node, []).append(assigned.member.pod.shape)
+        return shapes
+
+
+class ReservationKind(StrEnum):
+    """What a reservation waits for. The values are `hold` in `berth status`."""
+
+    PREEMPTION = auto()
+    SCALE_UP = auto()
+    KNOWN_START = auto()
+    """Run-time limits say when its owner can start."""
+    OPEN_ENDED = auto()
+
+
+class ReservationOwner(NamedTuple):
+    """Whom a reservation is for. Its queue and order decide who must respect the reservation."""
+
+    workload: WorkloadKey
+    queue: str
+    order: QueueOrder
+
+
+@dataclass(slots=True, eq=False)
+class Reservation:
+    """Quota and room that are kept for waiting work. Users see it as held capacity."""
+
+    id: tuple[str, ...]
+    """The UIDs of the pods that it is for."""
+    owner: ReservationOwner
+    kind: ReservationKind
+    plan: Plan
+    awaits: set[PodInfo] = field(default_factory=set)
+    """The pods that are to leave first. What they will free need not be kept free meanwhile."""
+    starts_at: float = math.inf
+    """For a known start, the time by which backfilled work must be gone."""
+    ends_at: float = math.inf
+    """When it is given up or planned again, if its owner has not started."""
+    blockers: set[PodInfo] = field(default_factory=set)
+    patience: float = 0
+    """With no known start: each time that a blocker leaves, it lasts this many more seconds."""
+    shapes: dict[NodeInfo, list[Shape]] = field(default_factory=dict)
+    is_stale: bool = False
+    """Something has happened that may allow a better plan."""
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether work of any priority must keep off it."""
+        return self.kind in (ReservationKind.PREEMPTION, ReservationKind.SCALE_UP)
+
+    @property
+    def effect(self) -> object:
+        """All that other entries see of it."""
+        plan = self.plan
+        return self.kind, self.starts_at, self.shapes, plan.charges, plan.borrows, self.awaits
+
+    @property
+    def is_ripe(self) -> bool:
+        """Whether an exclusive reservation has nothing more to wait for."""
+        return self.is_exclusive and (
+            self.is_stale or (self.kind is ReservationKind.PREEMPTION and not self.awaits)
+        )
+
+
 @dataclass(slots=True)
 class ReservationBackoff:
-    """How a workload's holds with no known start have fared."""
+    """How a workload's open-ended reservations have fared."""
 
-    blockers: set[PodInfo] = field(default_factory=set)
-    """Those that its present hold is waiting out."""
-    held_since: float | None = None
+    reserved_since: float | None = None
     progress_at: float = 0
     stalls: int = 0
     immovable: set[str] = field(default_factory=set)
-    """The UIDs of those that an earlier hold waited for in vain."""
+    """The UIDs of the pods that an earlier reservation waited for in vain."""
     resumes_at: float = 0
 
 
 @dataclass(slots=True)
 class AttemptBackoff:
-    """After a start that kube-scheduler would not complete."""
+    """When and how to try again, after an attempt that kube-scheduler would not complete."""
 
     failed_at: float = 0
     at: float = 0
@@ -218,77 +336,73 @@ class AttemptBackoff:
     rounds: int = 0
     """How often every option has been tried."""
     preempted_for: set[Option] = field(default_factory=set)
-    """Victims made way for these, and the start still failed."""
+    """The options that victims made way for, and that failed all the same."""
 
 
 class PartialBind(NamedTuple):
-    """A start with some members bound and others not."""
+    """An attempt that ended with some pods bound and others not."""
 
     start: str
     deadline: float
 
 
-class WorkloadKey(NamedTuple):
-    namespace: str
-    name: str
-    identity: str
-    """Tells a lone pod, or the gang of an owner, from others of the same name."""
-
-    @classmethod
-    def of(cls, pod: Pod) -> WorkloadKey | None:
-        if pod.scope is not Scope.MANAGED:
-            return None
-        if pod.gang:
-            return cls(pod.namespace, pod.gang.name, pod.gang.owner)
-        return cls(pod.namespace, pod.name, pod.uid)
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
 @dataclass(slots=True, eq=False)
 class Workload:
-    """A gang, or a lone pod."""
+    """A gang, or a lone pod. Each group of fields below has one module that changes it."""
 
     key: WorkloadKey
     members: dict[str, PodInfo] = field(default_factory=dict)
+
+    # cache.state
+    alarm: float | None = None
+    generation: int = 0
+    """The state's generation at the workload's latest change."""
+    victim_order: VictimOrder | None = None
+    reservations: dict[tuple[str, ...], Reservation] = field(default_factory=dict)
+
+    # lifecycle.phase
+    phase: WorkloadPhase | None = None
+
+    # lifecycle.reconcile
+    entries: list[QueueEntry] = field(default_factory=list)
+    reason: Reason | None = None
+    """Why some of its waiting pods have no queue entry."""
+
+    # lifecycle.attempts
     attempts: list[Attempt] = field(default_factory=list)
-    reason: str = ""
-    """Why its waiting members have no place in line."""
     backoff: AttemptBackoff | None = None
     partial_bind: PartialBind | None = None
     rolled_back: frozenset[str] = frozenset()
-    """Starts whose members must not run, even one whose Binding lands late."""
-    alarm: float | None = None
-    review: int = 0
-    """The number of the latest that was asked for."""
-    entries: list[QueueEntry] = field(default_factory=list)
-    reservations: dict[tuple[str, ...], Reservation] = field(default_factory=dict)
-    """By the key of their request, which they outlive."""
+    """The starts whose pods must not run, even one whose Binding lands late."""
+
+    # cycle.apply sets these, and a completed attempt clears the first two.
     stall_backoff: ReservationBackoff | None = None
+    preempted_for: Option | None = None
     rests_until: float = 0
     """After a costly search that found nothing, it makes no other until then."""
-    preempted_for: Option | None = None
-    spared_until: float = 0
-    """Its eviction was refused, so until then other victims are chosen."""
-    tellings: tuple[int, float] = (0, 0)
-    """How often its pods have been told why they wait, and when last."""
-    victim_order: tuple[str, int, float, int] | None = None
-    """While it runs: its queue, and its place among that queue's victims."""
 
-    # These last for one run of a gang.
+    # lifecycle.eviction
+    spared_until: float = 0
+    """Its eviction was refused, so other victims are chosen until then."""
+
+    # cycle.recovery
+    faults: int = 0
+    quarantined_until: float = 0
+
+    # lifecycle.repair. These last for one run of a gang.
     lost: list[PodInfo] = field(default_factory=list)
     """Stand-ins for the members that it has lost, the latest last."""
     finished: int = 0
-    """Members that succeeded and have since been deleted."""
+    """How many members succeeded and have since been deleted."""
     submitter: PodInfo | None = None
+    """A stand-in for the submitter pod that is yet to come."""
     had_submitter: bool = False
     broken_since: float | None = None
     """Since when its replacements have waited."""
 
     @property
     def gang(self) -> Gang | None:
-        """As its members that have a say in the topology tell it."""
+        """The gang's settings, read from a member that has a say in its topology."""
         fallback = None
         for member in self.members.values():
             if (gang := member.pod.gang) and (member.pod.node_name is None or member.runs):
@@ -309,20 +423,20 @@ class Workload:
         return [m for m in self.members.values() if m.assumed or m.runs]
 
     def running(self) -> list[PodInfo]:
-        """Those that count towards the size."""
+        """Returns the running members that count towards the gang's size."""
         return [m for m in self.members.values() if m.runs and m.role != SUBMITTER]
 
     def shortfall(self, without: Container[PodInfo] = ()) -> Counter[str]:
-        """By role, how far it is below its minimum."""
+        """Returns, by role, how far the gang is below its minimum."""
         return Counter({role: n for role, n in self._balance(without).items() if n > 0})
 
     def surplus(self) -> Counter[str]:
-        """By role, how many it can lose. A gang that is short of any has none to spare."""
+        """Returns, by role, how many members the gang can lose. If it is short of any, none."""
         balance = Counter(self._balance())
         return Counter() if +balance else -balance
 
     def _balance(self, without: Container[PodInfo] = ()) -> dict[str, int]:
-        """Members that succeeded in this run count as present."""
+        """Returns the members missing, by role. Those that succeeded in this run are present."""
         gang = self.gang
         running = [member for member in self.running() if member not in without]
         if gang is None:
@@ -345,7 +459,10 @@ class Workload:
         return sum(count for count in self._balance().values() if count > 0)
 
     def in_topology(self) -> Callable[[Pod], bool]:
-        """Whether the topology binds a pod. In a gang that uses accelerators, it binds those."""
+        """Returns a test of whether the gang's topology applies to a pod.
+
+        In a gang that uses accelerators, it applies by default only to the pods that use them.
+        """
         gang, pods = self.gang, [m.pod for m in (*self.live(), *self.lost)]
         if gang is None:
             return lambda _: True
@@ -361,7 +478,7 @@ class Workload:
         return is_inside
 
     def domain(self) -> Domain | None:
-        """Where the members that have nodes are. With none left, any domain may be chosen."""
+        """Returns the domain that the placed members are in, or None if any may be chosen."""
         gang = self.gang
         if gang is None or not (domain_keys := gang.topology.domain_keys):
             return ()
@@ -388,8 +505,19 @@ class Workload:
         return layout
 
     @property
-    def keeps_records(self) -> bool:
-        """After a restart, the records of its unbound members are what show a start half done."""
-        return self.partial_bind is not None or bool(
-            self.rolled_back and any(m.evicting and not m.pod.ending for m in self.members.values())
+    def is_in_repair(self) -> bool:
+        """Whether the gang runs with fewer members than it started with, not just has grown."""
+        admitted = [member.admission.size for member in self.running() if member.admission]
+        missing = self.missing() if admitted else 0
+        return missing > 0 and self.size - missing < max(admitted)
+
+    @property
+    def is_rolling_back(self) -> bool:
+        return bool(self.rolled_back) and any(
+            member.phase is PodPhase.EVICTING for member in self.members.values()
         )
+
+    @property
+    def keeps_records(self) -> bool:
+        """Whether its unbound pods keep their admission records, to show a restart its state."""
+        return self.partial_bind is not None or self.is_rolling_back

@@ -1,1 +1,1 @@
-"""The scheduling cycle, which makes one decision about one queue entry and applies it."""
+"""The scheduling cycle, which decides what to do with one queue entry and then applies that."""

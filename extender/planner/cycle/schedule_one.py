@@ -1,26 +1,36 @@
-"""One request's turn: start it, or make room for it, or hold room for it, or say why it waits."""
+"""Decides what to do with one queue entry: admit it, else preempt, else reserve, else wait.
+
+Nothing here changes the state.
+"""
 
 import math
-from collections.abc import Hashable
 from functools import cached_property
 
-from extender.planner.cache.actions import Notice, SyncPod
-from extender.planner.cache.queue import Reason
-from extender.planner.cache.reservations import respected_by, shapes_by_node
-from extender.planner.cache.state import STUCK_MARGIN, ClusterState
-from extender.planner.cache.workload import QueueEntry, Tier
+from extender.planner.cache.preemption_history import Side
+from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import Plan, QueueEntry, Reservation, ReservationKind
 from extender.planner.cycle import backfill, scale_up
-from extender.planner.cycle.backfill import BackfillPlanner
+from extender.planner.cycle.decisions import (
+    Admit,
+    Decision,
+    GiveUp,
+    Preempt,
+    Replace,
+    Reserve,
+    ScaleUp,
+    Wait,
+)
 from extender.planner.fit import failures
-from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
 from extender.planner.fit.view import ClusterView
-from extender.planner.lifecycle import attempts, pins
-from extender.planner.model.assignment import Plan, Reservation, ReservationKind
-from extender.planner.preemption import issue
+from extender.planner.lifecycle import pins
+from extender.planner.model.actions import Cause
+from extender.planner.model.ordering import Tier
+from extender.planner.model.reasons import Code, NoPreemption, Reason
 from extender.planner.preemption.candidates import Candidates
-from extender.planner.preemption.targets import TargetSearch
+from extender.planner.preemption.targets import Generation, TargetSearch
 from extender.planner.slicing import Effort, Sliced
-from profiles import keys
 
 _FREE_EFFORT = 2000
 _EFFORT_A_SECOND = 20_000
@@ -29,373 +39,221 @@ which is about a fifth of a core."""
 
 
 class Cycle:
+    """One entry's scheduling cycle. The planner moves `now` on after each pause."""
+
     def __init__(
         self, state: ClusterState, entry: QueueEntry, now: float, *, borrowing: bool
     ) -> None:
-        """`borrowing` says that all work within its nominal quota has had its turn."""
-        self._state, self.entry, self._workload, self.now = state, entry, entry.workload, now
-        self._policy, self._borrowing = state.policy, borrowing
-        self._queue = state.policy.queues.get(entry.queue)
-        in_cohort = self._queue is not None and self._queue.cohort is not None
-        self._may_borrow = borrowing or entry.tier is not Tier.NEW or not in_cohort
-        self._effort = Effort()
-        self._hindrance = ""
+        """`borrowing` says that all work within its nominal quota has been tried."""
+        self.state, self.entry, self.now, self.borrowing = state, entry, now, borrowing
+        self._policy, self._began, self._began_at = state.policy, Generation(state), now
+        in_cohort = bool(state.quotas.peers(entry.queue))
+        self.may_borrow = borrowing or entry.tier is not Tier.NEW or not in_cohort
+        self._effort, self._retry_at = Effort(), math.inf
+        self._no_preemption: NoPreemption | None = None
 
     @property
     def is_void(self) -> bool:
-        return not self.entry.is_queued or self._state.policy is not self._policy
+        """Whether the entry or the configuration has been replaced since the cycle began."""
+        return not self.entry.is_queued or self.state.policy is not self._policy
 
-    def take(self) -> Sliced[None]:
-        """Leaves the request due only if the books have changed under it."""
-        state, entry = self._state, self.entry
-        if self._follows_precedent():
-            return
-        ends = self.now + entry.equivalence_key.time_needed
-        assigner = self._assigner(ends if entry.can_start else math.inf)
-        if entry.pinned:
-            yield from self._keep_to_pins(assigner)
-            return
-        plan = self._find(assigner)
-        if plan and plan.borrows and not self._may_borrow and state.reservations.yielding:
-            # As a borrower it will heed more holds. If those stop it, it tries its own quota now.
-            respects = respected_by(entry, self._policy, borrowing=True, ends=ends)
-            if not Assigner(entry, ClusterView(state, respects)).run(
-                FitOptions(scales=self._policy.autoscaling)
-            ):
-                plan = assigner.run(FitOptions(borrows=False))
-        if plan:
-            yield from self._follow(plan, assigner.view)
-            return
-        self._drop_claims(scaling=True)
-        reservation = entry.reservation
-        if (
-            reservation
-            and reservation.cause is ReservationKind.PREEMPTION
-            and not reservation.is_ripe
-            and self.now < reservation.at
-        ):
-            self._block("waits for the pods that make way for it to end")
-            return
-        if reservation and reservation.is_exclusive:
-            self._report_stuck(reservation)
-            self._set_hold(None)
-
-        when_idle = Assigner(entry, ClusterView(state, idle=True))
-        if when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None:
-            self._drop_claims()
-            self._keep_quota(assigner)
-            self._block(f"{keys.NEVER}: {failures.told(when_idle.failures)}")
-            return
-        reason, detail = self._reason(assigner)
-        if self.now >= self._workload.rests_until:
-            if (yield from self._preempt()):
-                return
-            self._drop_claims()
-            yield from self._reserve()
-            if self._effort.spent > _FREE_EFFORT and self._may_borrow:
-                self._workload.rests_until = self.now + self._effort.spent / _EFFORT_A_SECOND
-        else:
-            state.requeue_at(self._workload, self._workload.rests_until)
-        if entry.reservation is None:
-            self._keep_quota(assigner)
-        if self._may_borrow:
-            self._block(reason + self._hindrance, detail)
-        else:
-            self._defer()
+    @property
+    def is_stale(self) -> bool:
+        """Whether time has passed, or anything has changed, since the cycle began."""
+        return self.now != self._began_at or not self._began.lasts
 
     @cached_property
-    def _case(self) -> Hashable:
-        """Equal for lanes that differ only in run-time limits that no hold tells apart."""
+    def case(self) -> object:
+        """A key shared by entries that differ only in run-time limits which make no difference."""
         kind, time_needed = self.entry.equivalence_key
-        passes = sum(
-            self.now + time_needed <= reservation.at
-            for reservation in self._state.reservations.yielding
-            if reservation.cause is ReservationKind.KNOWN_START
-        )
-        return kind, passes, self._borrowing
+        starts = [r.starts_at for r in self.state.reservations.yielding if r.starts_at < math.inf]
+        return kind, sum(self.now + time_needed <= at for at in starts), self.borrowing
 
-    def _follows_precedent(self) -> bool:
-        state, entry = self._state, self.entry
-        earlier, reason = state.queue.precedents.get(self._case, (entry, None))
-        if entry.reservation or not (earlier.is_queued and earlier.order < entry.order):
-            return False
-        if reason is None:
-            state.queue.defer(entry)
+    def decide(self) -> Sliced[Decision]:
+        state, entry = self.state, self.entry
+
+        # 1. An equivalent entry ahead of this one has just failed to fit.
+        if (cached := state.queue.cached_result(self.case, entry)) and not entry.reservation:
+            due = backfill.open_ended_due(state, entry)
+            return Wait(cached.reason, due if cached.reason and due > self.now else math.inf)
+
+        # 2. It fits, on today's nodes or on new ones.
+        ends = self.now + entry.equivalence_key.time_needed if entry.can_start else math.inf
+        assigner = self._assigner(ends)
+        if pins.pinned(entry):
+            return self._keep_to_pins(assigner)
+        if plan := self._fit(assigner, ends):
+            if plan.scales and self._may_use(plan):
+                return (yield from self._scale_up(plan, assigner.view))
+            return self._follow(plan)
+
+        # 3. A preemption or a scale-up for it is under way, or has come to nothing.
+        if scale_up.claim_of(entry):
+            return GiveUp(entry.reservation, claims=True)
+        if (own := entry.reservation) and own.is_exclusive:
+            is_under_way = own.kind is ReservationKind.PREEMPTION and not own.is_ripe
+            if is_under_way and self.now < own.ends_at:
+                return Wait(Code.PREEMPTING.reason())
+            return GiveUp(own)
+
+        # 4. It would not fit an idle cluster either.
+        has_claim = any(member.claim for member in entry.members)
+        when_idle = Assigner(entry, ClusterView(state, idle=True))
+        if when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None:
+            never = Wait(failures.reason(when_idle.failures, Code.NEVER_FITS))
+            return GiveUp(claims=True) if has_claim else self._keep_only_quota(never)
+
+        # 5. Preempt, else reserve, else wait.
+        reason, reservation = self._reason(assigner), entry.reservation
+        if self.now < entry.workload.rests_until:
+            self._retry_at = entry.workload.rests_until
+        elif preempt := (yield from self._preempt()):
+            return preempt
+        elif has_claim:
+            return GiveUp(claims=True)
+        elif reservation and self._has_stalled(reservation):
+            return GiveUp(reservation)
         else:
-            state.queue.block(entry, reason)
-            if (due := backfill.open_hold_due(state, entry)) > self.now:
-                state.requeue_at(self._workload, due)
-        return True
-
-    def _set_precedent(self, reason: Reason | None) -> None:
-        precedents = self._state.queue.precedents
-        earlier, _ = precedents.get(self._case, (self.entry, None))
-        if not (earlier.is_queued and earlier.order < self.entry.order):
-            precedents[self._case] = self.entry, reason
-
-    def _defer(self) -> None:
-        if not self.is_void:
-            self._state.queue.defer(self.entry)
-            self._set_precedent(None)
+            reservation = yield from self._reserve()
+        is_costly = self._effort.spent > _FREE_EFFORT and self.may_borrow
+        wait = Wait(
+            reason.but(self._no_preemption) if self.may_borrow else None,
+            self._retry_at,
+            self._effort.spent / _EFFORT_A_SECOND if is_costly else 0,
+        )
+        if reservation is None:
+            return self._keep_only_quota(wait)
+        return wait if reservation is entry.reservation else Reserve(reservation, wait)
 
     def _assigner(self, ends: float = math.inf) -> Assigner:
-        respects = respected_by(self.entry, self._policy, borrowing=self._borrowing, ends=ends)
-        return Assigner(self.entry, ClusterView(self._state, respects))
+        respects = respected_by(self.entry, self._policy, borrowing=self.borrowing, ends=ends)
+        return Assigner(self.entry, ClusterView(self.state, respects))
 
-    def _find(self, assigner: Assigner) -> Plan | None:
-        reservation, backoff = self.entry.reservation, self._workload.backoff
-        keeps = (
-            reservation
-            and not reservation.is_stale
-            and (reservation.is_exclusive or not self.entry.can_start)
-        )
-        if reservation and keeps and assigner.view.fits(reservation.plan):
-            return reservation.plan
-        for scales in scale_up.flavors_to_ask(self._state, self.entry, self.now):
-            options = FitOptions(scales=scales)
-            if backoff is None or not self.entry.can_start:
-                if plan := assigner.run(options):
-                    return plan
-                continue
-            # After a failed start, what kube-scheduler has shown is tried before the same again.
-            for avoid in (backoff.avoid, ()):
-                options = options._replace(avoid=avoid)
-                offered = options._replace(by_offers=True, scales=())
-                if plan := assigner.run(offered) or assigner.run(options):
-                    if plan.option in backoff.avoid and (self._may_borrow or not plan.borrows):
-                        backoff.avoid.clear()
-                        backoff.rounds += 1
-                    return plan
+    def _may_use(self, plan: Plan) -> bool:
+        return self.may_borrow or not plan.borrows
+
+    def _fit(self, assigner: Assigner, ends: float) -> Plan | None:
+        plan = self._first_plan(assigner)
+        if plan and not self._may_use(plan) and self.state.reservations.yielding:
+            # As a borrower it must respect more reservations. If those stop it, try its own quota.
+            respects = respected_by(self.entry, self._policy, borrowing=True, ends=ends)
+            as_borrower = Assigner(self.entry, ClusterView(self.state, respects))
+            if not as_borrower.run(FitOptions(scales=self._policy.autoscaling)):
+                return assigner.run(FitOptions(borrows=False))
+        return plan
+
+    def _first_plan(self, assigner: Assigner) -> Plan | None:
+        entry, own = self.entry, self.entry.reservation
+        keeps = own and not own.is_stale and (own.is_exclusive or not entry.can_start)
+        if own and keeps and assigner.view.fits(own.plan):
+            return own.plan
+        backoff = entry.workload.backoff if entry.can_start else None
+        for scales in scale_up.flavors_to_ask(self.state, entry, self.now):
+            tries = [FitOptions(scales=scales)]
+            if backoff:
+                # After a failed attempt, try new options and nodes that were offered first.
+                offered = FitOptions(by_offers=True)
+                tries = [
+                    o._replace(avoid=a) for a in (backoff.avoid, ()) for o in (offered, *tries)
+                ]
+            if plan := next(filter(None, map(assigner.run, tries)), None):
+                return plan
         return None
 
-    def _keep_to_pins(self, assigner: Assigner) -> Sliced[None]:
-        """No one is preempted and nothing held for its nodes, as new pods could use any others."""
+    def _follow(self, plan: Plan) -> Decision:
+        if not self._may_use(plan):
+            return Wait(None)
+        if self.entry.can_start:
+            return Admit(plan)
+        wait, own = Wait(Code.ROOM_KEPT.reason()), self.entry.reservation
+        return wait if own and own.plan is plan else Reserve(self._open_ended(plan), wait)
+
+    def _keep_to_pins(self, assigner: Assigner) -> Decision:
+        """Never preempts or reserves for pinned pods, as new pods could use any other nodes."""
         if self.entry.can_start and (plan := assigner.run()):
-            yield from self._follow(plan, assigner.view)
-        elif self._workload.keeps_records:
-            self._keep_quota(assigner)
-            self._block("it waits for the nodes that it is pinned to, until its start times out")
-        else:
-            self._state.queue.remove(self.entry)
-            pins.replace(self._state, self.entry.pinned, self.now)
+            return self._follow(plan)
+        if self.entry.workload.keeps_records:
+            return self._keep_only_quota(Wait(Code.PINNED.reason()))
+        return Replace(Cause.UNPINNED)
 
-    def _follow(self, plan: Plan, view: ClusterView) -> Sliced[None]:
-        entry, reservation = self.entry, self.entry.reservation
-        if plan.borrows and not self._may_borrow:
-            self._defer()
-        elif plan.scales:
-            yield from self._scale_up(plan, view)
-        elif not entry.can_start:
-            if not (reservation and reservation.plan is plan):
-                self._set_hold(
-                    Reservation(entry, ReservationKind.OPEN_ENDED, plan, set(), math.inf)
-                )
-            self._block("its room is kept")
-        else:
-            self._admit(plan)
+    def _scale_up(self, plan: Plan, view: ClusterView) -> Sliced[Decision]:
+        claim, own = scale_up.claim_of(self.entry), self.entry.reservation
+        if not (claim and own and own.kind is ReservationKind.SCALE_UP and not own.is_stale):
+            return ScaleUp(plan)
+        if self.now >= own.ends_at:
+            if scale_up.has_other_flavor(self.state, self.entry, view):
+                return Replace(Cause.NO_NODES)
+            if preempt := (yield from self._preempt()):
+                return preempt
+        return Wait(scale_up.reason(self.state, claim, self.now), self._retry_at)
 
-    def _admit(self, plan: Plan) -> None:
-        state, entry = self._state, self.entry
-        state.queue.remove(entry)
-        state.unreserve(entry.reservation)
-        attempt = attempts.admit(state, entry, plan, self.now)
-        members = [assumed.member for assumed in attempt.assumed.values()]
-        for reservation in state.reservations.overlapping(plan, self._policy):
-            if reservation.cause is ReservationKind.KNOWN_START and all(
-                m.ends <= reservation.at for m in members
-            ):
-                for member in members:
-                    state.reservations.await_too(reservation, member)
-            else:
-                self._unsettle(reservation)
-        if len(members) < len(entry.members):
-            state.mark_dirty(self._workload)
-
-    def _scale_up(self, plan: Plan, view: ClusterView) -> Sliced[None]:
-        state, entry, reservation = self._state, self.entry, self.entry.reservation
-        claim = scale_up.claim_of(entry)
-        if not (
-            claim
-            and reservation
-            and reservation.cause is ReservationKind.SCALE_UP
-            and not reservation.is_stale
-        ):
-            self._set_firm_hold(scale_up.hold_for(state, entry, plan, self.now))
-        elif self.now >= reservation.at and scale_up.move_on(state, entry, view, self.now):
-            state.queue.remove(entry)
-        elif self.now < reservation.at or not (yield from self._preempt()):
-            self._block(scale_up.reason(state, claim, self.now))
-
-    def _preempt(self) -> Sliced[bool]:
-        """True if the turn is over."""
-        state, entry, queue, backoff = self._state, self.entry, self._queue, self._workload.backoff
+    def _preempt(self) -> Sliced[Preempt | None]:
+        state, entry, backoff = self.state, self.entry, self.entry.workload.backoff
+        queue = self._policy.queues.get(entry.queue)
         if not (queue and entry.can_start and (queue.preempts_own or queue.reclaims)):
-            return False
+            return None
         if not entry.preempts:
-            self._hindrance = "; its preemptionPolicy is Never"
-            return False
-        borrows = state.preemption_history.may_preempt_to_borrow((queue.name, entry.priority))
+            self._no_preemption = NoPreemption.NEVER
+            return None
+        if not (state.running or entry.tier is Tier.NOMINATED):
+            return None
+        borrows = state.preemption_history.may_preempt_to_borrow(Side(queue.name, entry.priority))
         options = FitOptions(borrows, avoid=backoff.preempted_for if backoff else ())
         pods = [member.pod for member in entry.members]
-        if not (state.running or entry.tier is Tier.NOMINATED):
-            return False
-        preemption = TargetSearch(
+        search = TargetSearch(
             self._assigner, lambda: Candidates(state, queue, pods, self.now), options, self._effort
         )
-        changes, began = state.nodes.changes, self.now
-        found = None
-        if entry.tier is Tier.NOMINATED or preemption.has_candidates():
-            found = yield from preemption.find()
+        if entry.tier is Tier.NOMINATED or search.has_candidates():
+            found = yield from search.find()
             yield from self._effort.spend(len(found.groups) if found else 0)
-        is_stale = (state.nodes.changes, self.now) != (changes, began)
-        if found and is_stale and (found := (yield from preemption.confirm(found))) is None:
-            return True
-        if found is None or (found.plan.borrows and not self._may_borrow):
-            state.requeue_at(self._workload, preemption.allowed.more_at)
-            if preemption.allowed.met_a_pdb:
-                self._hindrance = "; a PodDisruptionBudget protects pods that it could preempt"
-            elif options.avoid:
-                self._hindrance = "; it preempts no more, as kube-scheduler refused the room it got"
-            return False
-        self._set_firm_hold(issue.stake(state, entry, found, self.now))
-        return True
+            if found and self._may_use(found.plan):
+                return Preempt(found, search)
+        self._retry_at = search.allowed.more_at
+        if search.allowed.met_a_pdb:
+            self._no_preemption = NoPreemption.PDB
+        elif options.avoid:
+            self._no_preemption = NoPreemption.REFUSED
+        return None
 
-    def _reserve(self) -> Sliced[None]:
-        state, entry, reservation = self._state, self.entry, self.entry.reservation
-        if (
-            reservation
-            and reservation.plan.borrows
-            and not self._may_borrow
-            and not reservation.is_stale
-        ):
-            return
-        if reservation and self.now >= backfill.stalls_at(state, reservation):
-            backfill.give_up(state, reservation, self.now)
-        elif reservation and not self._needs_replanning(reservation):
-            return
-        found, due = None, backfill.open_hold_due(state, entry)
-        if entry.tier is Tier.REPAIR or backfill.has_a_place(state, entry):
-            options = FitOptions(borrows=self._may_borrow)
-            finder = BackfillPlanner(state, self._assigner, options, self._effort, self.now)
-            found = (yield from finder.at_known_start()) if state.ending else None
-            if found is None and self.now >= due:
-                found = yield from finder.open_ended()
-        if self.is_void:
-            return
-        if found:
-            found.awaits = {member for member in found.awaits if member.node}
-            self._set_hold(found)
-        elif self._may_borrow and not (
-            entry.tier is Tier.REPAIR and reservation and not reservation.shapes
-        ):
-            self._set_hold(None)
+    def _is_for_borrowing(self, reservation: Reservation) -> bool:
+        """Returns whether only the entry's cycle as a borrower may change its reservation."""
+        return not (self._may_use(reservation.plan) or reservation.is_stale)
+
+    def _has_stalled(self, own: Reservation) -> bool:
+        is_overdue = own.kind is ReservationKind.OPEN_ENDED and self.now >= own.ends_at
+        return is_overdue and not self._is_for_borrowing(own)
+
+    def _reserve(self) -> Sliced[Reservation | None]:
+        """Returns the reservation to have: its present one, a new one or none."""
+        state, entry, own = self.state, self.entry, self.entry.reservation
+        is_only_quota = own and entry.tier is Tier.REPAIR and not own.shapes
+        is_current = own and not (own.is_stale or self.now >= own.ends_at or is_only_quota)
+        if own and (is_current or self._is_for_borrowing(own)):
+            return own
+        found, due = None, backfill.open_ended_due(state, entry)
         if self.now < due:
-            state.requeue_at(self._workload, due)
+            self._retry_at = min(self._retry_at, due)
+        if entry.tier is Tier.REPAIR or backfill.may_reserve(state, entry):
+            options = FitOptions(borrows=self.may_borrow)
+            planner = backfill.BackfillPlanner(self._assigner, options, self._effort, self.now)
+            found = (yield from planner.at_known_start()) if state.ending else None
+            if found is None and self.now >= due:
+                found = yield from planner.open_ended()
+        return found or (entry.reservation if is_only_quota or not self.may_borrow else None)
 
-    def _needs_replanning(self, reservation: Reservation) -> bool:
-        if reservation.cause is ReservationKind.KNOWN_START:
-            return reservation.is_stale or self.now >= reservation.at + STUCK_MARGIN
-        return reservation.is_stale or (self.entry.tier is Tier.REPAIR and not reservation.shapes)
-
-    def _keep_quota(self, assigner: Assigner) -> None:
-        """A gang in repair keeps its quota even while no node can take its replacements."""
-        reservation = self.entry.reservation
+    def _keep_only_quota(self, wait: Wait) -> Wait | Reserve:
+        """Drops any reservation, but a gang in repair keeps its quota even with no node to use."""
         if self.entry.tier is not Tier.REPAIR:
-            self._set_hold(None)
-        elif reservation is None or reservation.shapes:
-            plan = assigner.quota_alone()
-            self._set_hold(
-                Reservation(self.entry, ReservationKind.OPEN_ENDED, plan, set(), math.inf)
-            )
+            return wait._replace(keeps_reservation=False)
+        if (own := self.entry.reservation) and not own.shapes:
+            return wait
+        return Reserve(self._open_ended(self._assigner().quota_alone()), wait)
+
+    def _open_ended(self, plan: Plan) -> Reservation:
+        return Reservation(self.entry.key, self.entry.as_owner, ReservationKind.OPEN_ENDED, plan)
 
     def _reason(self, assigner: Assigner) -> Reason:
-        first = min(
-            reservations_in_the_way(self._state, self.entry),
-            key=lambda h: h.entry.order,
-            default=None,
-        )
-        if first is None:
-            return Reason(failures.told(assigner.failures))
-        return Reason("the capacity that it needs is held", f" for {first.entry.workload.key}")
-
-    def _report_stuck(self, reservation: Reservation) -> None:
-        for member in sorted(reservation.awaits, key=lambda member: member.arrival):
-            if self.now >= member.ends + STUCK_MARGIN:
-                why = f"pod {member.pod.namespace}/{member.pod.name} is still on its node"
-                notice = f"{why} after its grace period, so {self._workload.key} is planned again"
-                self._state.actions += (
-                    Notice(each, "StuckTerminating", notice)
-                    for each in (member, self.entry.members[0])
-                )
-
-    def _drop_claims(self, *, scaling: bool = False) -> None:
-        """With `scaling`, only those to new nodes."""
-        for member in self.entry.members:
-            if member.claim and (member.claim.scaling or not scaling):
-                member.claim = None
-                self._state.actions.append(SyncPod(member))
-                self._state.mark_dirty(self._workload)
-
-    def _set_firm_hold(self, reservation: Reservation) -> None:
-        """It then changes lanes, so that the next of its kind gets a turn."""
-        self._set_hold(reservation)
-        for other in self._state.reservations.overlapping(reservation.plan, self._policy):
-            self._unsettle(other)
-        self._state.queue.remove(self.entry)
-        self._state.mark_dirty(self._workload)
-
-    def _set_hold(self, reservation: Reservation | None) -> None:
-        state, old = self._state, self.entry.reservation
-        if old:
-            state.reservations.remove(old)
-        if reservation:
-            state.reservations.add(reservation)
-        # Even a new one bears on which plan others find, and so on whether that plan borrows.
-        if (old and old.effect) != (reservation and reservation.effect):
-            state.queue.wake()
-
-    def _unsettle(self, reservation: Reservation) -> None:
-        """If it went ahead of the hold, the hold's plan may no longer stand."""
-        if not respected_by(self.entry, self._policy, borrowing=self._borrowing)(reservation):
-            reservation.is_stale = True
-            self._state.queue.retry(reservation.entry)
-
-    def _block(self, reason: str, detail: str = "") -> None:
-        state, entry, workload = self._state, self.entry, self._workload
-        if self.is_void:
-            return
-        state.queue.block(entry, Reason(reason, detail))
-        self._set_precedent(Reason(reason, detail))
-        if reservation := entry.reservation:
-            due = reservation.at + STUCK_MARGIN * (reservation.cause is ReservationKind.KNOWN_START)
-            due = min(due, backfill.stalls_at(state, reservation))
-            state.requeue_at(workload, due if due > self.now else None)
-        is_repair = entry.tier is Tier.REPAIR and entry.is_core and entry.can_start
-        if is_repair and workload.broken_since is None:
-            workload.broken_since = self.now
-            state.mark_dirty(workload)
-
-
-def reservations_in_the_way(state: ClusterState, entry: QueueEntry) -> set[Reservation]:
-    """Empty unless it would fit but for them."""
-    plan = Assigner(entry, ClusterView(state)).run() if state.reservations.all else None
-    if plan is None:
-        return set()
-    sharers = (sharer for key, _ in plan.charges for sharer in state.policy.sharers(key))
-    reservations = [
-        reservation
-        for node in shapes_by_node(plan)
-        for reservation in state.reservations.on_node.get(node, ())
-    ]
-    reservations += [
-        reservation
-        for sharer in sharers
-        for reservation in state.reservations.on_key.get(sharer, ())
-    ]
-    by_phase = (respected_by(entry, state.policy, borrowing=each) for each in (False, True))
-    return {
-        reservation
-        for respects in by_phase
-        for reservation in reservations
-        if respects(reservation)
-    }
+        if owners := [each.owner for each in reservations_in_the_way(self.state, self.entry)]:
+            first = min(owners, key=lambda owner: owner.order)
+            return Code.RESERVED.reason(f" for {first.workload}")
+        return failures.reason(assigner.failures)

@@ -1,1 +1,1 @@
-"""The extension points: the logic behind kube-scheduler's calls to the extender."""
+"""The logic behind the extender's filter, prioritize, preempt and bind verbs."""

@@ -1,18 +1,22 @@
-"""Keeps kube-scheduler's choice of node in bounds, for filter, prioritize and bind."""
+"""Filter, Score and Reserve: keeps kube-scheduler's choice of node within a pod's admission."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from extender.planner.cache.actions import SyncPod
 from extender.planner.cache.gang_topology import GangLayout
 from extender.planner.cache.nodes import NodeInfo
-from extender.planner.cache.queue import UNPLANNED, Reason
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import AssumedPod, Offers, PodInfo
+from extender.planner.cache.workload import (
+    AssumedPod,
+    Offers,
+    PodInfo,
+    Reservation,
+    ReservationKind,
+)
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import attempts
-from extender.planner.model.assignment import Reservation, ReservationKind
+from extender.planner.lifecycle.phase import reason_of
+from extender.planner.model.actions import SyncPod, Verdict
 from extender.planner.model.objects import Scope
 from profiles import keys
 from profiles.topology import Strategy
@@ -28,75 +32,52 @@ _OUTSIDE = "outside the pod's flavor or topology, or its room is held for anothe
 _SAMPLE_MISSED = "this sample of nodes misses the pod's slot"
 
 
-class Verdict(NamedTuple):
-    passed: list[str]
-    reason: str
-    """For the other nodes. It must not vary between calls: a new text wakes the pod."""
-    back_off: bool = False
-    """Answer with an error, so that kube-scheduler tries again by the clock and not on events."""
-
-
-def waiting_reason(state: ClusterState, member: PodInfo) -> str:
-    return str(reason_of(state, member))
-
-
-def reason_of(state: ClusterState, member: PodInfo) -> Reason:
-    if member.evicting:
-        other = "node" if member.pin else "flavor"
-        return Reason(f"it is being replaced, so that its successor can try another {other}")
-    if member.entry and member.entry.can_start:
-        return state.queue.reason(member.entry)
-    return (
-        Reason(member.workload.reason) if member.workload and member.workload.reason else UNPLANNED
-    )
-
-
-def screen(
-    state: ClusterState, member: PodInfo, offered: list[str], hint: str | None, now: float
+def filter_nodes(
+    state: ClusterState, member: PodInfo, offered: list[str], nominated: str | None, now: float
 ) -> Verdict:
-    """`nominated` is the hint as kube-scheduler has it."""
+    """Answers a filter call. `nominated` is the pod's nominated node as kube-scheduler has it."""
     if member.pod.scope is Scope.UNMANAGED or member.pod.node_name:
         return Verdict(offered, "")
     if member.pod.scope is Scope.PASSTHROUGH:
         nodes = state.nodes.by_name
-        passed = [n for n in offered if n not in nodes or _spares_slots(state, member, nodes[n])]
-        # Nothing would wake it when the slots are given up.
+        passed = [n for n in offered if n not in nodes or _spares_assumed(state, member, nodes[n])]
+        # Nothing would wake it when the assumed pods are withdrawn.
         return Verdict(passed, "its room is held for another pod", back_off=not passed)
-    hint_only = offered == [hint]
-    if not hint_only:
+    is_nominee_alone = offered == [nominated]
+    if not is_nominee_alone:
         _note_offer(state, member, offered, now)
     if member.assumed is None:
         return Verdict([], reason_of(state, member).text, _spins(member, offered, now))
-    return _Mover(state, member.assumed).screen(offered, hint, hint_only, now)
+    return _Mover(state, member.assumed).filter(offered, nominated, is_nominee_alone, now)
 
 
-def scores(state: ClusterState, member: PodInfo, offered: Sequence[str]) -> list[int]:
-    """From 0 to 10. A lone pod gets none, which leaves its node to the profile's own scoring."""
+def score_nodes(state: ClusterState, member: PodInfo, offered: Sequence[str]) -> list[int]:
+    """Scores nodes from 0 to 10. A lone pod gets 0 everywhere, which leaves it to the profile."""
     if member.assumed is None or member.pod.gang is None:
         return [0] * len(offered)
-    scope, nodes = _Mover(state, member.assumed), state.nodes.by_name
+    mover, nodes = _Mover(state, member.assumed), state.nodes.by_name
     return [
-        10 if node is member.node else scope.suits_strategy(node) if node else 0
+        10 if node is member.node else mover.suits_strategy(node) if node else 0
         for node in map(nodes.get, offered)
     ]
 
 
-def arrive(state: ClusterState, assumed: AssumedPod, node_name: str, now: float) -> str | None:
-    """Holds the member on the node that kube-scheduler chose, or says why not."""
+def reserve(state: ClusterState, assumed: AssumedPod, node_name: str, now: float) -> str | None:
+    """Moves the pod to the node that kube-scheduler chose, at the barrier, or says why not."""
     member, node = assumed.member, state.nodes.by_name.get(node_name)
     if assumed.attempt.committing:
         return None
     if node is None or not _Mover(state, assumed).move_to(node):
         attempts.leave_barrier(assumed)
-        state.actions.append(SyncPod(member))
+        state.actions.append(SyncPod(member.pod.uid))
         return f"node {node_name} is {_OUTSIDE}"
     attempts.arrive(state, assumed, now)
     return None
 
 
-def forgo_hints(assumed: AssumedPod, now: float) -> None:
-    """The member must then wait for a sample that has a node for it. A new record wakes it."""
-    assumed.takes_hints = False
+def forgo_nomination(assumed: AssumedPod, now: float) -> None:
+    """Has the pod wait for a sample with a node for it. The new admission record wakes it."""
+    assumed.can_be_nominated = False
     assumed.admission = assumed.member.admission = assumed.admission._replace(at=round(now, 3))
 
 
@@ -108,10 +89,10 @@ def could_use(
 
 
 class _Mover:
-    """The nodes to which one admitted member's slot may move."""
+    """Moves one assumed pod between the nodes that its admission allows."""
 
     def __init__(self, state: ClusterState, assumed: AssumedPod) -> None:
-        self._state, self._slot, self._member = state, assumed, assumed.member
+        self._state, self._assumed, self._member = state, assumed, assumed.member
         pod = assumed.member.pod
         self._eligible = state.nodes.eligible(pod.shape.needs, assumed.flavors)
         self._gang = pod.gang
@@ -120,7 +101,7 @@ class _Mover:
 
     @cached_property
     def _siblings(self) -> GangLayout:
-        return self._slot.attempt.workload.layout(without=self._member)
+        return self._assumed.attempt.workload.layout(without=self._member)
 
     def covers(self, node: NodeInfo) -> bool:
         return (
@@ -130,41 +111,43 @@ class _Mover:
         )
 
     def suits_strategy(self, node: NodeInfo) -> int:
-        """From 0 to 5."""
+        """Returns how well the node meets the gang's preferences, from 0 to 5."""
         if self._gang is None:
             return 0
         group = self._member.group
         return 5 * self._siblings.suits(node, group) // len(self._siblings.preferences(group))
 
-    def screen(self, offered: list[str], hint: str | None, hint_only: bool, now: float) -> Verdict:
-        assumed, own = self._slot, self._member.node
+    def filter(
+        self, offered: list[str], nominated: str | None, is_nominee_alone: bool, now: float
+    ) -> Verdict:
+        assumed, own = self._assumed, self._member.node
         nodes = [node for node in map(self._state.nodes.by_name.get, offered) if node]
         if assumed.attempt.committing:
             return Verdict([node.name for node in nodes if node is own], _OUTSIDE)
-        usable = [r for r in nodes if self.covers(r) and (self._is_open(r) or self._twin_on(r))]
+        usable = [n for n in nodes if self.covers(n) and (self._is_open(n) or self._twin_on(n))]
         passed = Verdict([node.name for node in usable], _OUTSIDE)
         if usable:
             assumed.stuck = None
-        # After refusing the hinted node alone, filter is called again with a sample.
-        if own is None or own in usable or hint_only or assumed.at_barrier:
+        # After refusing the nominated node alone, filter is called again with a sample.
+        if own is None or own in usable or is_nominee_alone or assumed.at_barrier:
             return passed
         if usable and self._gang is None:
             return passed
 
         is_whole = len(offered) < SMALLEST_SAMPLE
-        if not is_whole and hint != own.name and own not in assumed.refused:
-            if not assumed.takes_hints:
+        if not is_whole and nominated != own.name and own not in assumed.refused:
+            if not assumed.can_be_nominated:
                 return passed if usable else Verdict([], _SAMPLE_MISSED, back_off=True)
-            self._steer()
+            self._nominate()
             return Verdict([], _SAMPLE_MISSED)
-        # kube-scheduler has looked at the slot's node, and something there rules it out.
+        # kube-scheduler has looked at the assumed node, and something there rules it out.
         assumed.refused |= {own}
         if usable:
             assumed.nominated = False
             self.move_to(max(usable, key=self._merit))
         elif not is_whole and (untried := self._untried()):
             self.move_to(untried)
-            self._steer()
+            self._nominate()
         else:
             _offers(self._member).latest = frozenset(offered)
             where = "".join(f" in {key}={value}" for key, value in self._domain)
@@ -179,7 +162,7 @@ class _Mover:
         if not self._is_open(node):
             if twin := self._twin_on(node):
                 state.place(twin, own.name, twin.admission)
-                state.actions.append(SyncPod(twin))
+                state.actions.append(SyncPod(twin.pod.uid))
             elif not self._clear(node):
                 return False
         if node is not own:
@@ -196,25 +179,21 @@ class _Mover:
         return free.capacity(pod.shape) > 0 and not self._bars_siblings_on(node)
 
     def _respects(self, reservation: Reservation) -> bool:
-        return (
-            reservation.cause is not ReservationKind.KNOWN_START
-            or self._member not in reservation.awaits
-        )
+        is_known = reservation.kind is ReservationKind.KNOWN_START
+        return not (is_known and self._member in reservation.awaits)
 
     def _bars_siblings_on(self, node: NodeInfo) -> bool:
         gang = self._gang
-        if gang is None or not self._slot.inside:
+        if gang is None or not self._assumed.inside:
             return False
         is_strict = gang.within_groups or gang.topology.keys_with(Strategy.STRICT_SPREAD)
         return bool(is_strict) and not self._siblings.limit(node, self._member.group)
 
     def _twin_on(self, node: NodeInfo) -> PodInfo | None:
-        """A pod that would do as well in this member's slot, and so can trade with it."""
-        assumed, member = self._slot, self._member
-        at_barrier = self._state.reservations.on_node
-        trades_freely = (
-            member.pod.gang is None and node not in at_barrier and member.node not in at_barrier
-        )
+        """Returns a pod on the node that is so like this one that the two can trade nodes."""
+        assumed, member = self._assumed, self._member
+        reserved = self._state.reservations.on_node
+        trades_freely = not (member.pod.gang or node in reserved or member.node in reserved)
         for uid in node.pods if node is not member.node else ():
             other = self._state.pods[uid]
             if (
@@ -229,7 +208,7 @@ class _Mover:
         return None
 
     def _clear(self, node: NodeInfo) -> bool:
-        """Moves lone pods' slots out of the way. One may have been given since filter ran."""
+        """Moves assumed lone pods off the node. One may have been admitted since filter ran."""
         state, pod = self._state, self._member.pod
         loose = [m for m in map(state.pods.__getitem__, node.pods) if _is_loose(m)]
         loose = [other for other in loose if other is not self._member]
@@ -237,46 +216,46 @@ class _Mover:
             return False
         for other in loose:
             if other.assumed and not self._is_open(node):
-                scope = _Mover(state, other.assumed)
+                mover = _Mover(state, other.assumed)
                 elsewhere = (
-                    r for r in scope._eligible.nodes if r is not node and scope._is_open(r)
+                    n for n in mover._eligible.nodes if n is not node and mover._is_open(n)
                 )
                 if target := next(elsewhere, None):
-                    scope.move_to(target)
+                    mover.move_to(target)
         return self._is_open(node)
 
     def _untried(self) -> NodeInfo | None:
-        if len(self._slot.refused) >= _MAX_REFUSED:
+        if len(self._assumed.refused) >= _MAX_REFUSED:
             return None
-        nodes = filter(self.covers, self._eligible.within(self._domain))
-        untried = (r for r in nodes if r not in self._slot.refused and self._is_open(r))
+        nodes = (node for node in self._eligible.within(self._domain) if self.covers(node))
+        untried = (n for n in nodes if n not in self._assumed.refused and self._is_open(n))
         # Anti-affinity to the siblings is the likeliest cause, so a node without them first.
         return min(
-            untried, key=lambda r: self._siblings.members(keys.NODE_ID, r.name), default=None
+            untried, key=lambda n: self._siblings.members(keys.NODE_ID, n.name), default=None
         )
 
     def _merit(self, node: NodeInfo) -> tuple[bool, int, int]:
         capacity = node.free.capacity(self._member.pod.shape)
         return self._is_open(node), self.suits_strategy(node), capacity
 
-    def _steer(self) -> None:
-        self._slot.nominated, self._slot.stuck = True, None
-        self._state.actions.append(SyncPod(self._member))
+    def _nominate(self) -> None:
+        self._assumed.nominated, self._assumed.stuck = True, None
+        self._state.actions.append(SyncPod(self._member.pod.uid))
 
 
 def _is_loose(member: PodInfo) -> bool:
-    """A lone pod's slot that could as well be on any other node."""
+    """Returns whether this is an assumed lone pod that could as well be on any other node."""
     assumed = member.assumed
     if assumed is None or member.pod.gang:
         return False
     return not (assumed.at_barrier or assumed.nominated or member.pin)
 
 
-def _spares_slots(state: ClusterState, member: PodInfo, node: NodeInfo) -> bool:
+def _spares_assumed(state: ClusterState, member: PodInfo, node: NodeInfo) -> bool:
     if node in state.reservations.on_node:
         return ClusterView(state, lambda _: True).free_on(node).capacity(member.pod.shape) > 0
-    has_slots = any(state.pods[uid].assumed for uid in node.pods)
-    return not has_slots or node.fits(member.pod.shape)
+    has_assumed = any(state.pods[uid].assumed for uid in node.pods)
+    return not has_assumed or node.fits(member.pod.shape)
 
 
 def _offers(member: PodInfo) -> Offers:
@@ -285,9 +264,8 @@ def _offers(member: PodInfo) -> Offers:
 
 
 def _note_offer(state: ClusterState, member: PodInfo, offered: list[str], now: float) -> None:
-    """After a failed start, a node that was never offered before is reason to try again soon."""
-    backoff = member.workload and member.workload.backoff
-    if not backoff:
+    """Shortens the backoff of a failed attempt when kube-scheduler offers a new node."""
+    if not ((workload := member.workload) and (backoff := workload.backoff)):
         return
     offers = _offers(member)
     is_whole = len(offered) < SMALLEST_SAMPLE
@@ -296,13 +274,15 @@ def _note_offer(state: ClusterState, member: PodInfo, offered: list[str], now: f
     # Samples differ by chance, so only the first of them is news.
     if not offers.ever or (is_whole and not offers.ever.issuperset(offered)):
         offers.ever.update(offered)
-        backoff.at = min(backoff.at, max(now, backoff.failed_at + attempts.FIRST_RETRY))
-        state.mark_dirty(member.workload)
+        attempts.retry_soon(state, workload, max(now, backoff.failed_at + attempts.FIRST_RETRY))
 
 
 def _spins(member: PodInfo, offered: list[str], now: float) -> bool:
-    """kube-scheduler's message counts the nodes that each sample passed over. Where that count
-    varies, every refusal rewrites the pod's status, which wakes the pod for the next."""
+    """Returns whether kube-scheduler is calling filter for the pod in a tight loop.
+
+    Its message counts the nodes that each sample passed over. Where that count varies, every
+    refusal rewrites the pod's status, which wakes the pod for the next.
+    """
     if len(offered) < SMALLEST_SAMPLE:
         return False
     offers = _offers(member)

@@ -1,14 +1,14 @@
-"""Which of kube-scheduler's own preemptions may go ahead."""
+"""The preempt verb: decides which of kube-scheduler's own preemptions may go ahead."""
 
 from collections.abc import Mapping, Sequence
 
-from extender.planner.cache import quota
 from extender.planner.cache.quota import Usage
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import AssumedPod, PodInfo
-from extender.planner.extension import filter
+from extender.planner.extension.filter import could_use
 from extender.planner.fit.minimal_set import VictimGroup
 from extender.planner.lifecycle import attempts, eviction
+from extender.planner.model.actions import Cause
 from extender.planner.model.objects import Scope
 from extender.planner.preemption.candidates import Candidates
 
@@ -21,24 +21,22 @@ def allowed_nodes(
     *,
     is_system: bool,
 ) -> list[str]:
-    """`candidates` has the UIDs of the victims on each node."""
+    """Returns the nodes where it may preempt. `candidates` has each node's victims by UID."""
     victims = {
-        node_name: [state.pods[uid] for uid in uids if uid in state.pods]
-        for node_name, uids in candidates.items()
+        name: [state.pods[uid] for uid in uids if uid in state.pods]
+        for name, uids in candidates.items()
         if uids
     }
-    harmless = [
-        node_name for node_name, members in victims.items() if not _harms_a_start_or_gang(members)
-    ]
+    harmless = [name for name, members in victims.items() if not _breaks_attempt_or_gang(members)]
     if is_system:
         return harmless or _make_way(state, victims)
     if preemptor.pod.scope is Scope.UNMANAGED:
         return harmless
     if preemptor.pod.scope is Scope.PASSTHROUGH:
         return [
-            node_name
-            for node_name in harmless
-            if _are_its_like(preemptor, victims[node_name], candidates[node_name])
+            name
+            for name in harmless
+            if _are_of_its_queue(preemptor, victims[name], candidates[name])
         ]
     assumed, queue = preemptor.assumed, state.policy.queues.get(preemptor.pod.queue or "")
     if assumed is None or queue is None or any(member.node for member in assumed.victims):
@@ -46,35 +44,31 @@ def allowed_nodes(
     if not preemptor.pod.preempts:
         return []
     rules = Candidates(state, queue, [preemptor.pod], now)
-    borrows = any(
-        quota.borrowed(state.policy, a, state.ledger.usage[a]) for a, _ in preemptor.charges
-    )
+    borrows = any(state.quotas.borrowed(k, state.ledger.usage[k]) for k, _ in preemptor.charges)
     allowed = {
-        node_name: groups
-        for node_name in harmless
-        if len(victims[node_name]) == len(candidates[node_name])
-        and _would_fit(state, assumed, node_name, candidates[node_name])
-        and (groups := _as_groups(rules, victims[node_name], preemptor.charges, borrows))
+        name: groups
+        for name in harmless
+        if len(victims[name]) == len(candidates[name])
+        and _would_fit(state, assumed, name, candidates[name])
+        and (groups := _as_groups(rules, victims[name], preemptor.charges, borrows))
     }
     if not allowed:
         return []
-    # It keeps its admission while the victims leave, or their heirs would take the room.
+    # It keeps its admission while the victims leave, or their successors would take the room.
     assumed.preempting, assumed.stuck, assumed.nominated = True, None, False
-    plain = [
-        node_name for node_name in allowed if not any(m.pod.suspendable for m in victims[node_name])
-    ]
+    plain = [name for name in allowed if not any(m.pod.suspendable for m in victims[name])]
     if not plain:
         # kube-scheduler would delete them, and a Job counts that as a failure.
-        node_name = min(
+        name = min(
             allowed, key=lambda n: (max(m.pod.priority for m in victims[n]), len(victims[n]))
         )
-        assumed.victims = victims[node_name]
-        why = f"preempted by {assumed.attempt.workload.key} under {allowed[node_name][0].policy}"
-        eviction.remove(state, assumed.victims, eviction.PREEMPTED, why, now)
+        assumed.victims = victims[name]
+        why = f"preempted by {assumed.attempt.workload.key} under {allowed[name][0].policy}"
+        eviction.evict(state, assumed.victims, Cause.PREEMPTED, why, now)
     return plain
 
 
-def _are_its_like(preemptor: PodInfo, victims: list[PodInfo], uids: Sequence[str]) -> bool:
+def _are_of_its_queue(preemptor: PodInfo, victims: list[PodInfo], uids: Sequence[str]) -> bool:
     kind = Scope.PASSTHROUGH, preemptor.pod.queue
     return len(victims) == len(uids) and all((v.pod.scope, v.pod.queue) == kind for v in victims)
 
@@ -82,7 +76,7 @@ def _are_its_like(preemptor: PodInfo, victims: list[PodInfo], uids: Sequence[str
 def _as_groups(
     rules: Candidates, victims: list[PodInfo], wanted: Usage, borrows: bool
 ) -> list[VictimGroup]:
-    """Empty unless the queues' policies and the budgets allow all of them to be taken."""
+    """Returns the victims as groups, or none unless policies and PDBs allow all to be taken."""
     groups = [
         VictimGroup((victim,), rules.allows(victim, borrows=borrows) or "") for victim in victims
     ]
@@ -92,17 +86,15 @@ def _as_groups(
     return groups if is_allowed else []
 
 
-def _would_fit(
-    state: ClusterState, assumed: AssumedPod, node_name: str, victims: Sequence[str]
-) -> bool:
-    node = state.nodes.by_name.get(node_name)
+def _would_fit(state: ClusterState, assumed: AssumedPod, name: str, victims: Sequence[str]) -> bool:
+    node = state.nodes.by_name.get(name)
     # One member's room does not start a gang.
     if node is None or len(assumed.attempt.assumed) > 1 or node in state.reservations.on_node:
         return False
-    return filter.could_use(state, assumed, node, victims)
+    return could_use(state, assumed, node, victims)
 
 
-def _harms_a_start_or_gang(victims: list[PodInfo]) -> bool:
+def _breaks_attempt_or_gang(victims: list[PodInfo]) -> bool:
     if any(victim.assumed for victim in victims):
         return True
     gangs = {victim.workload for victim in victims if victim.pod.gang and victim.runs}
@@ -114,12 +106,14 @@ def _harms_a_start_or_gang(victims: list[PodInfo]) -> bool:
 
 
 def _make_way(state: ClusterState, victims: Mapping[str, list[PodInfo]]) -> list[str]:
-    """A system pod may break a gang. But a held member need not die for it: once its bind call
-    fails, kube-scheduler sees the room as free."""
+    """Lets a system pod break a gang, unless withdrawing an attempt would make the room.
+
+    Once a bind call fails, kube-scheduler sees that pod's room as free.
+    """
     for members in victims.values():
-        slots = [member.assumed for member in members if member.assumed]
-        if slots and not any(assumed.attempt.committing for assumed in slots):
-            for attempt in dict.fromkeys(assumed.attempt for assumed in slots):
+        admitted = [member.assumed for member in members if member.assumed]
+        if admitted and not any(assumed.attempt.committing for assumed in admitted):
+            for attempt in dict.fromkeys(assumed.attempt for assumed in admitted):
                 attempts.withdraw(state, attempt, "a system pod needs the room")
             return []
     return list(victims)

@@ -1,1 +1,1 @@
-"""The fit searches, which find whether a queue entry fits, and where. They only read."""
+"""Read-only searches: whether an entry fits, where, and who would have to leave."""

@@ -1,4 +1,4 @@
-"""Finds flavors, a domain and slots for a request, or says why there are none."""
+"""The flavor assigner: finds flavors, a domain and nodes for an entry, or what is short."""
 
 import itertools
 from collections import Counter
@@ -8,12 +8,14 @@ from typing import NamedTuple, TypeAlias
 from extender.planner.cache import quota
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, NodeInfo
 from extender.planner.cache.quota import Usage
-from extender.planner.cache.workload import PodInfo, QueueEntry
+from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import Plan, PodAssignment, PodInfo, QueueEntry, Reservation
 from extender.planner.fit import failures
 from extender.planner.fit.greedy import PodBatch
 from extender.planner.fit.placement import Placer
 from extender.planner.fit.view import ClusterView
-from extender.planner.model.assignment import Choice, Option, Plan, PodAssignment, flavors_of
+from extender.planner.model.assignment import Choice, Option, flavors_of
 from extender.planner.model.objects import Shape
 from extender.planner.model.records import Domain
 from profiles import node_keys
@@ -21,7 +23,7 @@ from profiles.policy import Flavor, QuotaKey, ResourceGroup
 from profiles.topology import Topology
 
 _MAX_ASSIGNMENTS = 64
-"""Of flavors to shapes, tried in order. After them only those with one flavor for all are tried."""
+"""Assignments of flavors to shapes to try in order. After them, only one flavor for all is."""
 
 
 class FitOptions(NamedTuple):
@@ -37,6 +39,8 @@ class FitOptions(NamedTuple):
 
 
 class PodSet(NamedTuple):
+    """The pods of an entry that have one shape, and are all inside the topology or all not."""
+
     shape: Shape
     members: list[PodInfo]
     inside: bool
@@ -46,13 +50,13 @@ FlavorAssignment: TypeAlias = Sequence[tuple[PodSet, Choice]]
 
 
 class Assigner:
-    """It may be run again and again, as its outlook changes."""
+    """The search for one entry's plan. It can be run again and again as its view changes."""
 
     def __init__(self, entry: QueueEntry, view: ClusterView) -> None:
         workload, self._first = entry.workload, entry.members[0].pod
         self.entry, self.view = entry, view
-        self._nodes, self._policy = view.state.nodes, view.state.policy
-        self._queue = self._policy.queues.get(entry.queue)
+        self._nodes, self._quotas = view.state.nodes, view.state.quotas
+        self._queue = view.state.policy.queues.get(entry.queue)
         self._gang = workload.gang
         self._topology = self._gang.topology if self._gang else Topology()
         self._domain, self._layout = workload.domain(), workload.layout()
@@ -80,23 +84,27 @@ class Assigner:
             found = self._place(assignment, flavors, placer) or self._scale(assignment, placer)
             if found:
                 charges = self._charges(assignment)
-                return Plan(found[0], (flavors, found[1]), charges, self.view.borrows(charges))
+                return Plan(
+                    found[0], Option(flavors, found[1]), charges, self.view.borrows(charges)
+                )
         return None
 
     def quota_alone(self) -> Plan:
-        """Its likeliest flavors, whether or not they have quota or room."""
+        """Returns a plan with no nodes, on the first flavors, whether or not they have quota."""
         assignment = [(pod_set, next(self._all_choices(pod_set), ())) for pod_set in self.pod_sets]
         charges = self._charges(assignment)
-        return Plan(_unplaced(assignment), (frozenset(), ()), charges, self.view.borrows(charges))
+        return Plan(
+            _unplaced(assignment), Option(frozenset(), ()), charges, self.view.borrows(charges)
+        )
 
     def shortages(self) -> list[tuple[Choice, list[failures.Failure]]]:
-        """For each shape on each flavor, all that is short if it were alone."""
+        """Returns, for each shape on each flavor, all that would be short if it were alone."""
         self._options, found = FitOptions(), []
         for pod_set in self.pod_sets:
             for choice in self._all_choices(pod_set):
                 self.failures, eligible = [], self._eligible(pod_set, choice)
-                for quota_key, need in self._charges([(pod_set, choice)]):
-                    self._has_quota(quota_key, need)
+                for key, need in self._charges([(pod_set, choice)]):
+                    self._has_quota(key, need)
                 if not eligible.nodes:
                     self.failures.append(failures.NoNode(choice, eligible))
                 else:
@@ -116,11 +124,11 @@ class Assigner:
 
     def _all_choices(self, pod_set: PodSet) -> Iterator[Choice]:
         groups = self._queue.groups if self._queue else ()
-        asked = [group for group in groups if group.measure(pod_set.shape.requests)]
+        asked = [group for group in groups if group.measure(pod_set.shape.charged)]
         return itertools.product(*([(g, f) for f in self._flavors(pod_set, g)] for g in asked))
 
     def _choices(self, pod_set: PodSet) -> Iterator[Choice]:
-        """In order, those that the shape could use if it were alone."""
+        """Yields, in order, the flavors that the shape could use if it were alone."""
         for choice in self._all_choices(pod_set):
             if not self._within_quota([(pod_set, choice)]):
                 continue
@@ -167,27 +175,26 @@ class Assigner:
 
     def _charges(self, assignment: FlavorAssignment) -> Usage:
         needs: Counter[QuotaKey] = Counter()
-        for pod_set, choice in assignment:
-            for group, flavor in choice:
-                for meter, amount in group.measure(pod_set.shape.requests):
-                    quota_key = QuotaKey(self.entry.queue, flavor.name, meter.name)
-                    needs[quota_key] += amount * len(pod_set.members)
+        for (_, members, _), choice in assignment:
+            for key, amount in self._quotas.charges(members[0].pod, self.entry.queue, choice):
+                needs[key] += amount * len(members)
         return tuple(needs.items())
 
     def _within_quota(self, assignment: FlavorAssignment) -> bool:
         return all(itertools.starmap(self._has_quota, self._charges(assignment)))
 
-    def _has_quota(self, quota_key: QuotaKey, need: int) -> bool:
-        if quota_key not in self._policy.quotas:
+    def _has_quota(self, key: QuotaKey, need: int) -> bool:
+        if (nominal := self._quotas.nominal(key)) is None:
             return True
-        free = self.view.available(quota_key)
-        if need > free or (not self._options.borrows and self.view.borrows([(quota_key, need)])):
-            self.failures.append(failures.NoQuota(self._policy, quota_key, need, free))
+        free = self.view.available(key)
+        if need > free or (not self._options.borrows and self.view.borrows([(key, need)])):
+            in_cohort = bool(self._quotas.peers(key.queue))
+            self.failures.append(failures.NoQuota(key, need, free, nominal, in_cohort))
             return False
         return True
 
     def _lacks_min_resources(self) -> bool:
-        """A PodGroup may ask for more than its pods do, to be free anywhere in the cluster."""
+        """Checks a PodGroup's minResources, which need only be free somewhere in the cluster."""
         for name, least in self._gang.spec.min_resources if self._gang and not self._peers else ():
             asked = sum(dict(p.shape.requests).get(name, 0) * len(p.members) for p in self.pod_sets)
             frees = map(self.view.free_on, self._nodes.by_name.values())
@@ -219,7 +226,7 @@ class Assigner:
         return None
 
     def _any_node(self, pod_set: PodSet, choice: Choice) -> NodeInfo | None:
-        """A lone pod's slot only proves that it fits. kube-scheduler's scoring picks its node."""
+        """Returns a node that proves that a lone pod fits. kube-scheduler picks the real one."""
         offered, only = self._offered(pod_set.members[0]), self._options.only
         nodes = self._index(pod_set, self._eligible(pod_set, choice)).nodes.get((), ())
         for node in nodes:
@@ -231,7 +238,7 @@ class Assigner:
         return None
 
     def _domains(self, assignment: FlavorAssignment, indexes: list[CapacityIndex]) -> list[Domain]:
-        """Tightest first, which leaves whole racks to the gangs that need them."""
+        """Returns the domains to try, the tightest first, to leave whole racks to large gangs."""
         inside = [(p, index) for (p, _), index in zip(assignment, indexes, strict=True) if p.inside]
         if not inside:
             return [()]
@@ -253,7 +260,7 @@ class Assigner:
         lots: list[tuple[PodBatch, list[PodInfo], Choice]] = []
         for (pod_set, choice), index in zip(assignment, indexes, strict=True):
             nodes = sorted(
-                index.nodes.get(domain if pod_set.inside else (), ()), key=lambda r: r.name
+                index.nodes.get(domain if pod_set.inside else (), ()), key=lambda n: n.name
             )
             if (only := self._options.only) is not None:
                 nodes = [node for node in nodes if node in only]
@@ -263,14 +270,9 @@ class Assigner:
                 group = member.group if pod_set.inside else ""
                 alike.setdefault((group, self._offered(member)), []).append(member)
             for (group, offered), members in alike.items():
-                own = nodes if offered is None else [r for r in nodes if r.name in offered]
-                lots.append(
-                    (
-                        PodBatch(pod_set.shape, len(members), own, pod_set.inside, group),
-                        members,
-                        choice,
-                    )
-                )
+                own = nodes if offered is None else [n for n in nodes if n.name in offered]
+                batch = PodBatch(pod_set.shape, len(members), own, pod_set.inside, group)
+                lots.append((batch, members, choice))
         if (placement := placer.place([batch for batch, _, _ in lots])) is None:
             return None
         assignments = []
@@ -278,15 +280,15 @@ class Assigner:
             of_group = nodes[0].domain(self._layout.group_keys) if batch.group else None
             home = tuple(dict((*domain, *(of_group or ()))).items()) if batch.inside else ()
             assignments += [
-                PodAssignment(m, r, choice, batch.inside, home)
-                for m, r in zip(members, nodes, strict=True)
+                PodAssignment(m, n, choice, batch.inside, home)
+                for m, n in zip(members, nodes, strict=True)
             ]
         return assignments
 
     def _scale(
         self, assignment: FlavorAssignment, placer: Placer
     ) -> tuple[list[PodAssignment], Domain] | None:
-        """New nodes help only if the members that cannot have any have room already."""
+        """Counts on new nodes, if the pods that cannot have any have room already."""
         fixed = [pair for pair in assignment if not self._can_scale(*pair)]
         if len(fixed) == len(assignment) or (fixed and not self._place(fixed, frozenset(), placer)):
             return None
@@ -324,14 +326,8 @@ class Assigner:
 
     def _note_no_room(self, assignment: FlavorAssignment) -> None:
         wanted = [
-            failures.Wanted(
-                pod_set.shape,
-                len(pod_set.members),
-                pod_set.inside,
-                choice,
-                self._eligible(pod_set, choice),
-            )
-            for pod_set, choice in assignment
+            failures.Wanted(p.shape, len(p.members), p.inside, choice, self._eligible(p, choice))
+            for p, choice in assignment
         ]
         self.failures.append(failures.NoRoom(wanted, self._gang, self._domain))
 
@@ -342,3 +338,11 @@ def _unplaced(assignment: FlavorAssignment) -> list[PodAssignment]:
         for pod_set, choice in assignment
         for m in pod_set.members
     ]
+
+
+def reservations_in_the_way(state: ClusterState, entry: QueueEntry) -> set[Reservation]:
+    """Returns the reservations but for which the entry would fit."""
+    plan = Assigner(entry, ClusterView(state)).run() if state.reservations.all else None
+    found = state.reservations.overlapping(plan, state.quotas) if plan else ()
+    tests = [respected_by(entry, state.policy, borrowing=each) for each in (False, True)]
+    return {reservation for reservation in found if any(test(reservation) for test in tests)}

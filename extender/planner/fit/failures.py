@@ -1,7 +1,7 @@
-"""What stands in a search's way.
+"""Why an entry does not fit: one typed failure for each flavor tried, as in a FitError.
 
-As text, an obstacle quotes needs and limits and never usage, so that it stays true while the
-cluster churns. It is put into words only when someone asks.
+A failure's text quotes needs and limits and never usage, so that it stays true while the cluster
+churns. It is worded only when someone asks.
 """
 
 import itertools
@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 from extender.planner.cache.nodes import EligibleNodes
 from extender.planner.model.assignment import Choice, flavors_of
 from extender.planner.model.objects import Shape
+from extender.planner.model.reasons import Code, Reason
 from extender.planner.model.records import Domain
 from profiles import resources
-from profiles.policy import Flavor, Policy, QuotaKey
+from profiles.policy import Flavor, QuotaKey
 from profiles.refusal import quote
 from profiles.workloads.gangs import Gang
 
@@ -21,6 +22,8 @@ _MAX_TOLD = 6
 
 
 class NotServed(NamedTuple):
+    """The flavor is not for this namespace or type of workload."""
+
     flavor: Flavor
 
     def __str__(self) -> str:
@@ -29,24 +32,28 @@ class NotServed(NamedTuple):
 
 
 class NoQuota(NamedTuple):
-    policy: Policy
+    """Too little of one quota is available."""
+
     key: QuotaKey
     need: int
     free: float
+    nominal: int
+    in_cohort: bool
 
     def __str__(self) -> str:
-        policy, key = self.policy, self.key
-        meter, nominal = resources.QuotaResource.named(key.resource), policy.quotas[key].nominal
+        key, resource = self.key, resources.QuotaResource.named(self.key.resource)
         text = (
-            f"needs {meter.display(self.need)} {meter.name} on flavor {quote(key.flavor)}, "
-            f"where queue {quote(key.queue)} has a quota of {meter.display(nominal)}"
+            f"needs {resource.display(self.need)} {resource.name} on flavor {quote(key.flavor)}, "
+            f"where queue {quote(key.queue)} has a quota of {resource.display(self.nominal)}"
         )
-        if self.need <= nominal:
+        if self.need <= self.nominal:
             return f"{text} and too little of it free"
-        return f"{text} and too little to borrow" if policy.queues[key.queue].cohort else text
+        return f"{text} and too little to borrow" if self.in_cohort else text
 
 
 class NoNode(NamedTuple):
+    """The flavor has no node that the pods accept."""
+
     choice: Choice
     eligible: EligibleNodes
 
@@ -58,6 +65,8 @@ class NoNode(NamedTuple):
 
 
 class NoMinResources(NamedTuple):
+    """The cluster has less free than the PodGroup's minResources."""
+
     resource: str
     amount: int
 
@@ -67,6 +76,8 @@ class NoMinResources(NamedTuple):
 
 
 class Wanted(NamedTuple):
+    """Pods of one shape that a search found no room for."""
+
     shape: Shape
     size: int
     inside: bool
@@ -80,6 +91,8 @@ class Wanted(NamedTuple):
 
 
 class NoRoom(NamedTuple):
+    """The eligible nodes have too little room, within the gang's topology."""
+
     wanted: list[Wanted]
     gang: Gang | None
     domain: Domain | None
@@ -106,10 +119,14 @@ class NoRoom(NamedTuple):
 Failure: TypeAlias = NotServed | NoQuota | NoNode | NoMinResources | NoRoom
 
 
-def told(failures: Iterable[Failure]) -> str:
-    """A flavor that has no nodes is seldom the one that was meant, so it comes last."""
-    ordered = sorted(failures, key=lambda o: isinstance(o, NoNode) and not o.eligible.excluded)
-    return "; ".join(itertools.islice(dict.fromkeys(map(str, ordered)), _MAX_TOLD))
+def reason(failures: Iterable[Failure], code: Code | None = None) -> Reason:
+    """Words the failures as one reason, whose code by default follows the first of them."""
+    # A flavor that has no nodes is seldom the one that was meant, so it comes last.
+    ordered = sorted(failures, key=lambda f: isinstance(f, NoNode) and not f.eligible.excluded)
+    first = next((each for each in ordered if not isinstance(each, NotServed)), None)
+    code = code or (Code.NO_QUOTA if isinstance(first, NoQuota) else Code.NO_ROOM)
+    texts = itertools.islice(dict.fromkeys(map(str, ordered)), _MAX_TOLD)
+    return code.reason(failures="; ".join(texts))
 
 
 def of_flavor(choice: Choice) -> str:

@@ -13,17 +13,19 @@ from profiles.topology import Strategy
 
 
 class PodBatch(NamedTuple):
-    """Interchangeable members."""
+    """Interchangeable pods, with the nodes that they may use."""
 
     shape: Shape
     size: int
     nodes: Sequence[NodeInfo]
     inside: bool = True
-    """Bound by the topology. For the others, its strategy over nodes is only a preference."""
+    """The topology applies. If not, its strategy over nodes is only a preference."""
     group: str = GANG
 
 
 class Draft:
+    """A partial placement, with the room and the topology counts that it leaves."""
+
     def __init__(self, layout: GangLayout, free_on: Callable[[NodeInfo], FreeResources]) -> None:
         self.layout, self._free_on = layout.copy(), free_on
         self._free: dict[NodeInfo, FreeResources] = {}
@@ -56,7 +58,7 @@ class Draft:
                 self.layout.add(node, batch.group, -1)
 
     def choose(self, batch: PodBatch, *, roomiest: bool = False) -> list[NodeInfo] | None:
-        """A room for each member. `roomiest` leaves the most nodes open to later batches."""
+        """Returns a node for each pod. `roomiest` leaves the most nodes open to later batches."""
         capacities = self.capacities(batch)
         *levels, over_nodes = self.layout.preferences(batch.group)
         if not batch.inside:
@@ -73,7 +75,7 @@ class Draft:
     def _apart(
         self, capacities: Mapping[NodeInfo, int], apart: Sequence[str], shape: Shape, roomiest: bool
     ) -> dict[NodeInfo, int]:
-        """As many nodes as can be, no two of which agree on any of the keys."""
+        """Returns as many nodes as it can, no two of which agree on any of the keys."""
         sign = -1 if roomiest else 1
         nodes = sorted(
             capacities,

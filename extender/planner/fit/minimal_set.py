@@ -1,7 +1,6 @@
-"""Finds which pods would have to leave for a request to fit, given the order to take them in.
+"""Finds the fewest pods whose leaving lets an entry fit, given the order to take them in.
 
-The searches here are generators. They yield every few milliseconds' worth of work, and the books
-may change meanwhile, so what they return is checked again before anything is done.
+As in Kueue, pods are removed until the entry fits, and then filled back wherever it still does.
 """
 
 import itertools
@@ -9,10 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from extender.planner.cache.nodes import NodeInfo
-from extender.planner.cache.reservations import shapes_by_node
-from extender.planner.cache.workload import PodInfo
+from extender.planner.cache.workload import Plan, PodInfo, Reservation
 from extender.planner.fit.assigner import Assigner, FitOptions
-from extender.planner.model.assignment import Plan, Reservation
 from extender.planner.slicing import Effort, Sliced
 
 _TRIAL = 10
@@ -38,7 +35,7 @@ class VictimGroup(NamedTuple):
 
     @property
     def nodes(self) -> set[NodeInfo]:
-        """Those that its going would free."""
+        """The nodes on which its leaving would free room."""
         nodes, has_reservations = set(), False
         for member in self.members:
             if member.node:
@@ -51,7 +48,7 @@ class VictimGroup(NamedTuple):
 
     @property
     def equivalence_key(self) -> object:
-        """Equal for lone pods whose going would free just the same."""
+        """A key that is equal for lone pods whose leaving would free just the same."""
         member = self.members[0]
         if len(self.members) > 1 or member.pod.gang or not self.policy or self.reservations:
             return self
@@ -59,27 +56,31 @@ class VictimGroup(NamedTuple):
 
 
 PASSED_OVER = VictimGroup(())
-"""In place of one that may not be taken, so that looking at it counts as effort."""
+"""Stands for a group that may not be taken, so that looking at that one counts as effort."""
 
 
 class Targets(NamedTuple):
+    """A plan, with the groups of pods that must leave for it."""
+
     plan: Plan
     groups: list[VictimGroup]
 
 
 class MinimalSet:
+    """One search for the pods that must leave. It leaves them removed from its view."""
+
     def __init__(self, assigner: Assigner, options: FitOptions, effort: Effort) -> None:
         self.assigner, self.view = assigner, assigner.view
         self.options, self.effort = options, effort
         self._removals: dict[PodInfo, int] = {}
-        """Units may overlap: a gang's spare members are also in the whole gang."""
+        """Groups may overlap: a gang's spare members are also in the whole gang."""
         self._needed_by_any_plan: set[VictimGroup] = set()
 
     def has_quota(self, plan: Plan) -> bool:
         return self.view.has_quota(plan, may_borrow=self.options.borrows)
 
     def shortest(self, groups: Iterable[VictimGroup]) -> Sliced[Targets | None]:
-        """The fewest from the front, left lifted. It doubles its step and then halves it."""
+        """Returns the shortest prefix of the groups that is enough, by exponential search."""
         rest, taken = iter(groups), list[VictimGroup]()
         too_few, plan = 0, None
         while plan is None:
@@ -91,11 +92,11 @@ class MinimalSet:
             if len(taken) == too_few:
                 return None
             plan = yield from self._trial()
-        lifted = enough = len(taken)
-        while lifted != (middle := max((too_few + enough) // 2, too_few + 1)) or lifted != enough:
-            between = taken[min(lifted, middle) : max(lifted, middle)]
-            yield from self.move(between, 1 if middle > lifted else -1)
-            lifted = middle
+        removed = enough = len(taken)
+        while removed != (middle := max((too_few + enough) // 2, too_few + 1)) or removed != enough:
+            between = taken[min(removed, middle) : max(removed, middle)]
+            yield from self.move(between, 1 if middle > removed else -1)
+            removed = middle
             if middle < enough and (better := (yield from self._trial())):
                 plan, enough = better, middle
             elif middle < enough:
@@ -103,9 +104,9 @@ class MinimalSet:
         return Targets(plan, [group for group in taken[:enough] if group.members])
 
     def spare(self, targets: Targets) -> Sliced[Targets]:
-        """Puts back, from the last, each unit that the plan as it stands can do without."""
+        """Restores, from the last, each group that the plan as it stands can do without."""
         plan, groups = targets
-        assignments, view = shapes_by_node(plan), self.view
+        assignments, view = plan.shapes_by_node(), self.view
         # Most are on other nodes, and unless quota is short they can all go back at once.
         near, far = list[VictimGroup](), list[VictimGroup]()
         for group in groups:
@@ -126,50 +127,46 @@ class MinimalSet:
 
         needed = []
         for group in reversed(groups):
-            self.remove_pod([group], -1)
+            self.remove([group], -1)
             if not (is_in_quota := self.has_quota(plan)) and has_one_way:
                 self._needed_by_any_plan.add(group)
             if not (is_in_quota and view.has_room(assignments, group.nodes)):
                 needed.append(group)
-                self.remove_pod([group])
+                self.remove([group])
             yield from self.effort.spend(2 * len(group.members) + 2)
         return Targets(plan, needed[::-1])
 
     def spare_by_replanning(self, targets: Targets) -> Sliced[Targets]:
-        """Puts back, from the last, each unit without which there is some other plan."""
+        """Restores, from the last, each group without which there is some other plan."""
         plan, needed, tried = targets.plan, [], set()
         awaited = self.view.state.reservations.awaiting
         for group in reversed(targets.groups):
-            # Where there was no plan without one, there is none without its like.
+            # If there was no plan without one group, there is none without an equivalent one.
             like = None if group in self._needed_by_any_plan else group.equivalence_key
             if like and (like not in tried or group.members[0] in awaited):
-                self.remove_pod([group], -1)
+                self.remove([group], -1)
                 if other := (yield from self._trial()):
                     plan = other
                     continue
-                self.remove_pod([group])
+                self.remove([group])
                 if group.members[0] not in awaited:
                     tried.add(like)
             needed.append(group)
         return Targets(plan, needed[::-1])
 
     def on_their_nodes(self, plan: Plan, members: Iterable[PodInfo]) -> Plan:
-        """Room that is in use anyway costs nothing to hold, so a plan there is better."""
+        """Prefers a plan on these pods' nodes, as room that is in use costs nothing to reserve."""
         nodes = {member.node for member in members if member.node}
         if all(assigned.node in nodes for assigned in plan.assignments):
             return plan
         return self.assigner.run(self.options._replace(only=nodes)) or plan
 
-    def remove_pod(self, groups: Iterable[VictimGroup], step: int = 1) -> None:
-        """A step of -1 puts them back."""
+    def remove(self, groups: Iterable[VictimGroup], step: int = 1) -> None:
+        """Removes the groups from the view, or with a step of -1 restores them."""
         view, removals = self.view, self._removals
-        remove_pod, restore_pod, has_reservations = (
-            view.remove_pod,
-            view.restore_pod,
-            view.state.reservations.all,
-        )
+        remove_pod, restore_pod = view.remove_pod, view.restore_pod
         for group in groups:
-            if has_reservations:
+            if view.state.reservations.all:
                 view.ignore(group.reservations, ignores=step > 0)
             for member in group.members:
                 count = removals[member] = removals.get(member, 0) + step
@@ -181,8 +178,8 @@ class MinimalSet:
         return plan
 
     def move(self, groups: list[VictimGroup], step: int) -> Sliced[None]:
-        """As `lift`, with pauses."""
+        """Does what `remove` does, with pauses."""
         for first in range(0, len(groups), _GROUPS_AT_ONCE):
             some = groups[first : first + _GROUPS_AT_ONCE]
-            self.remove_pod(some, step)
+            self.remove(some, step)
             yield from self.effort.spend(sum(len(group.members) + 1 for group in some))

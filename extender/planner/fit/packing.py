@@ -10,7 +10,7 @@ V = TypeVar("V", bound=Hashable)
 
 
 def pack(capacities: Mapping[K, int], size: int, members: Callable[[K], int]) -> dict[K, int]:
-    """Where members are already, then the roomiest, and for the last members the tightest."""
+    """Fills the places with members first, then the roomiest, and last the tightest that fits."""
     chosen: dict[K, int] = {}
     places = sorted(capacities, key=lambda place: (not members(place), -capacities[place]))
     for index, place in enumerate(places):
@@ -25,7 +25,7 @@ def pack(capacities: Mapping[K, int], size: int, members: Callable[[K], int]) ->
 
 
 def spread(capacities: Mapping[K, int], size: int, members: Callable[[K], int]) -> dict[K, int]:
-    """Each member goes where the fewest are, and of those to the tightest place."""
+    """Puts each member where the fewest are, and of those in the tightest place."""
     places = list(capacities)
     heap = [(members(place), capacities[place], i) for i, place in enumerate(places)]
     heapq.heapify(heap)
@@ -46,7 +46,7 @@ def match(sizes: Mapping[K, int], options: Mapping[K, Sequence[V]]) -> dict[V, K
     unscanned: dict[K, Iterator[V]] = {key: iter(options[key]) for key in sizes}
 
     def grow(key: K) -> bool:
-        """By an augmenting path."""
+        """Gives the key one more option, by an augmenting path."""
         reached: dict[K, tuple[K, V] | None] = {key: None}
         frontier = [key]
         for current in frontier:

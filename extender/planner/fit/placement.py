@@ -17,17 +17,19 @@ from profiles import keys
 from profiles.topology import Strategy
 
 _SEARCH_STEPS = 20_000
-"""For one workload, over all domains and flavors: some tens of milliseconds."""
+"""Steps for one workload, over all domains and flavors: some tens of milliseconds."""
 _SEARCH_MEMBERS = 200
 """The search recurses once for each member."""
 
 Placement: TypeAlias = list[list[NodeInfo]]
-"""For each batch, a room for each member."""
+"""For each batch, a node for each pod."""
 _Split: TypeAlias = dict[int, dict[Domain, list[NodeInfo]]]
-"""By the identity of a list of rooms, since the batches of one shape share theirs."""
+"""By the identity of a list of nodes, since the batches of one shape share theirs."""
 
 
 class Placer:
+    """The placement of one gang's pods, by greedy choice and then by a bounded search."""
+
     def __init__(self, layout: GangLayout, free_on: Callable[[NodeInfo], FreeResources]) -> None:
         """`layout` has the members that already have nodes."""
         self._layout, self._free_on = layout, free_on
@@ -40,7 +42,7 @@ class Placer:
         return self._place(batches)
 
     def _preferred_domains(self, batches: Sequence[PodBatch]) -> Iterator[list[PodBatch]]:
-        """For PACK on labels: each single domain, the narrowest label and the tightest first."""
+        """Yields the batches within each domain of a PACK label, narrow and tight ones first."""
         lead = min(batches, key=bulk)
         if not (lead.inside and (labels := packed_labels(self._layout))):
             return
@@ -83,7 +85,7 @@ class Placer:
         return placement if self._search(self._draft(), batches, by_choice, placement, 0) else None
 
     def _could_fit(self, batches: Sequence[PodBatch]) -> bool:
-        """Whether each shape would, with no other in the way."""
+        """Returns whether each shape would fit, with no other in the way."""
         needs: Counter[tuple[object, int]] = Counter()
         for batch in batches:
             needs[batch.shape, id(batch.nodes)] += batch.size
@@ -117,7 +119,7 @@ class Placer:
     def _match(
         self, draft: Draft, batches: Sequence[PodBatch], order: list[int], placement: Placement
     ) -> bool:
-        """Where no two members may share a domain, this is exact whatever their shapes."""
+        """Places pods that may not share a domain by bipartite matching, which is exact."""
         inside = [index for index in order if batches[index].inside]
         apart = self._layout.apart(GANG)
         labels = [key for key in apart if key != keys.NODE_ID]
@@ -164,7 +166,7 @@ class Placer:
         placement: Placement,
         first: int,
     ) -> bool:
-        """Members of a batch take rooms in rising order, so no arrangement is tried twice."""
+        """Backtracks. A batch's pods take nodes in rising order, so nothing is tried twice."""
         index = next((i for i in order if len(placement[i]) < batches[i].size), None)
         if index is None:
             return True
@@ -196,7 +198,7 @@ class _Homes:
         self._draft, self._batches = draft, batches
         self._split = _split(batches, domain_keys)
         self._totals: dict[tuple[object, int], dict[Domain, int]] = {}
-        """By shape and list of rooms. Never too low, as the draft only fills up."""
+        """By shape and list of nodes. Never too low, as the draft only fills up."""
 
     def settle(self, group: list[int], placement: Placement, roomiest: bool) -> bool:
         draft, lead = self._draft, self._batches[group[0]]

@@ -1,7 +1,7 @@
-"""The cluster as one request sees it: with the holds that it must heed, and without some pods.
+"""A what-if overlay on the live state, in place of a snapshot that would be too slow to copy.
 
-Whatever is admitted must fit now, and again at each time that a hold comes due. By then the pods
-which that hold awaits have left, and its own have taken their place.
+Whatever is admitted must fit now, and again at each time that a reservation comes due. By then the
+pods which that reservation awaits have left, and its own have taken their place.
 """
 
 from collections import Counter, defaultdict
@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
-from extender.planner.cache import quota
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, FreeResources, NodeInfo
 from extender.planner.cache.quota import Usage
-from extender.planner.cache.reservations import shapes_by_node
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import PodInfo
-from extender.planner.model.assignment import Plan, Reservation, flavors_of
+from extender.planner.cache.workload import Plan, PodInfo, Reservation
+from extender.planner.model.assignment import flavors_of
 from extender.planner.model.objects import Shape
 from profiles.policy import QuotaKey
 
@@ -23,13 +21,17 @@ _CHARGES = attrgetter("charges")
 
 
 class _Stage(NamedTuple):
+    """One future moment at which reservations come due."""
+
     reservations: set[Reservation]
-    """Those that come due in it."""
+    """The reservations that come due at it."""
     more: Counter[QuotaKey]
-    """What all that are due by then add to the use of an account's sharers."""
+    """What all that are due by then add to the usage of a key's contenders."""
 
 
 class ClusterView:
+    """The cluster as one entry sees it: with the reservations it respects, less some pods."""
+
     def __init__(
         self,
         state: ClusterState,
@@ -43,13 +45,13 @@ class ClusterView:
         self._removed: dict[PodInfo, tuple[NodeInfo, Shape, Usage]] = {}
         self._free: dict[NodeInfo, FreeResources] = {}
         self._usage: defaultdict[QuotaKey, int] = defaultdict(int)
-        """Over the ledger's."""
+        """What the view adds to the ledger's usage."""
         self._changed: list[NodeInfo] = []
         self._indexes: dict[object, CapacityIndex] = {}
         self._stages: dict[QuotaKey, list[_Stage]] = {}
         self._reserved_free: dict[NodeInfo, FreeResources] = {}
         self._cached_at = 0, 0
-        """The state of the books that the two above were worked out for."""
+        """The counts of changes at which the two above were worked out."""
         self._ignored: set[Reservation] = set()
 
     @property
@@ -57,7 +59,7 @@ class ClusterView:
         return self._idle
 
     def reset(self) -> None:
-        """Puts back everything at once."""
+        """Undoes every change to the view."""
         for kept in (self._removed, self._free, self._usage, self._indexes):
             kept.clear()
         self._changed.clear()
@@ -70,7 +72,7 @@ class ClusterView:
             self._forget_reservations()
 
     def remove_pod(self, member: PodInfo) -> None:
-        """As if it had left."""
+        """Frees a pod's room and quota in the view, as if the pod had left."""
         if (node := member.node) and member not in self._removed:
             shape = node.pods[member.pod.uid]
             self._removed[member] = node, shape, member.charges
@@ -95,7 +97,7 @@ class ClusterView:
             self._usage[key] -= amount
 
     def free_on(self, node: NodeInfo) -> FreeResources:
-        """Not to be changed."""
+        """Returns what the entry may use of a node. The caller must not change it."""
         if self._idle:
             return self._unreserved_free(node)
         free = self._free.get(node) or node.free
@@ -109,18 +111,13 @@ class ClusterView:
     def _free_under(
         self, reservations: Iterable[Reservation], node: NodeInfo, free: FreeResources
     ) -> FreeResources:
-        then, gone = free.copy(), set[PodInfo]()
+        then = free.copy()
+        there = [m for m in map(self.state.pods.__getitem__, node.pods) if m not in self._removed]
         for stage in self._in_stages(reservations):
             for reservation in stage:
-                for uid, shape in node.pods.items():
-                    member = self.state.pods[uid]
-                    if (
-                        member in reservation.awaits
-                        and member not in gone
-                        and member not in self._removed
-                    ):
-                        gone.add(member)
-                        then.give_back(shape)
+                for member in reservation.awaits.intersection(there):
+                    there.remove(member)
+                    then.give_back(node.pods[member.pod.uid])
                 for shape in reservation.shapes[node]:
                     then.take(shape)
             free = free.least(then)
@@ -129,7 +126,7 @@ class ClusterView:
     def capacity_index(
         self, eligible: EligibleNodes, shape: Shape, domain_keys: tuple[str, ...]
     ) -> CapacityIndex:
-        """It knows nothing of holds, so it may count too many."""
+        """Returns the counts of pods that fit. They ignore reservations, so may be too high."""
         key = eligible, shape, domain_keys
         if (index := self._indexes.get(key)) is None:
             index = self.state.nodes.capacity_index(eligible, shape, domain_keys, idle=self._idle)
@@ -141,19 +138,18 @@ class ClusterView:
         return index
 
     def used(self, key: QuotaKey) -> int:
-        """With what firm holds will bring."""
+        """Returns a key's usage, with what the exclusive reservations will add."""
         if not self.state.reservations.on_key:
             return self._bare_use(key)
         return self._bare_use(key) + max(self._stages_of(key)[1].more[key], 0)
 
     def available(self, key: QuotaKey) -> float:
         if not self.state.reservations.on_key:
-            return quota.available(self.state.policy, key, self._bare_use)
+            return self.state.quotas.available(key, self._bare_use)
         return min(self._available(key, more) for _, more in self._stages_of(key))
 
     def borrows(self, charges: Iterable[tuple[QuotaKey, int]]) -> bool:
-        policy = self.state.policy
-        return any(quota.borrowed(policy, a, self.used(a) + need) for a, need in charges)
+        return any(self.state.quotas.borrowed(key, self.used(key) + need) for key, need in charges)
 
     def has_quota(self, plan: Plan, *, may_borrow: bool = True) -> bool:
         for key, need in plan.charges:
@@ -164,7 +160,7 @@ class ClusterView:
     def has_room(
         self, assignments: Mapping[NodeInfo, list[Shape]], nodes: Iterable[NodeInfo]
     ) -> bool:
-        """Whether the seats on these rooms fit."""
+        """Returns whether the shapes that are assigned to these nodes fit there."""
         for node in nodes:
             if node in assignments:
                 free = self.free_on(node).copy()
@@ -175,21 +171,22 @@ class ClusterView:
         return True
 
     def fits(self, plan: Plan) -> bool:
-        assignments, eligible = shapes_by_node(plan), self.state.nodes.eligible
-        return (
-            all(
-                assigned.node
-                and assigned.node
-                in eligible(assigned.member.pod.shape.needs, flavors_of(assigned.choice)).node_set
-                and assigned.node.domain(tuple(dict(assigned.domain))) == assigned.domain
-                for assigned in plan.assignments
-            )
-            and self.has_quota(plan)
-            and self.has_room(assignments, assignments)
+        shapes = plan.shapes_by_node()
+        is_placed = not plan.scales and self.is_eligible(plan)
+        return is_placed and self.has_quota(plan) and self.has_room(shapes, shapes)
+
+    def is_eligible(self, plan: Plan) -> bool:
+        """Returns whether the plan's nodes still suit its pods, whatever room they have."""
+        eligible = self.state.nodes.eligible
+        return all(
+            node in eligible(member.pod.shape.needs, flavors_of(choice)).node_set
+            and node.domain(tuple(dict(domain))) == domain
+            for member, node, choice, _, domain in plan.assignments
+            if node
         )
 
     def _available(self, key: QuotaKey, more: Counter[QuotaKey]) -> float:
-        return quota.available(self.state.policy, key, lambda a: self._bare_use(a) + more[a])
+        return self.state.quotas.available(key, lambda a: self._bare_use(a) + more[a])
 
     def _unreserved_free(self, node: NodeInfo) -> FreeResources:
         return self._free.get(node) or (node.idle if self._idle else node.free)
@@ -206,10 +203,9 @@ class ClusterView:
         return self._usage[key] + (0 if self._idle else self.state.ledger.usage.get(key, 0))
 
     def _catch_up(self) -> None:
-        if self._cached_at != (
-            state := (self.state.nodes.changes, self.state.reservations.changes)
-        ):
-            self._cached_at = state
+        changes = self.state.nodes.changes, self.state.reservations.changes
+        if self._cached_at != changes:
+            self._cached_at = changes
             self._forget_reservations()
 
     def _forget_reservations(self) -> None:
@@ -217,7 +213,7 @@ class ClusterView:
         self._reserved_free.clear()
 
     def _restage(self, member: PodInfo, charges: Usage, sign: int) -> None:
-        """The stages that await a member give back its charges, unless it is lifted already."""
+        """Keeps the stages from freeing an awaited pod's charges twice, once it is removed."""
         if awaiting := self.state.reservations.awaiting.get(member):
             for stages in self._stages.values():
                 is_gone = False
@@ -227,13 +223,11 @@ class ClusterView:
                         more[key] += sign * amount
 
     def _stages_of(self, key: QuotaKey) -> list[_Stage]:
-        """Now, once the firm holds are due, and then after each of the others."""
+        """Returns the stages: now, with the exclusive reservations due, then with each other."""
         self._catch_up()
         if (stages := self._stages.get(key)) is None:
-            sharers, on_key = self.state.policy.sharers(key), self.state.reservations.on_key
-            reservations = {
-                reservation: None for sharer in sharers for reservation in on_key.get(sharer, ())
-            }
+            contenders, on_key = self.state.quotas.contenders(key), self.state.reservations.on_key
+            reservations = {r: None for each in contenders for r in on_key.get(each, ())}
             stages, gone = [_Stage(set(), Counter())], set[PodInfo]()
             for due in self._in_stages(() if self._idle else reservations):
                 more = stages[-1].more.copy()
@@ -248,13 +242,7 @@ class ClusterView:
         return stages
 
     def _in_stages(self, reservations: Iterable[Reservation]) -> Iterator[list[Reservation]]:
-        respected = [
-            reservation
-            for reservation in reservations
-            if reservation not in self._ignored and self._respects(reservation)
-        ]
-        yield [reservation for reservation in respected if reservation.is_exclusive]
-        later = (reservation for reservation in respected if not reservation.is_exclusive)
-        yield from (
-            [reservation] for reservation in sorted(later, key=lambda reservation: reservation.at)
-        )
+        respected = [r for r in reservations if r not in self._ignored and self._respects(r)]
+        yield [r for r in respected if r.is_exclusive]
+        later = (r for r in respected if not r.is_exclusive)
+        yield from ([r] for r in sorted(later, key=attrgetter("starts_at")))

@@ -1,1 +1,1 @@
-"""The life cycle: all that moves a pod or a workload from one phase to the next."""
+"""The transitions of pods and workloads, and the events that cause them."""

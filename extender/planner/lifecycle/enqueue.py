@@ -1,131 +1,128 @@
-"""Which of a workload's members may stand in line, and with whom."""
+"""Turns a workload's waiting pods into queue entries, as kube-scheduler's PreEnqueue would.
+
+Nothing here changes any state.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from extender.planner.cache.workload import EquivalenceKey, PodInfo, QueueEntry, Tier, Workload
+from extender.planner.cache.quota import Quotas
+from extender.planner.cache.workload import EquivalenceKey, PodInfo, QueueEntry, Workload
 from extender.planner.model.objects import Pod
+from extender.planner.model.ordering import QueueOrder, Tier, queue_order
+from extender.planner.model.reasons import Code, Reason
 from profiles import keys
 from profiles.workloads.kinds.adapter import SUBMITTER
 
 _MAX_NAMED = 3
 
+_Entries = tuple[list[QueueEntry], Reason | None]
 
-def entries_of(workload: Workload, now: float) -> tuple[list[QueueEntry], str]:
-    """The requests, and why any other waiting member has none."""
+
+def entries_of(workload: Workload, quotas: Quotas, now: float) -> _Entries:
+    """Returns the workload's queue entries, and why any other waiting pod has none."""
     waiting = sorted((m for m in workload.members.values() if m.waits), key=lambda m: m.age)
     if not waiting and workload.gang is None:
-        return [], ""
+        return [], None
     ready = [member for member in waiting if member.pod.obstacle is None]
-    blocked = next((f"pod {m.pod.name}: {m.pod.obstacle}" for m in waiting if m.pod.obstacle), "")
-    if workload.keeps_records and not workload.partial_bind:
-        return [], "the members that were bound in a failed start are being evicted"
+    blocked = next((m.pod.obstacle.of_pod(m.pod.name) for m in waiting if m.pod.obstacle), None)
+    if workload.is_rolling_back and not workload.partial_bind:
+        return [], Code.ROLLING_BACK.reason()
     if workload.backoff and now < workload.backoff.at:
-        ready, blocked = [], f"will be tried again, after: {workload.backoff.reason}"
+        ready, blocked = [], Code.BACKOFF.reason(why=workload.backoff.reason)
+    builder = _Builder(workload, quotas)
     if workload.gang is None:
-        obstacle = waiting[0].pod.obstacle if waiting else ""
-        return [_Roster(workload).entry(ready, Tier.NEW)] if ready else [], obstacle or blocked
-    if disagreement := _disagreement(workload, ready):
-        ready, blocked = [], disagreement
-    roster = _Roster(workload)
-    entries, reason = roster.of_gang([member for member in ready if member.role != SUBMITTER])
-    submitters = roster.of_submitters([member for member in ready if member.role == SUBMITTER])
+        return [builder.entry(ready, Tier.NEW)] if ready else [], waiting[0].pod.obstacle or blocked
+    if mismatch := _mismatch(workload, ready):
+        ready, blocked = [], mismatch
+    entries, reason = builder.of_gang([member for member in ready if member.role != SUBMITTER])
+    submitters = builder.of_submitters([member for member in ready if member.role == SUBMITTER])
     return entries + submitters, blocked or reason
 
 
-def is_in_repair(workload: Workload) -> bool:
-    """Whether it runs with fewer members than it started with, as opposed to having grown."""
-    admitted = [member.admission.size for member in workload.running() if member.admission]
-    missing = workload.missing() if admitted else 0
-    return missing > 0 and workload.size - missing < max(admitted)
+class _Builder:
+    """Makes the queue entries of one workload."""
 
-
-class _Roster:
-    def __init__(self, workload: Workload) -> None:
-        self._workload, self._gang = workload, workload.gang
+    def __init__(self, workload: Workload, quotas: Quotas) -> None:
+        self._workload, self._gang, self._quotas = workload, workload.gang, quotas
         self._placed = workload.placed()
+        self._expected = [workload.submitter] if workload.submitter else []
 
     @cached_property
     def _in_topology(self) -> Callable[[Pod], bool]:
         return self._workload.in_topology()
 
-    def of_gang(self, ready: list[PodInfo]) -> tuple[list[QueueEntry], str]:
+    def of_gang(self, ready: list[PodInfo]) -> _Entries:
         workload, size = self._workload, self._workload.size
         if not (short := workload.shortfall()):
-            return self._joiners(ready) if ready else ([], "")
-        later = f"joins once the gang's first {size} members are bound"
-        if any(start.is_core for start in workload.attempts):
-            return [], later
+            return self._joiners(ready) if ready else ([], None)
+        reason = Code.JOINS_LATER.reason(size=size)
+        if any(attempt.is_core for attempt in workload.attempts):
+            return [], reason
         core, lacking = _take(ready, short)
-        count = f"the gang has {size - lacking.total()} of its {size} members. Create the rest."
-        if is_in_repair(workload):
-            members = core + _stand_ins(workload, core, lacking)
-            return [self.entry(members, Tier.REPAIR, is_core=True)], count if lacking else later
         if lacking:
-            return [], count
-        submitter = [] if self._placed else _expected_submitter(workload)
-        return [self.entry(core + submitter, Tier.NEW, is_core=True)], later
+            reason = Code.INCOMPLETE.reason(has=size - lacking.total(), size=size)
+        if workload.is_in_repair:
+            members = core + _stand_ins(workload, core, lacking)
+            return [self.entry(members, Tier.REPAIR, is_core=True)], reason
+        if lacking:
+            return [], reason
+        members = core if self._placed else core + self._expected
+        return [self.entry(members, Tier.NEW, is_core=True)], reason
 
     def of_submitters(self, ready: list[PodInfo]) -> list[QueueEntry]:
         if not self._placed:
             return [self.entry([member], Tier.NEW) for member in ready]
-        return [self.entry([m], Tier.REPAIR) for m in ready or _expected_submitter(self._workload)]
+        return [self.entry([member], Tier.REPAIR) for member in ready or self._expected]
 
-    def _joiners(self, ready: list[PodInfo]) -> tuple[list[QueueEntry], str]:
-        """Above the minimum they come one by one, but one host of a replica is no use alone."""
+    def _joiners(self, ready: list[PodInfo]) -> _Entries:
+        """Queues the pods above the minimum one by one, but the hosts of one replica together."""
         placed = Counter(member.pod.gang.group for member in self._placed if member.pod.gang)
-        entries, reason = [], ""
+        entries, reason = [], None
         for group in in_groups(ready):
             gang = group[0].pod.gang
             if gang is None or gang.group_size == 1:
                 entries += [self.entry([member], Tier.NEW) for member in group]
-            elif (count := len(group) + placed[gang.group]) >= gang.group_size:
+            elif (has := len(group) + placed[gang.group]) >= gang.group_size:
                 entries.append(self.entry(group, Tier.NEW))
             else:
-                reason = f"replica {gang.group} has {count} of its {gang.group_size} hosts"
+                reason = Code.GROUP_INCOMPLETE.reason(
+                    group=gang.group, has=has, size=gang.group_size
+                )
         return entries, reason
 
     def entry(self, members: list[PodInfo], tier: Tier, *, is_core: bool = False) -> QueueEntry:
-        workload, gang, first = self._workload, self._gang, members[0].pod
         can_start = tier is Tier.NEW or not any(member.expected for member in members)
-        reservation = workload.reservations.get(tuple(member.pod.uid for member in members))
         if tier is Tier.NEW and any(member.claim for member in members):
             tier = Tier.NOMINATED
-        priority = max(member.pod.priority for member in members)
+        order = queue_order(tier, (member.pod for member in members), members[0].age)
+        key = self._equivalence_key(members, order, can_start)
+        return QueueEntry(self._workload, members, order, key, is_core, can_start)
+
+    def _equivalence_key(
+        self, members: list[PodInfo], order: QueueOrder, can_start: bool
+    ) -> EquivalenceKey:
+        """Returns everything that a scheduling cycle reads of an entry, besides its age."""
+        workload, gang, first = self._workload, self._gang, members[0].pod
+        reservation = workload.reservations.get(tuple(member.pod.uid for member in members))
         shapes = Counter((m.pod.shape, m.group, gang and self._in_topology(m.pod)) for m in members)
         pins = tuple(member.pin for member in members if member.pin)
-        has_past = workload.backoff or (reservation and reservation.is_ripe) or pins
+        # An entry with retry, repair or pin state gets a class of its own. The entries of a gang
+        # that is partly placed share one.
+        has_past = workload.backoff or pins or (reservation and reservation.is_ripe)
+        is_unique = has_past or order.tier is Tier.REPAIR
         kind = (
-            (tier, priority, first.queue, first.namespace, first.workload_type, can_start),
+            (order.tier, order.priority, can_start),
+            (first.queue, first.namespace, first.workload_type, self._quotas.subject(first)),
             frozenset(shapes.items()),
             all(member.pod.preempts for member in members),
             gang and (gang.topology, gang.within_groups, gang.spec.min_resources),
-            reservation.cause if reservation and reservation.is_exclusive else None,
+            reservation.kind if reservation and reservation.is_exclusive else None,
             pins,
-            # What has a past is like nothing else, and what has siblings on nodes is like those.
-            first.uid
-            if has_past or tier is Tier.REPAIR
-            else workload.key
-            if self._placed
-            else None,
+            first.uid if is_unique else workload.key if self._placed else None,
         )
-        order = (tier, -priority, *members[0].age)
-        time_needed = max(member.pod.time_needed for member in members)
-        return QueueEntry(
-            workload, members, order, EquivalenceKey(kind, time_needed), is_core, can_start
-        )
-
-
-def _take(ready: list[PodInfo], wanted: Counter[str]) -> tuple[list[PodInfo], Counter[str]]:
-    """The oldest of each role, keeping groups together; and how many more are wanted."""
-    taken, lacking = [], wanted.copy()
-    for group in in_groups(ready):
-        for member in group:
-            if lacking[member.role] > 0:
-                lacking[member.role] -= 1
-                taken.append(member)
-    return sorted(taken, key=lambda member: member.age), +lacking
+        return EquivalenceKey(kind, max(member.pod.time_needed for member in members))
 
 
 def in_groups(members: list[PodInfo]) -> list[list[PodInfo]]:
@@ -135,15 +132,19 @@ def in_groups(members: list[PodInfo]) -> list[list[PodInfo]]:
     return list(groups.values())
 
 
-def stand_in(workload: Workload, like: Pod, uid: str) -> PodInfo:
-    pod = like._replace(
-        uid=uid, node_name=None, ending=False, record=None, claim=None, obstacle=None
-    )
-    return PodInfo(pod, 0, workload, expected=True)
+def _take(ready: list[PodInfo], wanted: Counter[str]) -> tuple[list[PodInfo], Counter[str]]:
+    """Returns the oldest of each role, keeping groups together, and how many more are wanted."""
+    taken, lacking = [], wanted.copy()
+    for group in in_groups(ready):
+        for member in group:
+            if lacking[member.role] > 0:
+                lacking[member.role] -= 1
+                taken.append(member)
+    return sorted(taken, key=lambda member: member.age), +lacking
 
 
 def _stand_ins(workload: Workload, core: list[PodInfo], lacking: Counter[str]) -> list[PodInfo]:
-    """For the lost members that have no replacement yet."""
+    """Returns the stand-ins of the lost members that have no replacement yet."""
     replaced = Counter((member.role, member.pod.shape.requests) for member in core)
     found, lacking = [], lacking.copy()
     for lost in reversed(workload.lost):
@@ -152,34 +153,10 @@ def _stand_ins(workload: Workload, core: list[PodInfo], lacking: Counter[str]) -
         elif lacking[lost.role] > 0:
             lacking[lost.role] -= 1
             found.append(lost)
-    # After a restart the lost are unknown, and are taken to be like most of the survivors.
-    for role, count in (+lacking).items():
-        running = workload.running()
-        peers = [member for member in running if member.role == role] or running
-        [(shape, _)] = Counter(member.pod.shape for member in peers).most_common(1)
-        like = next(member for member in peers if member.pod.shape == shape)
-        gang = like.pod.gang and like.pod.gang._replace(role=role, group="")
-        for _ in range(count):
-            uid = f"lost-{like.pod.uid}-{len(workload.lost)}"
-            found.append(stand_in(workload, like.pod._replace(gang=gang), uid))
-            workload.lost.append(found[-1])
     return found
 
 
-def _expected_submitter(workload: Workload) -> list[PodInfo]:
-    submitters = (member for member in workload.members.values() if member.role == SUBMITTER)
-    workload.had_submitter |= any(member.pod.node_name or member.assumed for member in submitters)
-    like = next(iter(workload.live()), None)
-    if workload.had_submitter or not (like and like.pod.gang and like.pod.submitter):
-        return []
-    if workload.submitter is None or workload.submitter.pod.queue != like.pod.queue:
-        gang = like.pod.gang._replace(role=SUBMITTER, group="")
-        pod = like.pod._replace(shape=like.pod.submitter, gang=gang)
-        workload.submitter = stand_in(workload, pod, f"submitter-{pod.uid}")
-    return [workload.submitter]
-
-
-def _disagreement(workload: Workload, ready: list[PodInfo]) -> str | None:
+def _mismatch(workload: Workload, ready: list[PodInfo]) -> Reason | None:
     if not ready:
         return None
     live, first = workload.live(), ready[0].pod
@@ -200,7 +177,7 @@ def _disagreement(workload: Workload, ready: list[PodInfo]) -> str | None:
     )
 
 
-def _differ(members: Sequence[PodInfo], what: str, read: Callable[[Pod], object]) -> str | None:
+def _differ(members: Sequence[PodInfo], what: str, read: Callable[[Pod], object]) -> Reason | None:
     sides: dict[object, list[str]] = {}
     for member in members:
         sides.setdefault(read(member.pod), []).append(member.pod.name)
@@ -211,4 +188,4 @@ def _differ(members: Sequence[PodInfo], what: str, read: Callable[[Pod], object]
         + (f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else "")
         for value, names in sorted(sides.items(), key=lambda side: len(side[1]))[:_MAX_NAMED]
     ]
-    return f"the gang's members disagree on {what}: {'; '.join(told)}. Make them the same."
+    return Code.MISMATCH.reason(what=what, sides="; ".join(told))

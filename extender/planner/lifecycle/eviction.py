@@ -1,74 +1,83 @@
-"""Takes pods off their nodes: victims, work at its run-time limit, and gangs beyond repair."""
+"""Marks pods for eviction, and decides when an eviction begins or is cancelled.
 
+The mark is the only state. The evictor reads it on every try, so no eviction can be dropped.
+"""
+
+import math
 from collections.abc import Sequence
 
-from extender.planner.cache.actions import Evict, Notice
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
-from extender.planner.cache.workload import PodInfo, Workload
-from extender.planner.lifecycle import enqueue
-from profiles import keys, node_keys
+from extender.planner.cache.workload import Eviction, PodInfo, Workload
+from extender.planner.model.actions import Cause, Evict, Notice, SyncPod
+from extender.planner.model.objects import WorkloadKey
+from extender.planner.model.phases import PodPhase
+from profiles import keys
 from profiles.workloads.submission import OwnerRef
 
-PREEMPTED = "Preempted"
-OUT_OF_TIME = "MaxRuntimeExceeded"
-BEYOND_REPAIR = "RepairTimedOut"
-UNDONE = "StartUndone"
-NO_NODES = "ScaleUpTimedOut"
-UNPINNED = "PinGivenUp"
-
-SPOT_REPAIR_TIMEOUT = 600
-_LET_OFF_SECONDS = 300
+_SPARED_FOR = 300
+"""Seconds for which a victim whose eviction was refused is not chosen again."""
 
 
-def remove(
+def evict(
     state: ClusterState,
     members: Sequence[PodInfo],
-    cause: str,
+    cause: Cause,
     message: str,
     now: float,
     claimant: PodInfo | None = None,
     *,
     may_suspend: bool = True,
 ) -> None:
-    """An owner is suspended where all that it runs is going anyway."""
+    """Marks pods for eviction. An owner is suspended instead where all that it runs is going.
+
+    With a `claimant`, the eviction begins only once that pod's claim is stored.
+    """
+    going = [m for m in members if m.phase in (PodPhase.RUNNING, PodPhase.PENDING)]
     by_owner: dict[OwnerRef | None, list[PodInfo]] = {}
-    for member in members:
-        member.evicting = now
-        member.evicted_with = members if cause == PREEMPTED else ()
+    for member in going:
+        by_owner.setdefault(member.pod.suspendable if may_suspend else None, []).append(member)
+    preemptor, marks = WorkloadKey.of(claimant.pod) if claimant else None, []
+    for owner, own in by_owner.items():
+        if owner and cause is not Cause.OUT_OF_TIME:
+            others = state.by_owner[owner.uid].keys() - own
+            owner = None if any(m.runs or m.assumed for m in others) else owner
+        action = Evict(state.new_id(), tuple(m.pod for m in own), cause, message, owner, preemptor)
+        group = going if cause is Cause.PREEMPTED else ()
+        marks.append((own, Eviction(action, now, group, is_due=claimant is None)))
+    # Nothing here can fail, so that no error leaves a gang half marked.
+    for own, eviction in marks:
+        state.actions.append(eviction.action)
+        if claimant:
+            state.parked.setdefault(claimant, []).append(eviction)
+        for member in own:
+            member.eviction = eviction
+    for member in going:
+        member.enter(PodPhase.EVICTING)
         state.note_end(member)
         state.mark_dirty(member.workload)
-        by_owner.setdefault(member.pod.suspendable if may_suspend else None, []).append(member)
-    for owner, own in by_owner.items():
-        requeues = cause != OUT_OF_TIME
-        stays = owner and requeues and any(m.runs or m.assumed for m in state.by_owner[owner.uid])
-        suspends = None if stays else owner
-        state.actions.append(Evict(own, cause, message, suspends, requeues, claimant))
 
 
-def review(state: ClusterState, workload: Workload, now: float) -> list[float]:
-    """Removes what is due. Returns when to look again."""
-    alarms = (
-        _enforce_limit(state, workload, now),
-        _end_repair(state, workload, now),
-        _let_off(state, workload, now),
-    )
-    return [alarm for alarm in alarms if alarm is not None]
+def settled_claimant(state: ClusterState) -> PodInfo | None:
+    """Returns a pod with parked evictions whose claim has since been stored or dropped."""
+    return next((each for each in state.parked if each.claim in (None, each.pod.claim)), None)
 
 
-def finish_claimed(state: ClusterState, now: float) -> None:
-    """After a restart: a gang that was being evicted whole, and has lost members, goes whole."""
-    claimants = {
-        run: member for member in state.pods.values() if member.claim for run in member.claim.gangs
-    }
-    for workload in state.workloads.values() if claimants else ():
-        running = [member for member in workload.members.values() if member.runs]
-        runs = (member.admission.run for member in running if member.admission)
-        claimant = next((claimants[run] for run in runs if run in claimants), None)
-        if claimant and claimant.workload and enqueue.is_in_repair(workload):
-            remove(state, running, PREEMPTED, f"preempted by {claimant.workload.key}", now)
+def unpark(state: ClusterState, claimant: PodInfo) -> None:
+    """Begins the evictions for a stored claim, or cancels those for a dropped one."""
+    for eviction in state.parked.pop(claimant):
+        eviction.is_due = bool(claimant.claim and not claimant.claim.scaling)
+        if eviction.is_due:
+            state.actions += (SyncPod(pod.uid) for pod in eviction.action.pods)
+        else:
+            _cancel(state, [member for member in eviction.group if member.eviction is eviction])
 
 
-def _enforce_limit(state: ClusterState, workload: Workload, now: float) -> float | None:
+def review(state: ClusterState, workload: Workload, now: float) -> float:
+    """Enforces run-time limits, and cancels overdue evictions. Returns the next alarm."""
+    return min(_enforce_limit(state, workload, now), _cancel_overdue(state, workload, now))
+
+
+def _enforce_limit(state: ClusterState, workload: Workload, now: float) -> float:
     ends = {
         member: ((member.pod.bound_at or admission.at) + admission.limit, admission.limit)
         for member in workload.members.values()
@@ -81,44 +90,39 @@ def _enforce_limit(state: ClusterState, workload: Workload, now: float) -> float
             why += f". Resume {owner.kind} {owner.name} to run it again."
         elif workload.shortfall(without=set(due)):
             due = [member for member in workload.members.values() if member.runs]
-        remove(state, due, OUT_OF_TIME, why, now)
-    return min((at for member, (at, _) in ends.items() if member.runs), default=None)
+        evict(state, due, Cause.OUT_OF_TIME, why, now)
+    return min((at for member, (at, _) in ends.items() if member.runs), default=math.inf)
 
 
-def _end_repair(state: ClusterState, workload: Workload, now: float) -> float | None:
-    if workload.broken_since is None or workload.partial_bind:
-        return None
-    if not enqueue.is_in_repair(workload):
-        workload.broken_since = None
-        return None
-    running = [member for member in workload.members.values() if member.runs]
-    timeout = state.defaults(workload).repair_timeout
-    if timeout is None and any(
-        member.node and member.node.value(node_keys.MARKET_TYPE) == node_keys.SPOT
-        for member in running
-    ):
-        timeout = SPOT_REPAIR_TIMEOUT
-    if timeout is None or workload.attempts:
-        return None
-    if now < workload.broken_since + timeout:
-        return workload.broken_since + timeout
-    why = f"its gang's lost members found no room beside it in {timeout} s, so it restarts whole"
-    remove(state, [member for member in running if member.admission], BEYOND_REPAIR, why, now)
-    workload.broken_since = None
-    return None
+def _cancel_overdue(state: ClusterState, workload: Workload, now: float) -> float:
+    """Lets victims run on if none has gone by the time that their preemptor stops waiting."""
+    alarm = math.inf
+    for member in workload.members.values():
+        eviction = member.eviction
+        if not (eviction and eviction.group and member.phase is PodPhase.EVICTING):
+            continue
+        if now < member.ends + STUCK_MARGIN:
+            alarm = min(alarm, member.ends + STUCK_MARGIN)
+        elif not eviction.is_due:
+            _cancel(state, eviction.group)
+        elif all(other.node and other.phase is PodPhase.EVICTING for other in eviction.group):
+            _cancel(state, eviction.group)
+            for other in eviction.group:
+                state.actions.append(Notice(other.pod, "Spared", "its eviction was refused"))
+                if other.workload:
+                    other.workload.spared_until = now + _SPARED_FOR
+        else:
+            eviction.group = ()
+    return alarm
 
 
-def _let_off(state: ClusterState, workload: Workload, now: float) -> float | None:
-    """A victim whose eviction is refused for so long runs on, as its preemptor has moved on."""
-    waiting = [m for m in workload.members.values() if m.evicted_with and not m.pod.ending]
-    for member in waiting:
-        if (group := member.evicted_with) and now >= member.ends + STUCK_MARGIN:
-            is_untouched = all(other.node and not other.pod.ending for other in group)
-            for other in group:
-                other.evicted_with = ()
-                if is_untouched and other.workload:
-                    other.evicting, other.workload.spared_until = None, now + _LET_OFF_SECONDS
-                    state.note_end(other)
-                    state.mark_dirty(other.workload)
-                    state.actions.append(Notice(other, "Spared", "its eviction was refused"))
-    return min((m.ends + STUCK_MARGIN for m in waiting if m.evicted_with), default=None)
+def _cancel(state: ClusterState, members: Sequence[PodInfo]) -> None:
+    for member in members:
+        if member.node and member.phase is PodPhase.EVICTING:
+            member.eviction = None
+            member.enter(PodPhase.RUNNING)
+            state.note_end(member)
+            state.mark_dirty(member.workload)
+            state.has_new_victims = True
+            for reservation in state.reservations.awaiting.get(member, ()):
+                state.mark_stale(reservation)

@@ -1,23 +1,25 @@
 """Pins a gang's pods to their nodes where that is safe, and replaces those whose pin is in the way.
 
 A pin is node affinity, added in the same write that removes the gate. It spares each pod the
-write that a hint needs, but it can never be taken back. So only a Job's pods are pinned, as a Job
+write of a nominated node, but it can never be taken back. So only a Job's pods are pinned, as a Job
 makes new ones at no cost, and only when they have no wait behind them that they could lose.
 """
 
 from collections.abc import Sequence
 
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import PodInfo, QueueEntry, Tier, Workload
+from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
 from extender.planner.lifecycle import eviction
+from extender.planner.model.actions import Cause
+from extender.planner.model.ordering import Tier
 
 _FRESH = 10
 """Seconds. An older gang has waited, and new pods would have to wait again."""
 _UNPINNED_FOR = 600
-"""Seconds after a replacement in which that Job's pods get hints, so that it is not repeated."""
+"""Seconds after a replacement in which that Job's pods are not pinned, lest it be repeated."""
 
 
-def suit(state: ClusterState, entry: QueueEntry, now: float) -> bool:
+def are_safe(state: ClusterState, entry: QueueEntry, now: float) -> bool:
     workload, members = entry.workload, [m for m in entry.members if not m.expected]
     has_past = entry.tier is not Tier.NEW or workload.backoff or workload.partial_bind
     return (
@@ -30,8 +32,21 @@ def suit(state: ClusterState, entry: QueueEntry, now: float) -> bool:
     )
 
 
+def pinned(entry: QueueEntry) -> list[PodInfo]:
+    return [member for member in entry.members if member.pin]
+
+
+def follow(state: ClusterState, member: PodInfo, now: float) -> None:
+    """Reads a pod's pin after an event. One that Berth no longer queues must not be stranded."""
+    pod = member.pod
+    member.pin = pod.pin or (member.pin if pod.takes_pin else None)
+    is_refused = pod.pin and pod.refusal and not pod.node_name
+    if is_refused and not (member.workload or member.eviction):
+        replace(state, [member], now)
+
+
 def review(state: ClusterState, workload: Workload, now: float) -> None:
-    """Call once its requests are in line. A pinned pod that has no turn coming is replaced."""
+    """Replaces the workload's pinned pods that have no queue entry which could start them."""
     idle = [
         member
         for member in workload.members.values()
@@ -43,6 +58,7 @@ def review(state: ClusterState, workload: Workload, now: float) -> None:
 
 
 def replace(state: ClusterState, members: Sequence[PodInfo], now: float) -> None:
+    """Evicts unbound pinned pods, so that their Job makes new ones that can use any node."""
     unpinned = state.unpinned
     while unpinned and unpinned[oldest := next(iter(unpinned))] <= now:
         del unpinned[oldest]
@@ -51,11 +67,11 @@ def replace(state: ClusterState, members: Sequence[PodInfo], now: float) -> None
         unpinned[job] = now + _UNPINNED_FOR
     why = "it was pinned to a node and cannot start there. Its Job makes another, at no retry."
     # Never by suspending the Job: its submitter may be doing just that, and Berth would resume it.
-    eviction.remove(state, members, eviction.UNPINNED, why, now, may_suspend=False)
+    eviction.evict(state, members, Cause.UNPINNED, why, now, may_suspend=False)
 
 
 def forgo(member: PodInfo) -> None:
-    """The API server has refused the pin, so the member gets a hint."""
+    """Nominates a node for a pod whose pin the API server has refused."""
     member.pin = None
     if member.assumed:
         member.assumed.nominated = True

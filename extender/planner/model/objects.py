@@ -1,10 +1,11 @@
-"""Nodes and pods as the planner is told of them."""
+"""The cluster's objects as the planner knows them: parsed, immutable and in scheduler units."""
 
 import math
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission, Claim
 from profiles import resources, selectors
 from profiles.resources import Requests
@@ -18,6 +19,8 @@ NOWHERE = "-"
 
 
 class Node(NamedTuple):
+    """A node's labels, taints and capacity."""
+
     name: str
     labels: Mapping[str, str]
     keys: Mapping[str, str]
@@ -28,6 +31,8 @@ class Node(NamedTuple):
 
 
 class Term(NamedTuple):
+    """One term of a pod's required node affinity."""
+
     labels: Selector
     fields: Selector
 
@@ -40,6 +45,8 @@ class Term(NamedTuple):
 
 
 class NodeNeeds(NamedTuple):
+    """The rules by which a pod accepts or rejects a node, whatever room the node has."""
+
     selector: Selector = ()
     affinity: tuple[Term, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -57,6 +64,8 @@ class NodeNeeds(NamedTuple):
 
 
 class HostPort(NamedTuple):
+    """A port that a pod opens on its node."""
+
     address: str
     protocol: str
     number: int
@@ -68,11 +77,18 @@ class HostPort(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """Pods of one shape are interchangeable to the planner."""
+    """What a pod needs of a node and of quota. Pods of one shape are interchangeable."""
 
     requests: Requests
+    """What must fit on its node."""
     ports: tuple[HostPort, ...] = ()
     needs: NodeNeeds = NodeNeeds()
+    charged_as: Requests | None = None
+    """What quota counts, where that differs from the requests."""
+
+    @property
+    def charged(self) -> Requests:
+        return self.requests if self.charged_as is None else self.charged_as
 
     @property
     def accelerators(self) -> int:
@@ -80,22 +96,29 @@ class Shape(NamedTuple):
 
 
 class Scope(Enum):
+    """How much say Berth has over a pod."""
+
     UNMANAGED = auto()
-    """It only takes room."""
+    """The pod only takes room."""
     PASSTHROUGH = auto()
     """In Berth's scope, with nothing to wait for here: no rule or gang applies, or another
     system queues it."""
     MANAGED = auto()
-    """It is bound only with an admission. One found running without is charged all the same."""
+    """The pod is bound only with an admission. One found running is charged all the same."""
 
 
 class Pod(NamedTuple):
+    """A pod's spec and status, with the queue and gang that the configuration gives it."""
+
     uid: str
     namespace: str
     name: str
     shape: Shape
     created: float = 0
     priority: int = 0
+    """Its priority in Berth's queue and among victims."""
+    spec_priority: int = 0
+    """Its `spec.priority`, which kube-scheduler goes by and which never changes."""
     preempts: bool = True
     """False where its submitter chose a PriorityClass with `preemptionPolicy: Never`."""
     node_name: str | None = None
@@ -116,7 +139,7 @@ class Pod(NamedTuple):
     profile: str = ""
     workload_type: str = "workspace"
     gang: Gang | None = None
-    obstacle: str | None = None
+    obstacle: Reason | None = None
     """What keeps it from being planned at all."""
     record: Admission | None = None
     """The admission written on it."""
@@ -145,6 +168,31 @@ class Pod(NamedTuple):
     def time_needed(self) -> float:
         """From its binding until it is sure to be gone."""
         return min(self.max_runtime or math.inf, self.active_deadline or math.inf) + self.grace
+
+    @property
+    def charged_queue(self) -> str | None:
+        """The queue that admitted a bound pod, or else the one that it is routed to."""
+        return self.record.queue if self.node_name and self.record else self.queue
+
+
+class WorkloadKey(NamedTuple):
+    """The identity of a gang or of a lone pod."""
+
+    namespace: str
+    name: str
+    identity: str
+    """A UID that tells a lone pod, or the gang of an owner, from others of the same name."""
+
+    @classmethod
+    def of(cls, pod: Pod) -> "WorkloadKey | None":
+        if pod.scope is not Scope.MANAGED:
+            return None
+        if pod.gang:
+            return cls(pod.namespace, pod.gang.name, pod.gang.owner)
+        return cls(pod.namespace, pod.name, pod.uid)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 class DisruptionBudget(NamedTuple):

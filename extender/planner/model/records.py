@@ -1,4 +1,4 @@
-"""What Berth stores on pods: the record of an admission, and the claim of a pod that waits."""
+"""The records that Berth stores in annotations. Their field names are the stored JSON keys."""
 
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
@@ -12,6 +12,8 @@ Domain: TypeAlias = tuple[tuple[str, str], ...]
 
 
 class Admission(NamedTuple):
+    """The record on an admitted pod, from which a restart rebuilds the usage of quota."""
+
     queue: str | None
     flavors: tuple[tuple[str, str], ...]
     """Each metered resource, with the flavor that it is charged to."""
@@ -36,7 +38,7 @@ class Admission(NamedTuple):
 
     @classmethod
     def decode(cls, text: str) -> "Admission | None":
-        """None for anything that Berth did not write in a format that it knows."""
+        """Returns None for anything that Berth did not write in a format that it knows."""
         try:
             raw = orjson.loads(text)
             record = cls(
@@ -66,12 +68,15 @@ def _encoded(record: Admission) -> str:
 def _shared(
     queue: str | None, flavors: Domain, domain: Domain
 ) -> tuple[str | None, Domain, Domain]:
-    """One copy for all the records that say the same."""
+    """Returns one copy of these values for all the records that have them, to save memory."""
     return queue, flavors, domain
 
 
 class Claim(NamedTuple):
-    """Something has been set going for this pod's sake, and what comes of it is the pod's."""
+    """The record on a pending pod for which a preemption or a scale-up has begun.
+
+    It is stored before any victim is evicted, so that a restart gives the pod the freed room.
+    """
 
     at: float
     """Seconds since 1970."""

@@ -1,1 +1,1 @@
-"""Preemption: the choice of victims, and the marking of those chosen."""
+"""The choice of victims, and the issuing of their preemption."""

@@ -1,4 +1,4 @@
-"""Whom the queues' policies and the disruption budgets allow a preemptor to take."""
+"""Preemption candidates: whom the queues' policies and PodDisruptionBudgets allow to be taken."""
 
 import bisect
 import heapq
@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import attrgetter
 
-from extender.planner.cache import quota
 from extender.planner.cache.quota import Usage
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
@@ -16,6 +15,7 @@ from extender.planner.fit.minimal_set import PASSED_OVER, VictimGroup
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import enqueue
 from extender.planner.model.objects import DisruptionBudget, Pod
+from extender.planner.model.ordering import VictimOrder
 from profiles import selectors
 from profiles.policy import Queue, QuotaKey
 from profiles.resources import QuotaResource
@@ -28,18 +28,18 @@ _RUNS = attrgetter("runs")
 
 
 class Candidates:
-    """For one preemptor, at one time."""
+    """The possible victims of one preemptor, at one time."""
 
     def __init__(self, state: ClusterState, queue: Queue, pods: Sequence[Pod], now: float) -> None:
         self._state, self._queue, self._now = state, queue, now
         self._priority = max(pod.priority for pod in pods)
         self._contested = {
-            (flavor.name, meter.name)
+            (flavor.name, resource.name)
             for group in queue.groups
-            for requests in {pod.shape.requests for pod in pods}
-            for meter, _ in group.measure(requests)
+            for requests in {pod.shape.charged for pod in pods}
+            for resource, _ in group.measure(requests)
             for flavor in group.flavors
-            if (flavor.name, meter.name) in group.quotas
+            if state.quotas.nominal(QuotaKey(queue.name, flavor.name, resource.name)) is not None
         }
         self.more_at = math.inf
         """When work that was passed over as too young may be taken."""
@@ -47,7 +47,7 @@ class Candidates:
         self.met_a_pdb = False
 
     def on_their_way(self) -> list[PodInfo]:
-        """Those whose room will be free with no one evicted."""
+        """Returns the pods whose room will be free with no one evicted."""
         return [m for m in self._state.leaving if self._now < m.ends + STUCK_MARGIN]
 
     @cached_property
@@ -56,7 +56,7 @@ class Candidates:
 
     @cached_property
     def _after(self) -> ClusterView:
-        """Its quota is as it will be once all that are leaving have left."""
+        """A view of the usage once all the pods that are leaving have left."""
         after = ClusterView(self._state, lambda reservation: reservation.is_exclusive)
         for member in self._state.leaving:
             after.remove_pod(member)
@@ -67,33 +67,31 @@ class Candidates:
         going = self._state.leaving if self._state.pdbs else ()
         return Counter(pdb for m in going if not m.pod.ending for pdb in self._pdbs_of(m))
 
-    def lenders(self, policy: str) -> list[Queue]:
-        """The other queues that this policy lets it take from: those above their nominal quota."""
-        queue, state = self._queue, self._state
-        if queue.cohort is None or getattr(queue.preemption, policy) == "never":
+    def borrowers(self, policy: str) -> list[Queue]:
+        """Returns the other queues that this policy lets it take from: those that borrow."""
+        if getattr(self._queue.preemption, policy) == "never":
             return []
-        peers = (q for q in state.policy.queues.values() if q.cohort == queue.cohort)
         return [
             peer
-            for peer in peers
-            if peer is not queue
+            for peer in self._state.quotas.peers(self._queue.name)
+            if peer is not self._queue
             and any(self._borrowed(QuotaKey(peer.name, *key)) for key in self._contested)
         ]
 
     def in_order(self, policy: str, own: Workload | None) -> Iterator[VictimGroup]:
-        """Borrowers first, then the lowest priority, then the latest to start."""
+        """Yields the candidates of other queues and then its own, each in victim order."""
         below = self._bound(policy)
-        peers = [self._running(peer, below) for peer in self.lenders(policy)]
+        peers = [self._running(peer, below) for peer in self.borrowers(policy)]
         seen: set[str] = set()
-        for *_, workload in heapq.merge(*peers):
+        for _, workload in heapq.merge(*peers):
             for group in self._groups(workload, policy, seen):
                 yield group if any(map(self._borrowed, self._charges(group))) else PASSED_OVER
         if self._queue.preempts_own:
-            for _, _, _, workload in self._running(self._queue, self._priority):
+            for _, workload in self._running(self._queue, self._priority):
                 yield from self._groups(workload, WITHIN, seen) if workload is not own else ()
 
     def within_bounds(self, groups: Iterable[VictimGroup]) -> Iterator[VictimGroup]:
-        """Passes over each that would break a budget, or whose queue no longer borrows."""
+        """Passes over each group that would break a PDB, or whose queue no longer borrows."""
         taken: Counter[QuotaKey] = Counter()
         spent, seen = self._spent.copy(), set[PodInfo]()
         for group in groups:
@@ -104,11 +102,11 @@ class Candidates:
             charges = self._charges(new)
             costs = Counter(pdb for member in new.members for pdb in self._pdbs_of(member))
             is_borrower = group.policy == WITHIN or any(
-                self._borrowed(quota_key) > taken[quota_key] for quota_key in charges
+                self._borrowed(key) > taken[key] for key in charges
             )
-            is_in_budget = all(spent[b] + cost <= b.allowed for b, cost in costs.items())
-            self.met_a_pdb |= not is_in_budget
-            if is_borrower and is_in_budget:
+            is_allowed = all(spent[b] + cost <= b.allowed for b, cost in costs.items())
+            self.met_a_pdb |= not is_allowed
+            if is_borrower and is_allowed:
                 taken += charges
                 spent += costs
                 seen.update(new.members)
@@ -120,54 +118,52 @@ class Candidates:
     def offenders(
         self, groups: Sequence[VictimGroup], wanted: Usage, *, borrows: bool
     ) -> list[VictimGroup]:
-        """Those that may not be taken together with the rest, for a plan with these charges."""
+        """Returns the groups that may not be taken with the rest, for a plan with these charges."""
         over = [
-            u for u, kept in zip(groups, self.within_bounds(groups), strict=True) if kept is not u
+            g for g, kept in zip(groups, self.within_bounds(groups), strict=True) if kept is not g
         ]
         if over:
             return over
-        theirs = [(u, self._charges(u)) for u in groups if u.policy in (RECLAIM, BORROW)]
+        theirs = [(g, self._charges(g)) for g in groups if g.policy in (RECLAIM, BORROW)]
         taken = sum((charges for _, charges in theirs), Counter[QuotaKey]())
         # What is left of a queue's nominal quota, once all are gone, must have room for no victim.
-        left = {
-            quota_key: amount - self._borrowed(quota_key) for quota_key, amount in taken.items()
-        }
-        kinds = {quota_key[1:] for quota_key, _ in wanted}
+        left = {key: amount - self._borrowed(key) for key, amount in taken.items()}
+        kinds = {key.flavor_resource for key, _ in wanted}
         owed = [
             group
             for group, charges in theirs
-            if all(amount <= left[a] for a, amount in charges.items() if a[1:] in kinds)
+            if all(amount <= left[a] for a, amount in charges.items() if a.flavor_resource in kinds)
         ]
         if owed or not borrows:
             return owed
         last = {next(iter(charges)).queue: group for group, charges in theirs}
         going = [member for group, _ in theirs for member in group.members]
-        vengeful = {a.queue for a, gap in left.items() if self._would_reclaim(a, gap, going)}
-        return [last[queue] for queue in sorted(vengeful)]
+        reclaiming = {a.queue for a, gap in left.items() if self._would_reclaim(a, gap, going)}
+        return [last[queue] for queue in sorted(reclaiming)]
 
     def allows(self, member: PodInfo, *, borrows: bool) -> str | None:
-        """The policy under which this one pod could be taken, budgets aside."""
+        """Returns the policy under which this one pod could be taken, PDBs aside."""
         workload, policy = member.workload, BORROW if borrows else RECLAIM
         if not (workload and workload.victim_order and member.admission and self._is_old(workload)):
             return None
-        queue, priority = workload.victim_order[:2]
+        queue, priority = workload.victim_order.queue, workload.victim_order.priority
         if queue == self._queue.name:
             return WITHIN if self._queue.preempts_own and priority < self._priority else None
-        is_lender = any(peer.name == queue for peer in self.lenders(policy))
-        return policy if is_lender and priority < self._bound(policy) else None
+        is_borrower = any(peer.name == queue for peer in self.borrowers(policy))
+        return policy if is_borrower and priority < self._bound(policy) else None
 
     def _bound(self, policy: str) -> float:
-        """Victims have a priority below this."""
+        """Returns the priority that victims must be below."""
         return math.inf if getattr(self._queue.preemption, policy) == "any" else self._priority
 
-    def _running(self, queue: Queue, below: float) -> list[tuple[int, float, int, Workload]]:
+    def _running(self, queue: Queue, below: float) -> list[tuple[VictimOrder, Workload]]:
         running = self._state.running.get(queue.name, [])
-        return running[: bisect.bisect_left(running, (below,))]
+        return running[: bisect.bisect_left(running, ((below,),))]
 
     def _groups(self, workload: Workload, policy: str, seen: set[str]) -> Iterator[VictimGroup]:
-        """The members that it can spare, singly, and then all of it."""
+        """Yields the members that a workload can spare, singly, and then all of it."""
         members = list(filter(_RUNS, workload.members.values()))
-        if not self._is_free_game(workload, members):
+        if not self._is_preemptible(workload, members):
             yield PASSED_OVER
             return
         owner = members[0].pod.suspendable
@@ -187,14 +183,14 @@ class Candidates:
                 return
         yield VictimGroup(tuple(members), policy, True)
 
-    def _is_free_game(self, workload: Workload, members: list[PodInfo]) -> bool:
+    def _is_preemptible(self, workload: Workload, members: list[PodInfo]) -> bool:
         for member in members:
             # One that was found running has no admission, and is never preempted.
             if not member.admission:
                 return False
         # Taking one for which others have just made way would waste those.
         if workload.attempts or (
-            workload.reservations and any(h.is_exclusive for h in workload.reservations.values())
+            workload.reservations and any(r.is_exclusive for r in workload.reservations.values())
         ):
             return False
         return bool(members) and self._is_old(workload)
@@ -202,62 +198,65 @@ class Candidates:
     def _is_old(self, workload: Workload) -> bool:
         if workload.victim_order is None:
             return False
-        name, _, minus_start, _ = workload.victim_order
-        old_at, queue = workload.spared_until, self._state.policy.queues.get(name)
+        order = workload.victim_order
+        old_at, queue = workload.spared_until, self._state.policy.queues.get(order.queue)
         if queue and (least := queue.preemption.min_runtime_seconds):
-            old_at = max(old_at, least - minus_start)
+            old_at = max(old_at, least - order.minus_start)
         if old_at > self._now:
             self.more_at = min(self.more_at, old_at)
         return old_at <= self._now
 
     def _charges(self, group: VictimGroup) -> Counter[QuotaKey]:
-        """In other queues, of what the preemptor may want."""
+        """Returns what a group uses in other queues, of the quotas that the preemptor may want."""
         total: Counter[QuotaKey] = Counter()
         for member in group.members if group.policy != WITHIN else ():
-            for quota_key, amount in member.charges:
-                if quota_key[1:] in self._contested and quota_key in self._state.policy.quotas:
-                    total[quota_key] += amount
+            for key, amount in member.charges:
+                if (
+                    key.flavor_resource in self._contested
+                    and self._state.quotas.nominal(key) is not None
+                ):
+                    total[key] += amount
         return total
 
-    def _borrowed(self, quota_key: QuotaKey) -> int:
-        return quota.borrowed(self._state.policy, quota_key, self._after.used(quota_key))
+    def _borrowed(self, key: QuotaKey) -> int:
+        return self._state.quotas.borrowed(key, self._after.used(key))
 
-    def _would_reclaim(self, quota_key: QuotaKey, gap: int, going: list[PodInfo]) -> bool:
-        """Whether the queue, left with this much of its nominal quota, would then evict a borrower.
+    def _would_reclaim(self, key: QuotaKey, gap: int, going: list[PodInfo]) -> bool:
+        """Returns whether a queue that is left this far below its quota would evict a borrower.
 
-        The two could take turns for ever.
+        The two could then take turns for ever.
         """
-        state, meter = self._state, QuotaResource.named(quota_key.resource)
-        queue, gone = state.policy.queues[quota_key.queue], set(going)
+        state, resource = self._state, QuotaResource.named(key.resource)
+        queue, gone = state.policy.queues[key.queue], set(going)
         if not queue.reclaims:
             return False
         # What comes back of a victim is its minimum, and of lone pods, one.
         wants = {
             (
                 member.pod.priority,
-                meter.read(member.pod.shape.requests) * (gang.size if gang else 1),
+                resource.read(member.pod.shape.charged) * (gang.size if gang else 1),
             )
             for member in going
             for gang in [member.pod.gang]
             if member.admission and member.admission.queue == queue.name
         }
         wants |= {
-            (entry.priority, sum(meter.read(m.pod.shape.requests) for m in entry.members))
+            (entry.priority, sum(resource.read(m.pod.shape.charged) for m in entry.members))
             for entry in (state.queue.firsts() if gap > 0 else ())
             if entry.queue == queue.name
         }
         takes_any = queue.preemption.reclaim_within_cohort == "any"
         for priority, need in wants:
             below = self._running(queue, priority) if queue.preempts_own else ()
-            others = (m for *_, workload in below for m in workload.placed() if m not in gone)
+            others = (m for _, workload in below for m in workload.placed() if m not in gone)
             if (takes_any or priority > self._priority) and 0 < need <= gap + sum(
-                dict(member.charges).get(quota_key, 0) for member in others
+                dict(member.charges).get(key, 0) for member in others
             ):
                 return True
         return False
 
     def _has_pdbs(self, group: VictimGroup) -> bool:
-        """A unit's members are all of one namespace."""
+        """Returns whether a PDB may cover the group, whose pods are all of one namespace."""
         return group.members[0].pod.namespace in self._state.pdbs
 
     def _pdbs_of(self, member: PodInfo) -> list[DisruptionBudget]:
@@ -273,7 +272,7 @@ class Candidates:
 
 
 def stands(group: VictimGroup) -> bool:
-    """Whether a unit that was chosen earlier is still the same piece of its workloads."""
+    """Returns whether a group that was chosen earlier is still the same part of its workloads."""
     going = set(group.members)
     for member in going:
         if not (member.runs and member.node and member.workload):
@@ -289,7 +288,7 @@ def stands(group: VictimGroup) -> bool:
 
 
 def spare_members(workload: Workload) -> Iterator[list[PodInfo]]:
-    """Those above the gang's minimum, the latest to start first, a replica's hosts together."""
+    """Yields the pods above the gang's minimum: the latest first, a replica's hosts together."""
     running = workload.running()
     spare = workload.surplus()
     for piece in pieces(sorted(running, key=_recency)) if spare else ():

@@ -3,31 +3,67 @@
 import itertools
 from collections.abc import Callable, Iterable
 
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import PodInfo
 from extender.planner.fit.assigner import Assigner, FitOptions
 from extender.planner.fit.minimal_set import PASSED_OVER, MinimalSet, Targets, VictimGroup
-from extender.planner.preemption import candidates as victims
-from extender.planner.preemption.candidates import BORROW, RECLAIM, WITHIN, Candidates
-from extender.planner.preemption.generation import Generation
+from extender.planner.preemption.candidates import (
+    BORROW,
+    RECLAIM,
+    WITHIN,
+    Candidates,
+    pieces,
+    stands,
+)
 from extender.planner.slicing import Effort, Sliced, at_once
 
 _ROUNDS = 12
 """How often a choice that breaks a bound is made again without the offenders."""
 _CONFIRMED_AT_ONCE = 50
-"""Units, which take some milliseconds."""
+"""Groups, which take some milliseconds to confirm."""
 _PAUSED_TRIES = 3
 
 
+class Generation:
+    """A mark in time, which tells what events have changed since. No one is admitted meanwhile."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._changes, self._number = state, state.nodes.changes, state.generation
+
+    @property
+    def lasts(self) -> bool:
+        """Whether nothing at all has changed."""
+        return (self._state.nodes.changes, self._state.generation) == (self._changes, self._number)
+
+    def spoils(self, targets: Targets) -> bool:
+        """Returns whether anything has happened to the victims, or on the nodes of the plan."""
+        nodes = self._state.nodes.changed_since(self._changes)
+        if nodes is None or not nodes.isdisjoint(a.node for a in targets.plan.assignments):
+            return True
+        return not self.lasts and any(
+            self._has_changed(group, member) for group in targets.groups for member in group.members
+        )
+
+    def _has_changed(self, group: VictimGroup, member: PodInfo) -> bool:
+        if member.workload:
+            return member.workload.generation > self._number
+        # It has gone, or it is a victim that Berth no longer manages.
+        return member.node is None or bool(group.policy)
+
+
 class TargetSearch:
+    """One preemptor's search for victims, like Kueue's GetTargets. It evicts nobody."""
+
     def __init__(
         self,
         new_assigner: Callable[[], Assigner],
-        new_victims: Callable[[], Candidates],
+        new_candidates: Callable[[], Candidates],
         options: FitOptions,
         effort: Effort,
     ) -> None:
-        """The two functions give a view of the books as they are when called."""
-        self._new_assigner, self._new_victims = new_assigner, new_victims
-        self.allowed = new_victims()
+        """The two functions give a view of the state as they are when called."""
+        self._new_assigner, self._new_candidates = new_assigner, new_candidates
+        self.allowed = new_candidates()
         self._options, self._effort = options, effort
         assigner = new_assigner()
         self._state, self._own = assigner.view.state, assigner.entry.workload
@@ -38,7 +74,7 @@ class TargetSearch:
         return next(itertools.chain(*groups), None) is not None
 
     def find(self) -> Sliced[Targets | None]:
-        if self.allowed.lenders(RECLAIM):
+        if self.allowed.borrowers(RECLAIM):
             # Borrowing room that is coming free is better than taking any back.
             if found := (yield from self._fewest(self.allowed.leaving, self._options)):
                 return found
@@ -51,21 +87,21 @@ class TargetSearch:
         return (yield from self._under(BORROW))
 
     def confirm(self, targets: Targets) -> Sliced[Targets | None]:
-        """On the books as they are by now. None if it must be chosen again.
+        """Checks a choice against the state as it is by now. Returns None if it must be made again.
 
-        A large choice is checked in slices. That counts unless an event meanwhile has touched its
-        victims or its nodes, so room that comes free elsewhere just then is like room that comes
-        free just after. If events keep touching it, it is checked without a pause.
+        A large choice is checked with pauses. That check counts unless an event has meanwhile
+        touched the victims or the plan's nodes. If events keep doing so, the last try does not
+        pause.
         """
         is_large = len(targets.groups) > _CONFIRMED_AT_ONCE
         if is_large and self._began.lasts:
             return self._if_allowed(targets)
         for may_pause in (True,) * _PAUSED_TRIES * is_large + (False,):
-            moment, minimal = Generation(self._state), self._minimal_set_of(targets)
+            generation, minimal = Generation(self._state), self._minimal_set_of(targets)
             check = self._still_needed(minimal, targets, replans=may_pause or not is_large)
             if (spared := (yield from check) if may_pause else at_once(check)) is None:
                 break
-            if not moment.spoils(spared):
+            if not generation.spoils(spared):
                 return self._if_allowed(spared) if minimal.has_quota(spared.plan) else None
         return None
 
@@ -79,11 +115,11 @@ class TargetSearch:
         self, minimal: MinimalSet, targets: Targets, *, replans: bool
     ) -> Sliced[Targets | None]:
         plan, taken = targets.plan, (group for group in targets.groups if group.policy)
-        groups = [*self._new_victims().leaving, *taken]
+        groups = [*self._new_candidates().leaving, *taken]
         for group in groups:
-            if group.policy and not victims.stands(group):
+            if group.policy and not stands(group):
                 return None
-            minimal.remove_pod([group])
+            minimal.remove([group])
             yield from minimal.effort.spend(len(group.members) + 1)
         if not (minimal.view.fits(plan) and minimal.has_quota(plan)):
             return None
@@ -91,9 +127,9 @@ class TargetSearch:
         return (yield from _least(minimal, whole) if replans else minimal.spare(whole))
 
     def _if_allowed(self, targets: Targets) -> Targets | None:
-        """The checks that an event anywhere in the cluster may bear on."""
+        """Makes the checks that an event anywhere in the cluster may bear on."""
         plan, groups = targets
-        allowed = self.allowed = self._new_victims()
+        allowed = self.allowed = self._new_candidates()
         if any(group.policy for group in groups):
             patient = self._new_assigner()
             for member in allowed.on_their_way():
@@ -116,7 +152,7 @@ class TargetSearch:
         # that, choose without the bounds, and then steer the choice away from what breaks them.
         for is_bounded in (True, False):
             banned: set[VictimGroup] = set()
-            for attempt in range(2 * _ROUNDS):
+            for tries in range(2 * _ROUNDS):
                 groups = candidates(banned)
                 found = yield from self._fewest(
                     allowed.within_bounds(groups) if is_bounded else groups, options
@@ -130,20 +166,20 @@ class TargetSearch:
                 ):
                     return found
                 banned.update(offenders)
-                if attempt >= _ROUNDS:
+                if tries >= _ROUNDS:
                     banned.update(self._kin_of(offenders, policy) - set(found.groups))
             if not allowed.has_passed_over:
                 break
         return None
 
     def _kin_of(self, offenders: list[VictimGroup], policy: str) -> set[VictimGroup]:
-        """All that share a queue and a namespace with one, and so most likely its bound."""
+        """Returns the groups in an offender's queue and namespace, which likely share its bound."""
 
         def kind(group: VictimGroup) -> object:
             return [(m.pod.namespace, m.pod.queue) for m in group.members[:1]]
 
         kinds = list(map(kind, offenders))
-        return {u for u in self.allowed.in_order(policy, self._own) if kind(u) in kinds}
+        return {g for g in self.allowed.in_order(policy, self._own) if kind(g) in kinds}
 
     def _fewest(self, groups: Iterable[VictimGroup], options: FitOptions) -> Sliced[Targets | None]:
         minimal = MinimalSet(self._new_assigner(), options, self._effort)
@@ -156,15 +192,13 @@ class TargetSearch:
         return found._replace(plan=minimal.on_their_nodes(found.plan, going))
 
     def _trim(self, minimal: MinimalSet, found: Targets, whole: VictimGroup) -> Sliced[Targets]:
-        """A gang above its minimum may be able to spare the very members that are in the way."""
+        """Takes only the members that are in the way, if the gang can spare just those."""
         workload = whole.members[0].workload
         if workload is None or workload.gang is None or not workload.surplus():
             return found
-        singles = [
-            VictimGroup(tuple(each), whole.policy) for each in victims.pieces(list(whole.members))
-        ]
-        minimal.remove_pod([whole], -1)
-        minimal.remove_pod(singles)
+        singles = [VictimGroup(tuple(each), whole.policy) for each in pieces(list(whole.members))]
+        minimal.remove([whole], -1)
+        minimal.remove(singles)
         if plan := minimal.assigner.run(minimal.options):
             plan, singles = yield from minimal.spare_by_replanning(Targets(plan, singles[::-1]))
             going = {member for group in singles for member in group.members}
@@ -172,8 +206,8 @@ class TargetSearch:
                 return Targets(
                     plan, [group for group in found.groups if group is not whole] + singles
                 )
-        minimal.remove_pod(singles, -1)
-        minimal.remove_pod([whole])
+        minimal.remove(singles, -1)
+        minimal.remove([whole])
         return found
 
 

@@ -1,1 +1,1 @@
-"""The views, which answer people's questions. None changes the live state."""
+"""Answers for people: status, explanations and dry runs. They never change the live state."""

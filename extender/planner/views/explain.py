@@ -1,13 +1,13 @@
-"""Why one workload waits, in numbers, and what would let it start. It only reads the books."""
+"""Why one workload waits, in numbers, and what would let it start."""
 
 from extender.planner.cache.reservations import respected_by
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import QueueEntry, Workload
-from extender.planner.cycle import schedule_one
-from extender.planner.extension import filter
-from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.cache.workload import Plan, QueueEntry, ReservationKind, Workload
+from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
 from extender.planner.fit.view import ClusterView
-from extender.planner.model.assignment import Plan, ReservationKind, flavors_of
+from extender.planner.lifecycle import phase
+from extender.planner.model.assignment import flavors_of
+from extender.planner.model.reasons import reason_fields
 from extender.planner.views import shortages, start_times
 from extender.planner.views.remedies import Remedies
 from profiles import keys
@@ -19,13 +19,12 @@ _MAX_NAMED = 10
 def of(
     state: ClusterState, workload: Workload, now: float, max_priority: int = keys.MAX_PRIORITY
 ) -> Json:
-    """Its `verdict` is running, starting, not_now or never."""
-    live = workload.live()
-    waiting = sorted((m for m in live if m.waits), key=lambda m: (m.entry is None, m.age))
+    """Returns the explanation. Its `verdict` is running, starting, not_now or never."""
+    live, verdict = workload.live(), phase.verdict_of(workload)
     placed = [member.admission for member in live if member.admission]
     found: Json = {
-        "verdict": "starting" if workload.attempts else "running",
-        "reason": workload.reason if workload.missing() and not workload.attempts else "",
+        "verdict": verdict,
+        **reason_fields(phase.workload_reason(state, workload) if verdict == "not_now" else None),
         "pods": len(live),
         "bound": sum(member.runs for member in live),
         "flavors": sorted({name for admission in placed for name in admission.flavor_names}),
@@ -39,16 +38,15 @@ def of(
         "no_estimate": None,
         "remedies": [],
     }
-    if not waiting or any(start.is_core for start in workload.attempts):
-        return found | ({"verdict": "not_now"} if found["reason"] else {})
-    found |= {"verdict": "not_now", "reason": filter.waiting_reason(state, waiting[0])}
+    if verdict != "not_now" or not (waiting := phase.waiting_members(workload)):
+        return found
     entry = waiting[0].entry
     if entry is None or not entry.can_start:
         return found | {"no_estimate": "it is not in line"}
-    return found | _of_request(state, entry, now, max_priority)
+    return found | _of_entry(state, entry, now, max_priority)
 
 
-def _of_request(state: ClusterState, entry: QueueEntry, now: float, max_priority: int) -> Json:
+def _of_entry(state: ClusterState, entry: QueueEntry, now: float, max_priority: int) -> Json:
     when_idle = Assigner(entry, ClusterView(state, idle=True))
     never = when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None
     respects = respected_by(entry, state.policy, borrowing=True)
@@ -61,7 +59,7 @@ def _of_request(state: ClusterState, entry: QueueEntry, now: float, max_priority
     )
     start = None if never else start_times.starts(state, queued, now).get(entry)
     reservation = entry.reservation
-    is_provided_for = reservation is not None and reservation.cause is ReservationKind.PREEMPTION
+    is_provided_for = reservation is not None and reservation.kind is ReservationKind.PREEMPTION
     remedies = Remedies(state, entry, now, max_priority)
     return {
         **(_where(reservation.plan) if reservation and reservation.is_exclusive else {}),
@@ -69,9 +67,7 @@ def _of_request(state: ClusterState, entry: QueueEntry, now: float, max_priority
         "shortages": _shortages(assigner),
         "position": len(ahead) + 1,
         "ahead": [str(workload.key) for workload in ahead[:_MAX_NAMED]],
-        "held_for": sorted(
-            {str(h.entry.workload.key) for h in schedule_one.reservations_in_the_way(state, entry)}
-        ),
+        "held_for": sorted({str(r.owner.workload) for r in reservations_in_the_way(state, entry)}),
         "estimated_start": start,
         "no_estimate": None if start else _why_no_estimate(entry, queued, never),
         "remedies": [] if is_provided_for else remedies.all(assigner.view),
@@ -97,7 +93,7 @@ def _shortages(assigner: Assigner) -> list[Json]:
 def _why_no_estimate(entry: QueueEntry, queued: list[QueueEntry], never: bool) -> str:
     if never:
         return "it cannot fit"
-    if entry.reservation and entry.reservation.cause is ReservationKind.SCALE_UP:
+    if entry.reservation and entry.reservation.kind is ReservationKind.SCALE_UP:
         return "it depends on the autoscaler"
     if queued.index(entry) >= start_times.MAX_ENTRIES:
         return f"more than {start_times.MAX_ENTRIES} workloads are ahead of it"

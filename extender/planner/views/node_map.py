@@ -18,12 +18,14 @@ MAX_KEYS = 100
 _MAX_NAMED = 3
 _OWN_TO_A_NODE = (keys.NODE_ID, "kubernetes.io/hostname")
 _NEXT_BEST = ("ray.io/gpu-domain", "zone", node_keys.INSTANCE_TYPE)
-_METERS = [QuotaResource.named(name) for name in ("gpu", "tpu")]
+_ACCELERATORS = [QuotaResource.named(name) for name in ("gpu", "tpu")]
 _CPU = QuotaResource.named("cpu")
 _NUMBER = re.compile("[0-9]+")
 
 
 class NodeMap(NamedTuple):
+    """The nodes, grouped by the values of one key."""
+
     key: str
     """The node key whose values are the racks. Empty if the nodes have nothing to group by."""
     choices: list[str]
@@ -32,7 +34,7 @@ class NodeMap(NamedTuple):
 
 
 def draw(state: ClusterState, key: str = "") -> Sliced[NodeMap]:
-    """With no key, or one that no node has, by whichever looks most like a rack."""
+    """Groups the nodes by the key, or failing that by whichever looks most like a rack."""
     spread: Counter[str] = Counter()
     order: dict[NodeInfo, str] = {}
     for node in list(state.nodes.by_name.values()):
@@ -55,45 +57,45 @@ def draw(state: ClusterState, key: str = "") -> Sliced[NodeMap]:
 
 
 def node_row(state: ClusterState, node: NodeInfo) -> Json | None:
-    """In its accelerator, or else in cores. None if the node has gone."""
+    """Returns a node's use, of its accelerator or else of cores, or None if it has gone."""
     if (spec := node.spec) is None:
         return None
-    meter = _meter(spec)
+    resource = _main_resource(spec)
     used: Counter[str | None] = Counter()
     for uid, shape in node.pods.items():
         member = state.pods[uid]
-        used[summary.queue_of(member) if member.workload else None] += meter.read(shape.requests)
+        used[summary.queue_of(member) if member.workload else None] += resource.read(shape.requests)
     row: Json = {
         "name": node.name,
-        "resource": meter.name,
-        "capacity": meter.display(meter.read(tuple(spec.allocatable.items()))),
+        "resource": resource.name,
+        "capacity": resource.display(resource.read(tuple(spec.allocatable.items()))),
         # Pairs, as the pods of no queue are under null.
         "used": [
-            (queue, meter.display(used[queue]))
+            (queue, resource.display(used[queue]))
             for queue in sorted(+used, key=lambda queue: queue or "")
         ],
     }
     if reservations := state.reservations.on_node.get(node):
         shapes = (shape for reservation in reservations for shape in reservation.shapes[node])
-        row["held"] = meter.display(sum(meter.read(shape.requests) for shape in shapes))
-        row["held_for"] = sorted(
-            {str(reservation.entry.workload.key) for reservation in reservations}
-        )[:_MAX_NAMED]
+        row["held"] = resource.display(sum(resource.read(shape.requests) for shape in shapes))
+        row["held_for"] = sorted({str(reservation.owner.workload) for reservation in reservations})[
+            :_MAX_NAMED
+        ]
     if closed := [t.key for t in spec.taints if t.key.startswith("node.kubernetes.io/")]:
         row["closed_by"] = closed[0]
     return row
 
 
-def _meter(spec: Node) -> QuotaResource:
+def _main_resource(spec: Node) -> QuotaResource:
     present = sorted(
         name for name, count in spec.allocatable.items() if count and resources.is_accelerator(name)
     )
-    for meter in _METERS:
-        if any(name in present for name in meter.counts):
-            return meter
+    for resource in _ACCELERATORS:
+        if any(name in present for name in resource.counts):
+            return resource
     return QuotaResource.named(present[0]) if present else _CPU
 
 
 def _natural(name: str) -> str:
-    """A key by which r2 comes before r10."""
+    """Returns a sort key by which r2 comes before r10."""
     return _NUMBER.sub(lambda number: number[0].zfill(12), name)

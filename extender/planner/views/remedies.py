@@ -1,4 +1,4 @@
-"""Changes that would let a waiting request start. Each is tried on the planner's own search."""
+"""Changes that would let a waiting entry start. Each is tried on the planner's own search."""
 
 import dataclasses
 import math
@@ -8,13 +8,13 @@ from functools import partial
 from extender.planner.cache.reservations import respected_by
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
-from extender.planner.cycle import schedule_one
-from extender.planner.fit.assigner import Assigner, FitOptions
+from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
 from extender.planner.fit.failures import Failure, NoNode, NoQuota, NoRoom, of_flavor
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import enqueue
-from extender.planner.model.assignment import Choice, ReservationKind
+from extender.planner.model.assignment import Choice
 from extender.planner.model.objects import Pod
+from extender.planner.model.ordering import queue_order
 from extender.planner.preemption.candidates import Candidates
 from extender.planner.preemption.targets import TargetSearch
 from extender.planner.slicing import Effort, at_once
@@ -28,6 +28,8 @@ _START_MARGIN = 60
 
 
 class Remedies:
+    """The search for one entry's remedies."""
+
     def __init__(
         self, state: ClusterState, entry: QueueEntry, now: float, max_priority: int
     ) -> None:
@@ -36,38 +38,28 @@ class Remedies:
         self._is_whole = not entry.workload.placed()
 
     def all(self, view: ClusterView) -> list[str]:
-        """Those that change the least, and that are in the submitter's own hands, come first.
-        For what can never fit, the outlook is of an idle cluster."""
+        """Returns the remedies, with the smallest and those in the submitter's own hands first.
+
+        For an entry that can never fit, the view is of an idle cluster.
+        """
         ways = (self._limit, self._priority, self._topology, self._size)
         own = [way() for way in ways] if self._is_whole else []
         return [*filter(None, own), *self._capacity(view)]
 
     def _limit(self) -> str | None:
-        reservations = schedule_one.reservations_in_the_way(self._state, self._entry)
-        if not reservations or any(
-            reservation.cause is not ReservationKind.KNOWN_START for reservation in reservations
-        ):
+        starts = [each.starts_at for each in reservations_in_the_way(self._state, self._entry)]
+        if max(starts, default=math.inf) == math.inf:
             return None
         grace = max(member.pod.grace for member in self._entry.members)
-        minutes = (
-            int(
-                min(reservation.at for reservation in reservations)
-                - self._now
-                - grace
-                - _START_MARGIN
-            )
-            // 60
-        )
-        if minutes > 0 and self._fits(
-            self._as_if(lambda pod: pod._replace(max_runtime=minutes * 60))
-        ):
+        minutes = int(min(starts) - self._now - grace - _START_MARGIN) // 60
+        if minutes > 0 and self._fits(self._as_if(lambda p: p._replace(max_runtime=minutes * 60))):
             return f"set {keys.MAX_RUNTIME} to {minutes}m or less, to run before the held start"
         return None
 
     def _priority(self) -> str | None:
         state, entry = self._state, self._entry
-        others = {reservation.entry.priority for reservation in state.reservations.yielding}
-        others |= {priority for running in state.running.values() for priority, *_ in running}
+        others = {reservation.owner.order.priority for reservation in state.reservations.yielding}
+        others |= {order.priority for running in state.running.values() for order, _ in running}
         levels = sorted(p + 1 for p in others if entry.priority <= p < self._max_priority)
         found = None
         while levels:
@@ -126,7 +118,7 @@ class Remedies:
         return f"{text}: {some} of its {every} groups" if some < every else text
 
     def _capacity(self, view: ClusterView) -> Iterator[str]:
-        """For each shape that has no flavor with all that it needs, the flavor that lacks least."""
+        """Yields what to add for each shape, on the flavor that lacks the least."""
         for pod_set in Assigner(self._entry, view).pod_sets:
             alone = Assigner(dataclasses.replace(self._entry, members=pod_set.members), view)
             lacks = alone.shortages()
@@ -137,11 +129,11 @@ class Remedies:
     def _more(self, choice: Choice, failure: Failure, view: ClusterView) -> str:
         if isinstance(failure, NoQuota):
             key = failure.key
-            meter = resources.QuotaResource.named(key.resource)
-            lacking = meter.display(failure.need - int(failure.free))
+            resource = resources.QuotaResource.named(key.resource)
+            lacking = resource.display(failure.need - int(failure.free))
             return (
                 f"raise the quota of queue {quote(key.queue)} on flavor "
-                f"{quote(key.flavor)} by {lacking} {meter.name}"
+                f"{quote(key.flavor)} by {lacking} {resource.name}"
             )
         verb = "add" if view.is_idle else "add or empty"
         if isinstance(failure, NoRoom) and (apart := _kept_apart(failure)):
@@ -165,7 +157,7 @@ class Remedies:
             PodInfo(change(m.pod), m.arrival, workload, expected=m.expected) for m in entry.members
         ]
         workload.members = {member.pod.uid: member for member in members}
-        order = (entry.tier, -max(m.pod.priority for m in members), *entry.order[2:])
+        order = queue_order(entry.tier, (m.pod for m in members), entry.members[0].age)
         return dataclasses.replace(entry, workload=workload, members=members, order=order)
 
     def _assigner(self, entry: QueueEntry, ends: float = math.inf) -> Assigner:
@@ -182,7 +174,7 @@ class Remedies:
 
 
 def _kept_apart(failure: NoRoom) -> str | None:
-    """The widest key on which its pods must differ. Then room alone may not be what is short."""
+    """Returns the widest key on which the pods must differ, if any. More room may not help."""
     gang = failure.gang if failure.wanted[0].inside else None
     return next(iter(gang.topology.keys_with(Strategy.STRICT_SPREAD)), None) if gang else None
 

@@ -1,4 +1,4 @@
-"""An obstacle in today's numbers: how much is needed, and how much there is."""
+"""A fit failure in today's numbers: how much is needed, and how much there is."""
 
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.fit import failures
@@ -18,7 +18,7 @@ def in_numbers(failure: Failure, view: ClusterView) -> str:
 
 
 def best_domain(failure: NoRoom, view: ClusterView) -> tuple[Domain, list[NodeInfo], int] | None:
-    """The one where the most of its pods fit, with its nodes and that number."""
+    """Returns the domain where the most pods fit, with its nodes and that number."""
     wanted, gang = failure.wanted[0], failure.gang
     domains = wanted.eligible.domains(gang.topology.domain_keys if gang and wanted.inside else ())
     if failure.domain and wanted.inside:
@@ -33,15 +33,16 @@ def best_domain(failure: NoRoom, view: ClusterView) -> tuple[Domain, list[NodeIn
 
 
 def _of_quota(failure: NoQuota, view: ClusterView) -> str:
-    policy, key, need, free = failure
-    meter, nominal = resources.QuotaResource.named(key.resource), policy.quotas[key].nominal
+    key, need, free, nominal, in_cohort = failure
+    resource = resources.QuotaResource.named(key.resource)
     used = 0 if view.is_idle else view.state.ledger.usage.get(key, 0)
-    has = "can have at most" if view.is_idle else f"uses {meter.display(used)} and has"
+    has = "can have at most" if view.is_idle else f"uses {resource.display(used)} and has"
     return (
-        f"needs {meter.display(need)} {meter.name} of quota; queue {quote(key.queue)}, with a "
-        f"quota of {meter.display(nominal)}, {has} {meter.display(int(max(free, 0)))}"
+        f"needs {resource.display(need)} {resource.name} of quota; "
+        f"queue {quote(key.queue)}, with a "
+        f"quota of {resource.display(nominal)}, {has} {resource.display(int(max(free, 0)))}"
         + ("" if view.is_idle else " free")
-        + (", borrowing included" if policy.queues[key.queue].cohort else "")
+        + (", borrowing included" if in_cohort else "")
     )
 
 

@@ -1,7 +1,7 @@
 """When waiting work can be expected to start, as far as run-time limits tell.
 
-It plays the line forwards on an outlook: pods leave at their limits, and each request starts as
-soon as it fits, but not before one ahead of it that wants the same nodes or quota.
+The queue is played forwards on a view. Pods leave at their limits, and each entry starts as soon as
+it fits, but not before one ahead of it that wants the same nodes or quota.
 """
 
 import heapq
@@ -12,29 +12,28 @@ from collections.abc import Sequence
 from extender.planner.cache.nodes import EligibleNodes, NodeInfo
 from extender.planner.cache.quota import Usage
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
-from extender.planner.cache.workload import PodInfo, QueueEntry
+from extender.planner.cache.workload import Plan, PodInfo, QueueEntry, ReservationKind
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
-from extender.planner.model.assignment import Plan, ReservationKind
 from extender.planner.model.objects import Shape
 from extender.planner.slicing import Sliced, at_once
 
 MAX_ENTRIES = 200
-"""Estimates further down the line would rest on too much else."""
+"""Estimates further down the queue would rest on too much else."""
 _MAX_TRIALS = 2000
 
 
 def starts(
     state: ClusterState, queued: Sequence[QueueEntry], now: float
 ) -> dict[QueueEntry, float]:
-    """In seconds since 1970. Work that ends early, and work that jumps the line, move them."""
+    """Returns estimates in seconds since 1970. Early ends and higher priorities move them."""
     return at_once(in_slices(state, queued, now))
 
 
 def in_slices(
     state: ClusterState, queued: Sequence[QueueEntry], now: float
 ) -> Sliced[dict[QueueEntry, float]]:
-    """What changes between the slices may put an estimate out, until the next forecast."""
+    """Does what `starts` does, with pauses. An event meanwhile may put an estimate out."""
     if not state.ending:
         return {}
     found: dict[QueueEntry, float] = {}
@@ -43,7 +42,7 @@ def in_slices(
     for entry in queued:
         yield
         reservation = entry.reservation
-        if reservation and reservation.cause in (
+        if reservation and reservation.kind in (
             ReservationKind.KNOWN_START,
             ReservationKind.PREEMPTION,
         ):
@@ -52,7 +51,7 @@ def in_slices(
 
 
 def _rivals(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[list[QueueEntry]]]:
-    """Splits the line into parts that want none of the same nodes."""
+    """Splits the queue into parts that want none of the same nodes."""
     rivalries: list[tuple[set[EligibleNodes], list[QueueEntry]]] = []
     for entry in entries:
         yield
@@ -72,11 +71,13 @@ def _rivals(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[l
 
 
 class _Future:
+    """The cluster played forwards in time, for one set of entries that compete for nodes."""
+
     def __init__(self, state: ClusterState, now: float) -> None:
         self._at, self._trials = now, _MAX_TRIALS
         self._view, self._at_last = ClusterView(state), ClusterView(state)
         self._ends: list[tuple[float, int, PodInfo | list[tuple[NodeInfo, Shape, Usage]]]] = [
-            entry for entry in state.ending if now < entry[0] + STUCK_MARGIN
+            each for each in state.ending if now < each[0] + STUCK_MARGIN
         ]
         self._tickets = itertools.count(-1, -1)
         self._leavers = state.ending[len(state.ending) - len(self._ends) :]

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from extender.planner.cache import quota
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import Workload
-from extender.planner.extension import filter
-from extender.planner.model.assignment import ReservationKind
+from extender.planner.cache.workload import ReservationKind, Workload
+from extender.planner.lifecycle import phase
+from extender.planner.model.reasons import reason_fields
 from extender.planner.slicing import Sliced, at_once
 from extender.planner.views import summary
 from extender.planner.views.summary import Listing
@@ -25,7 +24,7 @@ class Selection(NamedTuple):
     """A part of `namespace/name`, in either case."""
     pending: bool = False
     limit: int | None = None
-    """With one, those that wait come first, in their turn. Otherwise the order is by name."""
+    """With one, those that wait come first, in queue order. Otherwise the order is by name."""
 
     def takes(self, namespace: str, name: str, queue: str | None) -> bool:
         return (
@@ -36,7 +35,7 @@ class Selection(NamedTuple):
 
 
 def status(state: ClusterState, now: float) -> Json:
-    """All of it at once, for books that no server is waiting on."""
+    """Returns the whole status with no pause, for a state that no server is waiting on."""
     listing = at_once(summary.listing_of(state, now))
     return {
         "queues": [queue_row(state, listing, queue) for queue in state.policy.queues.values()],
@@ -46,8 +45,8 @@ def status(state: ClusterState, now: float) -> Json:
 
 
 def select(listing: Listing, selection: Selection) -> Sliced[list[Workload]]:
-    """Every match, whatever the limit."""
-    ordered = listing.by_name if selection.limit is None else listing.by_turn
+    """Returns every workload that matches, whatever the limit."""
+    ordered = listing.by_name if selection.limit is None else listing.by_position
     is_narrow = selection.namespace or selection.queue or selection.search
     found = []
     for workload in ordered:
@@ -55,8 +54,8 @@ def select(listing: Listing, selection: Selection) -> Sliced[list[Workload]]:
         if selection.pending and workload not in listing.counted.pending:
             continue
         if is_narrow:
-            live = workload.live() if selection.queue else None
-            queue = summary.queue_of(summary.spokesman(live)) if live else None
+            first = summary.first_of(workload) if selection.queue else None
+            queue = summary.queue_of(first) if first else None
             if not selection.takes(workload.key.namespace, workload.key.name, queue):
                 continue
         found.append(workload)
@@ -75,58 +74,51 @@ def queue_row(state: ClusterState, listing: Listing, queue: Queue) -> Json:
     return {
         "name": queue.name,
         "cohort": queue.cohort,
-        **accounts(state, queue),
-        "workloads": {shown: count.workloads[shown] for shown in summary.STATES},
+        **quota_tables(state, queue),
+        "workloads": {shown: count.workloads[shown] for shown in phase.STATES},
     }
 
 
-def accounts(state: ClusterState, queue: Queue) -> dict[str, dict[str, Json]]:
-    """Four tables, each by flavor and resource, in the configuration's units."""
+def quota_tables(state: ClusterState, queue: Queue) -> dict[str, dict[str, Json]]:
+    """Returns four tables, each by flavor and resource, in the configuration's units."""
     tables: dict[str, dict[str, Json]] = {"usage": {}, "quota": {}, "borrowed": {}, "held": {}}
     for group in queue.groups:
         for flavor in group.flavors:
-            for meter in group.meters:
-                key = QuotaKey(queue.name, flavor.name, meter.name)
-                used, limits = state.ledger.usage.get(key, 0), state.policy.quotas.get(key)
+            for resource in group.resources:
+                key = QuotaKey(queue.name, flavor.name, resource.name)
+                used = state.ledger.usage.get(key, 0)
                 reservations = state.reservations.on_key.get(key, ())
                 amounts = (
                     used,
-                    limits and limits.nominal,
-                    quota.borrowed(state.policy, key, used) if queue.cohort else 0,
+                    state.quotas.nominal(key),
+                    state.quotas.borrowed(key, used) if queue.cohort else 0,
                     sum(dict(reservation.plan.charges)[key] for reservation in reservations),
                 )
                 for table, amount in zip(tables.values(), amounts, strict=True):
-                    shown = None if amount is None else meter.display(amount)
-                    table.setdefault(flavor.name, {})[meter.name] = shown
+                    shown = None if amount is None else resource.display(amount)
+                    table.setdefault(flavor.name, {})[resource.name] = shown
     return tables
 
 
 def workload_row(state: ClusterState, listing: Listing, workload: Workload) -> Json | None:
-    """None if it has gone since the roll was called."""
-    live, gang = workload.live(), workload.gang
-    if not live:
+    """Returns a workload's row, or None if it has ended since the listing was made."""
+    if (first := summary.first_of(workload)) is None:
         return None
-    first, shown = summary.spokesman(live), summary.state_of(workload)
-    if workload.attempts and shown != summary.RUNNING:
-        reason = "admitted; kube-scheduler is placing it"
-    elif first.waits:
-        reason = filter.waiting_reason(state, first)
-    else:
-        reason = "" if shown == summary.RUNNING else workload.reason
+    live, gang, reason = workload.live(), workload.gang, phase.workload_reason(state, workload)
     domain = {key: value for key, value in workload.domain() or () if key != keys.NODE_ID}
     topologies = (gang.within_groups, gang.topology) if gang else ()
-    causes = {reservation.cause for reservation in workload.reservations.values()}
+    kinds = {reservation.kind for reservation in workload.reservations.values()}
     return {
         "namespace": workload.key.namespace,
         "name": workload.key.name,
         "queue": summary.queue_of(first),
-        "state": shown,
-        "reason": reason,
+        "state": phase.state_of(workload),
+        **reason_fields(reason),
         "priority": max(member.pod.priority for member in live),
         "size": workload.size,
         "pods": len(live),
         "bound": sum(member.runs for member in live),
-        "hold": next((cause.name.lower() for cause in ReservationKind if cause in causes), None),
+        "hold": next((kind.value for kind in ReservationKind if kind in kinds), None),
         "strategy": str(gang.topology.over_nodes) if gang else None,
         # Both as in Ray's state API, whose list has the innermost level first.
         "topology_strategy": [{"entries": each} for each in map(_entries, topologies) if each],

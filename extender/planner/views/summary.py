@@ -11,17 +11,14 @@ from operator import attrgetter
 from extender.planner import slicing
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
-from extender.planner.lifecycle import enqueue
+from extender.planner.lifecycle import phase
 from extender.planner.slicing import Sliced
 from extender.planner.views import start_times
-
-STATES = ("waiting", "repairing", "starting", "running")
-WAITING, REPAIRING, STARTING, RUNNING = STATES
 
 
 @dataclass(slots=True)
 class Count:
-    """Of one queue."""
+    """The numbers of one queue's workloads and waiting pods."""
 
     workloads: Counter[str] = field(default_factory=Counter)
     """By state."""
@@ -32,6 +29,8 @@ class Count:
 
 @dataclass(slots=True)
 class Summary:
+    """Every workload that has not ended, counted by queue."""
+
     counts: dict[str, Count] = field(default_factory=dict)
     """By queue. Work that is in none of today's queues is under the empty name."""
     workloads: list[Workload] = field(default_factory=list)
@@ -42,12 +41,14 @@ class Summary:
 
 @dataclass(slots=True)
 class Listing:
+    """A summary in the orders that `berth status` lists it in, with positions and estimates."""
+
     counted: Summary
     by_name: list[Workload]
-    by_turn: list[Workload]
-    """Those in line, in its order; then the rest that are pending; then those that run."""
+    by_position: list[Workload]
+    """Those that are queued, in order; then the rest that are pending; then those that run."""
     positions: dict[Workload, int]
-    """In the queue's line, from 1."""
+    """Each workload's place in its queue, from 1."""
     starts: dict[Workload, float]
 
 
@@ -57,16 +58,16 @@ def take(state: ClusterState) -> Sliced[Summary]:
         yield
         if not (live := workload.live()):
             continue
-        waiting, shown = [member for member in live if member.waits], state_of(workload)
-        count = counted.counts.get(queue_of(spokesman(live)) or "", counted.counts[""])
+        waiting, shown = phase.waiting_members(workload), phase.state_of(workload)
+        count = counted.counts.get(queue_of((waiting or live)[0]) or "", counted.counts[""])
         count.workloads[shown] += 1
         counted.workloads.append(workload)
-        if waiting or shown != RUNNING:
+        if waiting or shown != phase.RUNNING:
             counted.pending[workload] = None
         if waiting:
             count.waiting_pods += len(waiting)
             count.oldest = min(count.oldest, *(member.pod.created for member in waiting))
-            counted.entries += [r for r in workload.entries if r.is_queued and r.can_start]
+            counted.entries += [e for e in workload.entries if e.is_queued and e.can_start]
     return counted
 
 
@@ -84,36 +85,20 @@ def listing_of(state: ClusterState, now: float) -> Sliced[Listing]:
             if estimates.get(entry, math.inf) < math.inf:
                 listing.starts[workload] = estimates[entry]
         yield
-    out_of_line: list[Workload] = []
+    unqueued: list[Workload] = []
     running: list[Workload] = []
     for workload in by_name:
         if workload not in listing.positions:
-            (out_of_line if workload in counted.pending else running).append(workload)
+            (unqueued if workload in counted.pending else running).append(workload)
         yield
-    listing.by_turn = [*listing.positions, *out_of_line, *running]
+    listing.by_position = [*listing.positions, *unqueued, *running]
     return listing
-
-
-def state_of(workload: Workload) -> str:
-    if len(workload.members) == 1:
-        # Most are lone pods, for which the general rule costs ten times as much.
-        [member] = workload.members.values()
-        if member.pod.gang is None:
-            return RUNNING if member.runs else STARTING if workload.attempts else WAITING
-    if not workload.missing():
-        return RUNNING
-    if enqueue.is_in_repair(workload) and not workload.partial_bind:
-        return REPAIRING
-    return STARTING if workload.attempts else WAITING
-
-
-def spokesman(live: list[PodInfo]) -> PodInfo:
-    """The member whose queue and reason stand for the workload's."""
-    if len(live) == 1:
-        return live[0]
-    waiting = (member for member in live if member.waits)
-    return min(waiting, key=lambda m: (m.entry is None, m.age), default=live[0])
 
 
 def queue_of(member: PodInfo) -> str | None:
     return member.admission.queue if member.admission else member.pod.queue
+
+
+def first_of(workload: Workload) -> PodInfo | None:
+    """Returns the pod whose queue stands for the workload's, or None if it has ended."""
+    return next(iter(phase.waiting_members(workload) or workload.live()), None)

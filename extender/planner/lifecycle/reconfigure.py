@@ -1,0 +1,60 @@
+"""Applies a new configuration as a difference, so that it disturbs only the queues it touches."""
+
+from collections import Counter
+
+from extender.planner.cache.state import ClusterState
+from extender.planner.cache.workload import Attempt
+from extender.planner.lifecycle import attempts
+from profiles.policy import Policy, Queue, QuotaKey
+
+
+def set_policy(state: ClusterState, new: Policy, now: float) -> None:
+    old, old_quotas = state.policy, state.quotas
+    state.policy, state.quotas = new, state.quotas_of(new)
+    state.queue.wake()
+    names = old.queues.keys() | new.queues.keys()
+    changed = {name for name in names if old.queues.get(name) is not new.queues.get(name)}
+    regrouped = {n for n in changed if _layout(old.queues.get(n)) != _layout(new.queues.get(n))}
+    peers = (quotas.peers(name) for name in changed for quotas in (old_quotas, state.quotas))
+    touched = changed | {peer.name for each in peers for peer in each}
+    has_new_profiles = (old.profiles, old.gangs) != (new.profiles, new.gangs)
+
+    state.preemption_history.forget(touched)
+    for reservation in [r for r in state.reservations.all if r.owner.queue in touched]:
+        state.mark_dirty(state.owner_of(reservation))
+        state.unreserve(reservation)
+    starting: dict[Attempt, bool] = {}
+    for member in state.pods.values() if touched or has_new_profiles else ():
+        workload, queue = member.workload, member.admission and member.admission.queue
+        queue = queue or member.pod.queue
+        if workload is None or not (queue in touched or has_new_profiles):
+            continue
+        if queue in regrouped:
+            state.recharge(member)
+        if member.assumed and not member.assumed.attempt.committing and queue in touched:
+            starting[member.assumed.attempt] = queue in regrouped
+        workload.rests_until = 0
+        if workload.backoff:
+            workload.backoff.avoid.clear()
+            attempts.retry_soon(state, workload, now)
+        if workload.broken_since is not None:
+            state.mark_dirty(workload)
+    for attempt in sorted(starting, key=lambda attempt: -attempt.serial):
+        if starting[attempt] or _is_over_quota(state, attempt):
+            attempts.withdraw(state, attempt, "the configuration changed")
+
+
+def _layout(queue: Queue | None) -> object:
+    """Returns what decides the keys that a queue's pods are charged to."""
+    return queue and [(group.resources, group.flavors) for group in queue.groups]
+
+
+def _is_over_quota(state: ClusterState, attempt: Attempt) -> bool:
+    own: Counter[QuotaKey] = Counter()
+    for assumed in attempt.assumed.values():
+        own.update(dict(assumed.member.charges))
+
+    def used_by_others(key: QuotaKey) -> int:
+        return state.ledger.usage.get(key, 0) - own[key]
+
+    return any(state.quotas.available(key, used_by_others) < need for key, need in own.items())

@@ -1,0 +1,58 @@
+"""The ordering policies: which waiting work goes first, and which running work is taken first.
+
+Each order is a sort key, and the least goes first.
+"""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from extender.planner.model.objects import Pod
+from extender.planner.model.records import Admission
+
+
+class Tier(IntEnum):
+    """A class of waiting work that goes ahead of the next, whatever the priorities."""
+
+    REPAIR = 0
+    """What a running gang lacks. The gang takes up room and does no work until it has that."""
+    NOMINATED = 1
+    """Work for which a preemption or a scale-up is under way."""
+    NEW = 2
+
+
+class QueueOrder(NamedTuple):
+    """A queue entry's place: by tier, then the highest priority, then the oldest."""
+
+    tier: Tier
+    minus_priority: int
+    created: float
+    arrival: int
+
+    @property
+    def priority(self) -> int:
+        return -self.minus_priority
+
+
+def queue_order(tier: Tier, pods: Iterable[Pod], age: tuple[float, int]) -> QueueOrder:
+    return QueueOrder(tier, -max(pod.priority for pod in pods), *age)
+
+
+def borrower_order(order: QueueOrder, share: float) -> tuple[Tier, int, float, QueueOrder]:
+    """Sorts entries that must borrow. At equal priority, the queue with the least share leads."""
+    return order.tier, order.minus_priority, share, order
+
+
+class VictimOrder(NamedTuple):
+    """A running workload's place among victims: the lowest priority, then the latest to start."""
+
+    priority: int
+    minus_start: float
+    minus_arrival: int
+    queue: str
+    """It never breaks a tie, as arrivals are unique."""
+
+
+def victim_order(pods: Iterable[Pod], first: Admission, arrival: int) -> VictimOrder:
+    """Places a workload by its running pods, and the admission and arrival of the earliest."""
+    return VictimOrder(max(pod.priority for pod in pods), -first.at, -arrival, first.queue or "")
