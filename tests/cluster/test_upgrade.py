@@ -285,6 +285,8 @@ async def test_metrics_have_the_names_and_labels_that_they_had(busy):
 
 
 async def test_log_lines_have_the_events_and_keys_that_they_had(busy):
+    await until(lambda: busy.log("requeued"))
+
     assert lost(SIGNALS["log"], outputs.log(busy)) == []
 
 
