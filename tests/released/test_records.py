@@ -8,16 +8,16 @@ import json
 import pytest
 
 import berth
-from berth import keyring, versions
+from berth.config import versions
 from berth.lease import Holder
-from extender.cluster.suspensions import decode as decode_suspension
-from extender.planner.admission import Admission, Claim
+from berth.tls import keyring
+from extender.planner.model.records import Admission, Claim, Suspension
 from tests.support.released import left, lost, notes, recorded, stored
 
 DECODERS = {
     "berth.dev/admission": Admission.decode,
     "berth.dev/claim": Claim.decode,
-    "berth.dev/suspended": decode_suspension,
+    "berth.dev/suspended": Suspension.decode,
 }
 RECORDS = [
     *(
