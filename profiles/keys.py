@@ -39,7 +39,7 @@ SUSPENDED = "berth.dev/suspended"
 PREEMPTION_POLICY = "berth.dev/preemption-policy"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
-OF_THE_PLANNER = (ADMISSION, CLAIM, FLAVOR, QUEUE, REASON)
+OF_THE_PLANNER = (ADMISSION, CLAIM, QUEUE, FLAVOR, REASON)
 """The annotations in which the planner's decisions are written on pods."""
 
 PIN = "berth.dev/pin"

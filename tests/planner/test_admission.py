@@ -1,7 +1,6 @@
 import pytest
 
 from berth.sandbox.nodes import RACK
-from extender.planner.fit import assigner
 from extender.planner.model.objects import Scope
 from extender.planner.model.records import Admission
 from tests.support.build import config, flavor, one_queue, queue
@@ -173,23 +172,21 @@ def test_running_pods_are_charged_for_a_resource_that_is_covered_later():
     assert world.state.ledger.usage == {("main", "any", "gpu"): 1, ("main", "any", "cpu"): 3000}
 
 
-def test_one_freed_pod_costs_one_search_for_each_kind_of_waiting_work(monkeypatch):
-    world = World(one_queue(gpu=1))
-    world.node("n")
-    for index in range(300):
-        world.pod(f"p{index}", gpu=1, cpu=index % 3)
-    world.run()
-    searches, run = [], assigner.Assigner.run
-    monkeypatch.setattr(
-        assigner.Assigner, "run", lambda *a, **k: searches.append(1) or run(*a, **k)
-    )
+@pytest.mark.parametrize("kinds", [1, 3])
+def test_one_freed_pod_costs_one_step_for_each_kind_of_waiting_work(kinds):
+    def steps_after_one_ends(waiting):
+        world = World(one_queue(gpu=1))
+        world.node("n")
+        for index in range(waiting):
+            world.pod(f"p{index}", gpu=1, cpu=index % kinds)
+        world.run()
+        world.delete("p0")
+        steps = sum(1 for _ in iter(lambda: world.planner.step(world.now), False))
+        assert world.where("p1") == {"n": 1}
+        return steps
 
-    world.delete("p0")
-    world.plan()
-
-    assert world.where("p1") == {"n": 1}
-    # The one that starts, and for each kind one search of the cluster as it is and one when idle.
-    assert len(searches) == 1 + 3 * 2
+    # One forgets the pod that ended, one admits its successor, and one tries each kind.
+    assert steps_after_one_ends(300) == steps_after_one_ends(10) == 2 + kinds
 
 
 def test_a_blocked_workload_starts_with_no_time_passing():

@@ -6,6 +6,7 @@ from extender.planner.lifecycle import attempts
 from tests.support.build import sharer
 from tests.support.preempting import LOWER, on, preempting, sharing, start
 from tests.support.world import owner
+from tests.support.writes import FATES
 
 
 def test_a_terminating_pods_room_counts_before_any_victim():
@@ -166,3 +167,42 @@ def test_a_preemptor_that_kube_scheduler_then_refuses_takes_no_more_victims():
 
     assert (len(world.evicted), world.runs("low")) == (1, 1)
     assert "preempts no more" in world.reason("urgent")
+
+
+@pytest.mark.parametrize("fate", FATES)
+def test_nobody_is_evicted_for_a_preemptor_that_goes_before_its_claim_is_stored(fate):
+    world = preempting()
+    world.several("low", 2, gpu=4, limit=3600, **owner("Job"))
+    world.run()
+    world.writes.fates["claim"] = fate
+    world.pod("urgent", gpu=8, priority=9)
+    world.plan()
+    assert len(world.removals) == 1
+
+    world.delete("urgent")
+    world.change("low-0", succeeded=True)
+    world.writes.heal()
+    world.wait(60)
+
+    assert (world.evicted, world.notices[1:]) == ([], [])
+    assert (world.status("low-1")["state"], world.status()["stuck_pods"]) == ("running", [])
+    world.wait(3600)
+    assert world.evicted == ["low-1"]
+
+
+@pytest.mark.parametrize("kind", ["claim", "eviction"])
+@pytest.mark.parametrize("fate", FATES)
+def test_an_eviction_goes_ahead_once_its_writes_land(kind, fate):
+    world = preempting()
+    start(world, "low", gpu=8, grace=30)
+    world.writes.fates[kind] = fate
+    world.pod("urgent", gpu=8, priority=9)
+    world.wait(5)
+    world.wait(5)
+    assert world.evicted == []
+
+    world.writes.heal()
+    world.wait(1)
+    world.settle()
+
+    assert (world.evicted, len(world.removals), world.runs("urgent")) == (["low"], 1, 1)

@@ -1,220 +1,78 @@
 """Seeded random histories. The world checks the invariants after every move."""
 
-import operator
-import random
-from functools import partial
+import os
+import subprocess
+import sys
 
 import pytest
 
-from berth.sandbox.nodes import RACK
-from extender.planner.fit.assigner import Assigner
-from extender.planner.fit.view import ClusterView
 from extender.planner.model.actions import Cause
-from extender.planner.model.objects import Scope
-from profiles.topology import Strategy
-from tests.support.build import config, flavor, queue
-from tests.support.world import World, pinnable
-
-POOLS = ("a", "b")
-QUEUES = ("main", "other")
+from extender.planner.model.phases import PodPhase, WorkloadPhase
+from tests.support import writes
+from tests.support.histories import History, Unreliable
 
 
-def random_config(chance):
-    def quotas():
-        return {"gpu": chance.choice([0, 4, 8, 16, None]), "cpu": chance.choice([8, 40, None])}
-
-    queues = [queue(name, {pool: quotas() for pool in POOLS}) for name in QUEUES]
-    return config([flavor(pool, {"pool": pool}) for pool in POOLS], queues)
-
-
-class History:
-    def __init__(self, seed):
-        self.chance = chance = random.Random(seed)
-        self.world = World(random_config(chance))
-        self.count = 0
-        for _ in range(chance.randint(2, 8)):
-            self.node_joins()
-
-    def move(self):
-        moves = {
-            self.pod_arrives: 4,
-            self.gang_arrives: 4,
-            self.member_joins: 2,
-            self.scheduler_tries: 16,
-            self.scheduler_places_all: 2,
-            self.binding_lands: 8,
-            self.write_lands: 4,
-            self.caller_hangs_up: 1,
-            self.pod_ends: 6,
-            self.stranger_lands: 1,
-            self.node_joins: 1,
-            self.node_changes: 1,
-            self.config_changes: 1,
-            self.time_passes: 2,
-            self.berth_restarts: 1,
-        }
-        self.chance.choices(list(moves), list(moves.values()))[0]()
-        # Events may pile up between two steps of the planner.
-        if self.chance.random() < 0.8:
-            self.world.plan()
-
-    def name(self, kind):
-        self.count += 1
-        return f"{kind}{self.count}"
-
-    def shape(self, least_gpus=0):
-        gpus = self.chance.choice([least_gpus, 1, 1, 2, 4])
-        return {"gpu": gpus, "cpu": self.chance.choice([0, 1, 4])}
-
-    def submitter(self):
-        return {"queue": self.chance.choice(QUEUES), "priority": self.chance.randrange(3)}
-
-    def pick(self, options):
-        options = list(options)
-        return [self.chance.choice(options)] if options else []
-
-    def slots(self):
-        return [member.assumed for member in self.world.state.pods.values() if member.assumed]
-
-    def pod_arrives(self):
-        self.world.pod(self.name("pod"), **self.shape(), **self.submitter())
-
-    def gang_arrives(self):
-        chance = self.chance
-        size, kinds = chance.randint(1, 5), [self.shape(1), self.shape(1)]
-        name = self.name("gang")
-        self.world.gang(
-            name,
-            size,
-            shapes=chance.choices(kinds, [3, 1], k=max(1, size + chance.choice([-1, 0, 0, 0, 2]))),
-            strategy=chance.choice(list(Strategy)),
-            within=chance.choice([(), (RACK,)]),
-            **chance.choice([{}, pinnable(name)]),
-            **self.submitter(),
-        )
-
-    def member_joins(self):
-        for peer in self.pick(pod for pod in self.world.pods.values() if pod.gang):
-            self.world.pod(self.name("late"), gang=peer.gang, queue=peer.queue, **self.shape(1))
-
-    def scheduler_tries(self):
-        chance, world = self.chance, self.world
-        for assumed in self.pick(assumed for assumed in self.slots() if not assumed.at_barrier):
-            offered = [node for node in world.nodes if chance.random() < 0.8]
-            world.offer(assumed.member.pod.uid, offered, chance.choice)
-
-    def scheduler_places_all(self):
-        self.world.run()
-
-    def binding_lands(self):
-        for uid in self.pick(self.world.binding()):
-            self.world.bind(uid)
-
-    def write_lands(self):
-        for uid in self.pick(self.world.pods):
-            self.world.write(uid)
-
-    def caller_hangs_up(self):
-        for assumed in self.pick(self.slots()):
-            self.world.planner.bind_abandoned(assumed.member.pod.uid)
-
-    def pod_ends(self):
-        for pod in self.pick(self.world.pods.values()):
-            how = self.chance.choice(
-                ["deleted", "ending", "succeeded"] if pod.node_name else ["deleted"]
-            )
-            if how == "deleted":
-                self.world.delete(pod.name)
-            else:
-                self.world.change(pod.name, **{how: True})
-
-    def stranger_lands(self):
-        for node in self.pick(self.world.nodes):
-            self.world.pod(self.name("stranger"), on=node, scope=Scope.UNMANAGED, **self.shape())
-
-    def node_joins(self):
-        chance = self.chance
-        labels, rack = {"pool": chance.choice(POOLS)}, chance.choice(["r1", "r2", "r3", None])
-        self.world.node(
-            self.name("node"), gpus=chance.choice([2, 4, 8]), cpu=16, rack=rack, labels=labels
-        )
-
-    def node_changes(self):
-        for node in self.pick(self.world.nodes.values()):
-            if self.chance.random() < 0.3:
-                self.world.remove_node(node.name)
-            else:
-                cordon, gpus = self.chance.random() < 0.5, self.chance.choice([2, 8])
-                self.world.node(
-                    node.name, gpus=gpus, cpu=16, labels=node.labels, unschedulable=cordon
-                )
-
-    def config_changes(self):
-        self.world.configure(random_config(self.chance))
-
-    def time_passes(self):
-        self.world.wait(self.chance.choice([1, 3, 61]))
-
-    def berth_restarts(self):
-        world = self.world
-        had_slots, usage = self.slots(), dict(world.state.ledger.usage)
-        had_records = any(pod.record and not pod.node_name for pod in world.pods.values())
-        world.restart()
-        if not had_slots and not had_records:
-            assert world.state.ledger.usage == usage
-
-
-@pytest.mark.parametrize("seed", range(150))
-def test_the_invariants_hold_through_any_history(seed):
-    history = History(seed)
-    world = history.world
-    for _ in range(150):
+def played(history, moves=150):
+    for _ in range(moves):
         history.move()
+    return history
 
-    # With time enough, every start is completed or undone, and all that fits has started.
-    for _ in range(3):
-        world.run()
-        world.wait(61)
-    world.run()
+
+@pytest.mark.parametrize(
+    ("kind", "seed"), [*((History, n) for n in range(150)), *((Unreliable, n) for n in range(80))]
+)
+def test_the_invariants_hold_through_any_history(kind, seed):
+    history = played(kind(seed))
+    world = history.world
+
+    history.come_to_rest()
+
     for workload in world.state.workloads.values():
         assert (workload.attempts, workload.partial_bind) == ([], None)
-        for request in workload.entries:
-            others = ClusterView(world.state, partial(operator.is_not, request.reservation))
-            assert not request.can_start or Assigner(request, others).run() is None
+    assert not any(member.eviction for member in world.state.pods.values())
+    world.check_that_nothing_more_fits()
 
     for pod in list(world.pods.values()):
         world.delete(pod.name)
     world.plan()
     state = world.state
     assert (state.ledger.usage, state.pods, state.workloads, state.retrying) == ({}, {}, {}, {})
+    assert (state.parked, state.reservations.all) == ({}, {})
     assert state.nodes.by_name.keys() == world.nodes.keys()
-    assert not any(room.pods for room in state.nodes.by_name.values())
+    assert not any(node.pods for node in state.nodes.by_name.values())
     assert state.queue.next() is None
 
 
-def test_the_histories_reach_the_hard_cases():
-    histories = [History(seed) for seed in range(40)]
-    seen = set()
+def test_the_histories_reach_every_phase_and_the_hard_cases():
+    histories = [*map(History, range(40)), *map(Unreliable, range(20))]
+    pod_phases, workload_phases = set(), set()
     for history in histories:
         for _ in range(150):
             history.move()
-            for workload in history.world.state.workloads.values():
-                seen |= {
-                    name
-                    for name in ("backoff", "partial_bind", "rolled_back")
-                    if getattr(workload, name)
-                }
+            pod_phases |= {member.phase for member in history.world.state.pods.values()}
+            workload_phases |= {each.phase for each in history.world.state.workloads.values()}
 
-    assert seen == {"backoff", "partial_bind", "rolled_back"}
+    assert pod_phases == set(PodPhase)
+    assert workload_phases >= set(WorkloadPhase)
     causes = {removal.cause for history in histories for removal in history.world.removals}
-    assert causes >= {Cause.ROLLED_BACK, Cause.UNPINNED}
+    assert causes >= {Cause.ROLLED_BACK, Cause.UNPINNED, Cause.PREEMPTED}
+    mishaps = set().union(*(history.world.writes.mishaps for history in histories))
+    assert mishaps == {(kind, fate) for kind in writes.KINDS for fate in writes.FATES}
 
 
-def test_the_same_history_gives_the_same_placements():
-    def placements():
-        history = History(7)
-        for _ in range(300):
-            history.move()
-        return [(pod.name, pod.node_name, pod.record) for pod in history.world.pods.values()]
+def placements():
+    histories = [played(kind(seed), 300) for kind in (History, Unreliable) for seed in (7, 8)]
+    return [[(p.name, p.node_name, p.record) for p in h.world.pods.values()] for h in histories]
 
-    assert placements() == placements()
+
+def test_the_same_history_gives_the_same_placements_whatever_the_hash_seed():
+    program = f"from {__name__} import placements; print(placements())"
+
+    elsewhere = [
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}, text=True
+        )
+        for seed in ("1", "2")
+    ]
+
+    assert elsewhere == [f"{placements()}\n"] * 2

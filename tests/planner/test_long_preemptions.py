@@ -7,11 +7,9 @@ import itertools
 
 import pytest
 
-from extender.planner import slicing
-from extender.planner.model.actions import Evict
+from extender.planner.model.actions import Admitted, Evict
 from extender.planner.model.objects import Scope
 from extender.planner.model.records import Admission
-from extender.planner.preemption import issue, targets
 from tests.support.build import PREEMPTS, one_queue
 from tests.support.slices import calls_by_slice
 from tests.support.world import World
@@ -49,7 +47,7 @@ def a_stranger_lands(world):
     world.pod("stranger", on=node_of(world, VICTIM), cpu=64, scope=Scope.UNMANAGED)
 
 
-BYSTANDER, VICTIM = "low-0", "low-22"
+BYSTANDER, VICTIM = "low-0", "low-14"
 HARMS = {
     "a victim ends": lambda world: world.delete(VICTIM),
     "a victim is deleted": lambda world: world.terminate(VICTIM),
@@ -65,15 +63,18 @@ RELIEFS = {
 }
 
 
-def at_each_step(event, spare_nodes):
-    """Yields the outcome with the event after the first step, then after the second, and so on."""
+def at_each_step(event, size, spare_nodes):
+    """Yields the outcome with the event after the first step, then after the second, and so on.
+
+    A gang of `size` takes all the nodes but the first. Over 50 victims are confirmed with pauses.
+    """
     for taken in itertools.count():
-        world = full(3, spare_nodes=spare_nodes)
-        world.gang("urgent", 2, gpu=8, cpu=1, priority=9)
+        world = full(size + 1, spare_nodes=spare_nodes)
+        world.gang("urgent", size, gpu=8, cpu=1, priority=9)
         work = steps(world)
         list(itertools.islice(work, 2))
         # So that the choice is checked in full, and the event may come during that too.
-        world.change("low-23", grace=1)
+        world.change("low-15", grace=1)
         list(itertools.islice(work, taken))
         if world.state.actions:
             assert taken > 5
@@ -83,64 +84,64 @@ def at_each_step(event, spare_nodes):
         yield world
 
 
-@pytest.mark.parametrize("spare_nodes", [0, 2], ids=["short of room", "short of quota"])
+@pytest.mark.parametrize("is_short_of_quota", [False, True], ids=["of room", "of quota"])
 @pytest.mark.parametrize(
-    ("event", "confirmed_at_once"),
-    [*itertools.product(HARMS, (2, 50)), *itertools.product(RELIEFS, (50,))],
+    ("event", "size"), [*itertools.product(HARMS, (6, 7)), *itertools.product(RELIEFS, (6,))]
 )
-def test_an_event_at_any_step_is_heeded(monkeypatch, event, confirmed_at_once, spare_nodes):
-    monkeypatch.setattr(slicing, "_SLICE", 30)
-    monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", confirmed_at_once)
-
-    for world in at_each_step((HARMS | RELIEFS)[event], spare_nodes):
+def test_an_event_at_any_step_is_heeded(event, size, is_short_of_quota):
+    for world in at_each_step((HARMS | RELIEFS)[event], size, size * is_short_of_quota):
         is_barred = event == "a budget comes"
-        assert (world.runs("urgent"), bool(world.evicted)) == (0 if is_barred else 2, not is_barred)
+        assert (world.runs("urgent"), bool(world.evicted)) == (
+            size * (not is_barred),
+            not is_barred,
+        )
 
 
-def test_a_large_choice_is_dropped_at_any_step_if_no_one_need_go(monkeypatch):
-    monkeypatch.setattr(slicing, "_SLICE", 30)
-    monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", 2)
-
-    for world in at_each_step(lambda world: world.rack("new", 2), 0):
-        assert (world.runs("urgent"), world.evicted) == (2, [])
+def test_a_large_choice_is_dropped_at_any_step_if_no_one_need_go():
+    for world in at_each_step(lambda world: world.rack("new", 7), 7, 0):
+        assert (world.runs("urgent"), world.evicted) == (7, [])
 
 
-def test_events_that_never_cease_do_not_keep_it_from_choosing(monkeypatch):
-    monkeypatch.setattr(slicing, "_SLICE", 1)
-    monkeypatch.setattr(targets, "_CONFIRMED_AT_ONCE", 2)
-    world = full(1)
-    world.pod("urgent", gpu=8, priority=9)
+def test_events_that_never_cease_do_not_keep_it_from_choosing():
+    world = full(20)
+    world.gang("urgent", 20, gpu=8, priority=9)
 
     for grace, _ in enumerate(itertools.islice(steps(world), 1000), 1):
-        if grace % 3 == 0:
+        if grace % 2 == 0:
             world.change("low-0", grace=grace)
 
-    assert sum(isinstance(each, Evict) for each in world.planner.take_actions()) == 8
+    assert sum(isinstance(each, Evict) for each in world.planner.take_actions()) == 160
 
 
-def test_victims_are_marked_a_few_at_a_time_and_no_one_is_planned_meanwhile(monkeypatch):
-    monkeypatch.setattr(issue, "_LOTS_AT_ONCE", 3)
-    world = full(2)
-    world.pod("urgent", gpu=8, priority=9)
-    world.pod("next", gpu=8, priority=8)
-    batches, gone = [], None
-
-    for _ in steps(world):
-        if removals := [d for d in world.planner.take_actions() if isinstance(d, Evict)]:
-            batches.append((removals[0].claimant.pod.name, len(removals)))
-        if world.state.pending_evictions and gone is None:
-            [gone] = world.state.pending_evictions[0].lots[-1]
-            world.delete(gone.pod.name)
-
-    assert batches == [("urgent", n) for n in (3, 3, 1)] + [("next", n) for n in (3, 3, 2)]
-
-
-def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
+def crowded(nodes):
     world = World(one_queue(preemption=PREEMPTS))
-    world.rack("r", 400)
+    world.rack("r", nodes)
     for node in world.nodes:
         world.several(f"low-{node}", 8, gpu=1, on=node, record=RECORD)
     world.plan()
+    return world
+
+
+def test_victims_are_marked_a_few_at_a_time_and_no_one_is_planned_meanwhile():
+    world = crowded(150)
+    world.gang("urgent", 150, gpu=8, priority=9)
+    world.pod("next", cpu=1, priority=8)
+    order, marked, gone = [], set(), None
+
+    for _ in steps(world):
+        actions = world.planner.take_actions()
+        marked |= {pod.uid for each in actions if isinstance(each, Evict) for pod in each.pods}
+        order += {type(each) for each in actions if isinstance(each, Evict | Admitted)}
+        if marked and gone is None:
+            gone = next(pod for pod in world.named("low") if pod.uid not in marked)
+            world.delete(gone.name)
+
+    assert order == [Evict, Evict, Evict, Admitted]
+    assert marked == {pod.uid for pod in world.named("low")}
+
+
+def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
+    world = crowded(400)
     world.gang("urgent", 200, gpu=8, priority=9)
 
     def disturbed():
@@ -151,5 +152,5 @@ def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
 
     calls = calls_by_slice(disturbed())
 
-    assert len(world.state.leaving) >= 1599
-    assert max(calls) < 12 * 1600
+    assert sum(len(e.pods) for e in world.planner.take_actions() if isinstance(e, Evict)) >= 1599
+    assert max(calls) < sum(calls) / 25

@@ -4,8 +4,8 @@ import pytest
 
 from berth.sandbox.nodes import RACK
 from extender.planner.model.objects import Scope
-from extender.planner.preemption import candidates as victims
-from tests.support.build import PREEMPTS, one_queue, sharer
+from profiles.workloads.kinds.adapter import GangSpec
+from tests.support.build import PREEMPTS, one_queue, queue, sharer
 from tests.support.preempting import LOWER, on, preempting, sharing, start
 from tests.support.world import World, owner
 
@@ -259,18 +259,31 @@ def keep_replacing_victims(world):
             world.replace(victim)
 
 
-@pytest.mark.parametrize(("foresees", "rounds"), [(True, 1), (False, 3)])
-def test_a_borrower_and_an_owner_do_not_take_turns_for_ever(monkeypatch, foresees, rounds):
-    if not foresees:
-        monkeypatch.setattr(victims.Candidates, "_would_reclaim", lambda *_: False)
+@pytest.mark.parametrize("has_neighbour", [False, True], ids=["quiet", "a busy neighbour"])
+@pytest.mark.parametrize(("shrinks", "rounds"), [(False, 1), (True, 3)], ids=["foreseen", "not"])
+def test_a_borrower_and_an_owner_do_not_take_turns_for_ever(shrinks, rounds, has_neighbour):
+    """Berth expects a victim to come back as it was. One that comes back smaller surprises it."""
     borrower = sharer("a", 0, reclaim=LOWER, to_borrow=LOWER)
-    world = sharing(borrower, sharer("b", 4, reclaim="any"), sharer("lender", 2))
+    outside = queue("outside", {"any": {"gpu": 1}})
+    world = sharing(borrower, sharer("b", 4, reclaim="any"), sharer("lender", 2), outside)
     start(world, "steady", gpu=2, queue="b", priority=9)
     start(world, "guest", gpu=4, queue="a", priority=5)
 
-    # Its minimum is within b's quota, and its third member borrows.
-    world.gang("elastic", 2, count=3, gpu=1, queue="b", **owner("RayJob"))
-    keep_replacing_victims(world)
+    # Its first two members are within b's quota, and its third borrows.
+    ray = {"gpu": 1, "queue": "b", **owner("RayJob")}
+    world.gang("elastic", 2, count=3, **ray)
+    for _ in range(20):
+        world.run()
+        if shrinks and world.runs("elastic") == 3:
+            world.change("elastic", gang=world.named("elastic")[0].gang._replace(spec=GangSpec(3)))
+            world.run()
+        if has_neighbour:
+            start(world, "short", gpu=1, queue="outside")
+            world.delete("short")
+        for victim in world.reap():
+            world.replace(
+                victim._replace(gang=victim.gang and victim.gang._replace(spec=GangSpec(2)))
+            )
 
     assert (world.runs("elastic"), world.runs("guest"), world.victims()["guest"]) == (3, 0, rounds)
 

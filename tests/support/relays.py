@@ -103,7 +103,6 @@ class ApiRelay:
         self.fails_writes = False
         """Of each three tries at a write, one then gets a 429, and one a 500 after it lands."""
         self.failed = Counter()
-        self.forbidden_methods = ()
         """Refused for pods, as if Berth's role lacked their verbs."""
         self._tries = Counter()
         self._stalls, self._streams = {}, set()
@@ -132,8 +131,6 @@ class ApiRelay:
         if is_watch and path in self.aged:
             self.aged.discard(path)
             query["resourceVersion"] = "1"
-        if request.method in self.forbidden_methods and "/pods/" in path:
-            return web.json_response({"message": "forbidden"}, status=403)
         fault = self._next_fault(request)
         if fault == 429:
             return web.json_response({"message": "too many requests"}, status=429)

@@ -6,10 +6,14 @@ up from nothing each time.
 
 import itertools
 import math
+import operator
 from collections import Counter, defaultdict
+from functools import partial
 
 from berth.sandbox.nodes import GPU, RACK
 from extender.informers import convert
+from extender.planner.fit.assigner import Assigner
+from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import phase
 from extender.planner.model.actions import (
     Admitted,
@@ -257,6 +261,8 @@ class World:
             for uid in self.binding():
                 self.bind(uid)
             self.wait(60 if self.binding() else 0)
+            if self.writes.fates or self.writes.in_flight:
+                return
 
     # What came of it.
 
@@ -310,6 +316,31 @@ class World:
                 node.free.amounts.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used}
             )
 
+    def check_that_nothing_more_fits(self):
+        """By the planner's own search, and for plain entries by brute force as well."""
+        state, quotas = self.state, audit.Quotas(self.config)
+        for entry in (each for each in state.queue if each.can_start):
+            others = ClusterView(state, partial(operator.is_not, entry.reservation))
+            assert Assigner(entry, others).run() is None
+            pods, taken, usage = (
+                [m.pod for m in entry.members],
+                self._taken(with_assumed=True),
+                self._usage(),
+            )
+            for other in state.reservations.all.keys() - [entry.reservation]:
+                usage += dict(other.plan.charges)
+                for node, shapes in other.shapes.items():
+                    for shape in shapes:
+                        taken[node.name].update(dict(shape.requests))
+            if self._is_plain(pods, entry.workload):
+                assert not audit.fits(pods, self.nodes, taken, usage, quotas, may_borrow=True)
+
+    def _is_plain(self, pods, workload):
+        """Whether brute force knows all of its constraints, and is quick enough."""
+        is_strict = pods[0].gang and pods[0].gang.topology.over_nodes.is_strict
+        is_alike = len({pod.shape for pod in pods}) == 1
+        return is_alike and not (is_strict or workload.placed()) and len(self.nodes) < 9
+
     def _act(self):
         actions = self.planner.take_actions()
         if preempted := [each for each in actions if isinstance(each, Evict) and each.preemptor]:
@@ -342,7 +373,7 @@ class World:
 
         if self.planner.eviction_of(uid):
             self.writes.send("eviction", uid, evict)
-        elif isinstance(wanted := self.planner.desired(uid), Withhold):
+        elif uid in self.pods and isinstance(wanted := self.planner.desired(uid), Withhold):
             self._write_claim(self.pods[uid], wanted)
 
     def _patch(self, kind, before, after):
@@ -440,9 +471,7 @@ class World:
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
 
         pods = [assigned.member.pod for assigned in reservation.plan.assignments]
-        is_plain = len({pod.shape for pod in pods}) == 1 and not preemptor.placed()
-        gang = pods[0].gang
-        is_plain &= not (gang and gang.topology.over_nodes.is_strict) and len(self.nodes) < 9
+        is_plain = self._is_plain(pods, preemptor)
         if is_plain and len(self.state.reservations.all) == 1 and not preemptor.backoff:
             for workload in {self.state.pods[pod.uid].workload for pod in victims}:
                 rest = [pod for pod in victims if pod.uid not in workload.members]

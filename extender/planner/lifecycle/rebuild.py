@@ -105,6 +105,6 @@ class _Copier:
 
     def _fields(self, record: Any) -> list[str]:
         if (kind := type(record)) not in self._copied:
-            rebuilt = _REBUILT.get(kind, "").split()
+            rebuilt = " ".join(_REBUILT.get(base, "") for base in kind.__mro__).split()
             self._copied[kind] = [f.name for f in dataclasses.fields(kind) if f.name not in rebuilt]
         return self._copied[kind]

@@ -1,0 +1,219 @@
+"""The rules of the planner's structure, and the seams that new policies plug into."""
+
+import ast
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+from extender.planner.cache.quota import CohortQuotas
+from extender.planner.cache.workload import PodInfo, Workload
+from extender.planner.cycle import decisions
+from extender.planner.cycle.schedule_one import Cycle
+from extender.planner.model import phases
+from extender.planner.model.phases import PodPhase
+from extender.planner.model.reasons import Code
+from extender.planner.slicing import at_once
+from extender.planner.views import dry_run
+from profiles.policy import QuotaKey
+from tests.support.build import PREEMPTS, one_queue
+from tests.support.histories import Unreliable
+from tests.support.preempting import preempting, start
+from tests.support.world import World
+
+ROOT = Path(__file__).parents[2]
+
+
+def table(page, heading):
+    """The rows of the first table under a heading of the manual, as lists of cells."""
+    section = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1]
+    rows = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()[2:]
+    return [[cell.strip() for cell in row.strip("|").split("|")] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("heading", "transitions"),
+    [("Pod phases", phases.POD_TRANSITIONS), ("Workload phases", phases.WORKLOAD_TRANSITIONS)],
+)
+def test_the_manual_shows_the_transitions_that_the_code_allows(heading, transitions):
+    shown = {row[0]: tuple(row[-1].split(", ")) for row in table("architecture.md", heading)}
+
+    assert shown == transitions
+
+
+def test_the_manual_lists_every_reason_code_once():
+    shown = [
+        code
+        for row in table("waiting.md", "Reason codes")
+        for code in re.findall(r"`(\w+)`", row[0])
+    ]
+
+    assert sorted(shown) == sorted(code.public for code in Code)
+
+
+def test_an_illegal_transition_is_an_error(planner_errors):
+    world = World()
+    world.pod("p")
+
+    world.members("p")[0].enter(PodPhase.BINDING)
+
+    [error] = planner_errors
+    assert (error.msg, vars(error)["from"], error.to) == (
+        "illegal transition",
+        "Pending",
+        "Binding",
+    )
+    planner_errors.clear()
+
+
+def test_nothing_else_in_the_extender_touches_the_planners_state():
+    files = [
+        path
+        for path in (ROOT / "extender").rglob("*.py")
+        if "planner" not in path.parts[len(ROOT.parts) :]
+    ]
+    nodes = [(path.name, node) for path in files for node in ast.walk(ast.parse(path.read_text()))]
+
+    assert len(files) > 20
+    assert [name for name, node in nodes if getattr(node, "attr", "") == "state"] == []
+
+
+def test_every_package_module_and_class_says_what_it_is():
+    packages = ("berth", "extender", "profiles", "webhook")
+    silent = [
+        f"{path.relative_to(ROOT)} {getattr(node, 'name', '')}"
+        for package in packages
+        for path in (ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Module | ast.ClassDef) and not ast.get_docstring(node)
+    ]
+
+    assert silent == []
+
+
+def fingerprint(state):
+    """Every record's every field. What the node cache remembers of past searches is left out."""
+    records = [state, *state.pods.values(), *state.workloads.values(), *state.reservations.all]
+    records += [
+        each for w in state.workloads.values() for each in (w.backoff, w.stall_backoff) if each
+    ]
+
+    def shallow(value):
+        return (
+            list(value.items() if isinstance(value, dict) else value)
+            if isinstance(value, dict | list | set)
+            else value
+        )
+
+    fields = [shallow(getattr(r, f.name)) for r in records for f in dataclasses.fields(r)]
+    free = [node.free.copy() for node in state.nodes.by_name.values()]
+    return fields, free, dict(state.ledger.usage), list(state.queue)
+
+
+def test_deciding_changes_nothing():
+    decided = set()
+    for seed in range(12):
+        history = Unreliable(seed)
+        for _ in range(100):
+            history.move()
+            world = history.world
+            if world.state.dirty:
+                continue
+            # Later, and with a node that the planner has not yet been given time to use.
+            if history.chance.random() < 0.1:
+                history.node_joins()
+            before = fingerprint(world.state)
+            for entry in world.state.queue.firsts():
+                cycle = Cycle(world.state, entry, world.now + 700, borrowing=True)
+                decided.add(type(at_once(cycle.decide())))
+            assert fingerprint(world.state) == before
+
+    assert decided >= {
+        decisions.Admit,
+        decisions.Preempt,
+        decisions.Wait,
+        decisions.Reserve,
+        decisions.GiveUp,
+    }
+
+
+@pytest.mark.parametrize("kind", [PodInfo, Workload])
+def test_a_dry_run_copies_a_field_that_it_has_never_heard_of(monkeypatch, kind):
+    larger = dataclasses.make_dataclass("Larger", [("novel", list, None)], bases=(kind,), eq=False)
+    monkeypatch.setattr(f"extender.planner.lifecycle.pod_events.{kind.__name__}", larger)
+    world = preempting()
+    start(world, "p", gpu=1)
+
+    def record(state):
+        [member] = state.pods.values()
+        return member if kind is PodInfo else member.workload
+
+    record(world.state).novel = [{"pods": set(world.members("p"))}]
+    copy = at_once(dry_run.of(world.state, world.now)).state
+
+    assert record(copy).novel == [{"pods": set(copy.pods.values())}]
+    assert copy.ledger.usage == world.state.ledger.usage
+    record(world.state).novel = [object()]
+    with pytest.raises(TypeError):
+        at_once(dry_run.of(world.state, world.now))
+
+
+class PerUser(CohortQuotas):
+    """A further limit: two GPUs for each value of the label `user`, over all queues."""
+
+    def subject(self, pod):
+        return pod.labels["user"]
+
+    def charges(self, pod, queue, choice):
+        own = super().charges(pod, queue, choice)
+        return (*own, *((QuotaKey(self.subject(pod), "*", key.resource), n) for key, n in own))
+
+    def nominal(self, key):
+        return 2 if key.flavor == "*" else super().nominal(key)
+
+    def available(self, key, used):
+        return 2 - used(key) if key.flavor == "*" else super().available(key, used)
+
+
+def planned(world):
+    while world.planner.step(world.now):
+        pass
+    return {member.pod.name for member in world.state.pods.values() if member.node}
+
+
+def test_a_further_limit_needs_only_the_quota_interface():
+    world = World(one_queue(gpu=8), quotas_of=PerUser)
+    world.node("n")
+    world.several("ann", 3, gpu=1, labels={"user": "ann"})
+    world.pod("bob", gpu=1, labels={"user": "bob"})
+
+    assert planned(world) == {"ann-0", "ann-1", "bob"}
+    assert world.status("ann-2")["reason_code"] == "InsufficientQuota"
+    world.delete("ann-0")
+    assert planned(world) == {"ann-1", "ann-2", "bob"}
+
+
+def test_a_pod_can_be_charged_for_what_takes_no_room_on_its_node():
+    world = World(one_queue(gpu=1))
+    world.node("n", gpus=0)
+    world.several("p", 2, cpu=1)
+    shape = world.named("p")[0].shape
+    world.change("p", shape=shape._replace(charged_as=(("nvidia.com/gpu", 1),)))
+
+    assert planned(world) == {"p-0"}
+    assert world.state.ledger.usage == {("main", "any", "gpu"): 1}
+
+
+def test_the_queue_and_the_victims_go_by_queue_priority_and_not_by_the_spec():
+    world = World(one_queue(preemption=PREEMPTS))
+    world.node("n")
+    start(world, "running", gpu=8, priority=5)
+    start(world, "first", gpu=8, priority=2)
+    start(world, "raised", gpu=8, priority=1)
+
+    world.change("raised", priority=9)
+    world.settle()
+
+    assert world.named("raised")[0].spec_priority == 1
+    assert (world.evicted, world.runs("raised"), world.runs("first")) == (["running"], 1, 0)
