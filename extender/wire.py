@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Malformed(Exception):
-    """Its text names the field and what was expected there."""
+    """The error for a malformed request. Its text names the field and what was expected there."""
 
 
 class Offer(NamedTuple):
@@ -46,7 +46,7 @@ class Offer(NamedTuple):
 
     def filter_result(self, passed: list[str], reason: str) -> Json:
         kept = set(passed)
-        # Unresolvable, or kube-scheduler would look for victims there.
+        # The nodes are reported as unresolvable, or kube-scheduler would look for victims there.
         failed = {name: reason for name in self.names if name not in kept}
         if self.nodes is None:
             return {"NodeNames": passed, "FailedAndUnresolvableNodes": failed}
@@ -54,15 +54,17 @@ class Offer(NamedTuple):
         return {"Nodes": {"items": items}, "FailedAndUnresolvableNodes": failed}
 
     def priorities(self, scores: list[int]) -> orjson.Fragment:
-        """As text, since an object for each node would set off the garbage collector."""
+        """Returns the scores as JSON text: an object per node would set off garbage collection."""
         pairs = zip(map(orjson.dumps, self.names), scores, strict=True)
         return orjson.Fragment(b"[%b]" % b",".join(b'{"Host":%b,"Score":%d}' % p for p in pairs))
 
 
 class Preemption(NamedTuple):
+    """The request of preempt: a pod, and the victims that kube-scheduler proposes on each node."""
+
     pod: Json
     victims: dict[str, list[str]]
-    """UIDs by node, highest priority first."""
+    """The victims' UIDs by node, highest priority first."""
     violations: dict[str, int]
 
     @classmethod
@@ -100,6 +102,8 @@ class Preemption(NamedTuple):
 
 
 class Binding(NamedTuple):
+    """The request of bind: a pod, and the node chosen for it."""
+
     uid: str
     namespace: str
     name: str
@@ -122,7 +126,7 @@ def encode(answer: Any) -> bytes:
 
 @contextmanager
 def reading_pod() -> Iterator[None]:
-    """Around code that reads a request's pod as if the API server had checked it."""
+    """Turns errors into `Malformed`, around code that reads a request's pod as if it were valid."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -1,1 +1,1 @@
-"""What users declare, as pure code: the configuration, pod settings and routing."""
+"""The pure code for what users declare: the configuration, pod settings and routing."""

@@ -46,7 +46,7 @@ PIN = "berth.dev/pin"
 """A label that no node has. Node affinity that Berth wrote asks for its absence."""
 
 NEVER = "cannot fit even when idle"
-"""Begins the reason of a workload that no amount of waiting will start."""
+"""The prefix of the reason for a workload that no amount of waiting will start."""
 
 NO_PREEMPTION = "Never"
 NODE_ID = "ray.io/node-id"

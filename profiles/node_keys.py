@@ -1,4 +1,4 @@
-"""Keys that mean the same on every cloud, derived from each cloud's own node labels."""
+"""Node keys that mean the same on every cloud, derived from each cloud's own labels."""
 
 from collections.abc import Mapping
 
@@ -38,18 +38,18 @@ _SOURCES = {
 
 
 def of_node(name: str, labels: Mapping[str, str]) -> dict[str, str]:
-    """What flavor selectors and topology strategies see: the labels, over the derived keys."""
+    """Returns the keys that flavors and topologies see. A label overrides a derived key."""
     return {MARKET_TYPE: ON_DEMAND, keys.NODE_ID: name, **derived_from(labels)}
 
 
 def fixed_by(node_selector: Mapping[str, str]) -> dict[str, str]:
-    """The instance type and market type of every node that a pod's node selector allows."""
+    """Returns the instance type and the market type, where a pod's node selector fixes them."""
     known = derived_from(node_selector) if node_selector else {}
     return {key: known[key] for key in (INSTANCE_TYPE, MARKET_TYPE) if key in known}
 
 
 def derived_from(labels: Mapping[str, str]) -> dict[str, str]:
-    """The labels, and the keys that follow from them."""
+    """Returns the labels together with the keys that are derived from them."""
     derived = {
         key: labels[source]
         for key, sources in _SOURCES.items()

@@ -28,5 +28,5 @@ def parse(text: str) -> Fraction:
 
 @lru_cache(maxsize=4096)
 def milli(quantity: str | int | float) -> int:
-    """Thousandths, rounded up, as the API server rounds every resource list."""
+    """Returns the quantity in thousandths, rounded up as the API server rounds resource lists."""
     return math.ceil(parse(str(quantity)) * 1000)

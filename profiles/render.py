@@ -1,4 +1,4 @@
-"""The file that kube-scheduler reads."""
+"""The renderer of the KubeSchedulerConfiguration file that kube-scheduler reads."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -17,13 +17,15 @@ _BIND_MARGIN = 60
 
 
 class ClientTls(NamedTuple):
+    """The TLS settings with which kube-scheduler calls the extender."""
+
     folder: str
     """Where kube-scheduler finds ca.crt, tls.crt and tls.key."""
     server_name: str
     """The name in the extender's certificate, by whatever address it is reached."""
 
     def entry(self) -> Json:
-        # As files, since kube-scheduler then reads its certificate again for each connection.
+        # Paths are given, as kube-scheduler then rereads its certificate for each connection.
         files = {"caFile": "ca.crt", "certFile": "tls.crt", "keyFile": "tls.key"}
         paths = {key: f"{self.folder.rstrip('/')}/{name}" for key, name in files.items()}
         return {"enableHTTPS": True, "tlsConfig": {"serverName": self.server_name, **paths}}
@@ -32,7 +34,7 @@ class ClientTls(NamedTuple):
 def render(
     policy: Policy, extender_url: str, in_use: Collection[str] = (), tls: ClientTls | None = None
 ) -> Json:
-    """`in_use` names the profiles of the waiting pods. A retired one among them is rendered too."""
+    """Returns kube-scheduler's file. It keeps retired profiles that waiting pods have `in_use`."""
     profiles = {name: p for name, p in policy.retired.items() if name in in_use} | policy.profiles
     if policy.single_scheduler:
         profiles.setdefault(keys.DEFAULT_SCHEDULER, Profile(scheduler_name=keys.DEFAULT_SCHEDULER))
@@ -76,13 +78,13 @@ def _for_kube_scheduler(profile: Profile) -> Json:
 
 
 def _share_queue_sort(rendered: list[Json], users_first: list[Json]) -> None:
-    """kube-scheduler wants `queueSort` written alike in all profiles, the built-in ones too."""
+    """Gives all profiles, built-in ones too, the same `queueSort`, as kube-scheduler requires."""
     queue_sort = next((first.get("plugins", {}).get("queueSort") for first in users_first), None)
     for profile in rendered:
         if queue_sort:
             profile.setdefault("plugins", {})["queueSort"] = queue_sort
         elif profile.get("plugins", {}).get("queueSort"):
-            # A retired profile, which may have had PrioritySort from nowhere else.
+            # This is a retired profile, and `queueSort` may be its only source of PrioritySort.
             del profile["plugins"]["queueSort"]
             everywhere = profile["plugins"].setdefault("multiPoint", {}).setdefault("enabled", [])
             if all(plugin["name"] != "PrioritySort" for plugin in everywhere):

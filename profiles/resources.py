@@ -1,4 +1,4 @@
-"""What a pod asks of a node, and how the configuration's resource names measure it.
+"""The resources that a pod requests, and how the configuration's resource names measure them.
 
 Amounts are integers in kube-scheduler's units: millicores for CPU, whole units for the rest.
 """
@@ -13,7 +13,7 @@ from profiles import quantity
 from profiles.keys import Json
 
 Requests: TypeAlias = tuple[tuple[str, int], ...]
-"""Sorted by resource name, with no zeros, so that equal requests compare equal."""
+"""Amounts sorted by resource name, with no zeros, so that equal requests compare equal."""
 
 _GIB = 2**30
 ALIASES = {
@@ -47,7 +47,7 @@ class QuotaResource(NamedTuple):
         return sum(amount for resource, amount in requests if resource in self.counts)
 
     def limit(self, quota: str | int | float) -> int:
-        """A quota in scheduler units, rounded down so that it is never exceeded."""
+        """Returns a quota in scheduler units, rounded down so that it is never exceeded."""
         value = quantity.parse(str(quota))
         # `memory_gb: 64Gi` says its own unit.
         in_bytes = self.name == "memory_gb" and isinstance(quota, str) and quota[-1].isalpha()
@@ -68,7 +68,7 @@ def accelerators(requests: Requests) -> int:
 
 
 def describe(requests: Requests) -> str:
-    """Such as `4 cpu, 16 GiB memory, 1 nvidia.com/gpu`."""
+    """Returns the requests in words, such as `4 cpu, 16 GiB memory, 1 nvidia.com/gpu`."""
     words = [
         f"{QuotaResource.named('memory_gb').display(amount)} GiB memory"
         if name == "memory"
@@ -90,7 +90,7 @@ def read_list(amounts: Mapping[str, str] | None) -> Requests:
 
 
 def with_default_requests(spec: Json) -> Json:
-    """A template's spec as a pod's would be: the API server fills in requests from limits."""
+    """Returns a template's spec with requests filled in from limits, as the API server would."""
 
     def filled(container: Json) -> Json:
         given = container.get("resources") or {}
@@ -102,7 +102,7 @@ def with_default_requests(spec: Json) -> Json:
 
 
 def pod_requests(pod: Json) -> Requests:
-    """The pod's effective requests, as kube-scheduler counts them, with its one pod slot."""
+    """Returns the pod's effective requests as kube-scheduler counts them, including `pods: 1`."""
     spec, status = pod["spec"], pod.get("status") or {}
     reported = {
         entry["name"]: entry

@@ -1,4 +1,4 @@
-"""From a submission to its queue, profile and priority."""
+"""The routing of a submission to its queue, profile and priority."""
 
 import re
 from typing import NamedTuple
@@ -26,17 +26,17 @@ def opts_in(policy: Policy, pod: Submission) -> bool:
 
 
 def asked_profile(policy: Policy, pod: Submission) -> str:
-    """The profile that the submitter asked for, if any."""
+    """Returns the profile that the submitter asked for, or an empty string."""
     if (label := pod.label(keys.PROFILE)) is not None:
         return policy.rename(label)
-    # Once the webhook has set schedulerName, only its note tells what was there before.
+    # Once the webhook has set schedulerName, only its annotation tells what was there before.
     if (noted := pod.annotations.get(keys.ASKED_PROFILE)) in ("", pod.scheduler_name):
         return noted or ""
     return pod.scheduler_name if names_a_profile(policy, pod) else ""
 
 
 def rule_for(policy: Policy, pod: Submission) -> Rule | None:
-    """The first rule that matches. None only where there are no rules."""
+    """Returns the first matching rule, or None if there are no rules. Refuses if none matches."""
     if not policy.rules:
         return None
     facts = rule_keys(policy, pod)
@@ -77,7 +77,7 @@ def profile_for(policy: Policy, pod: Submission, rule: Rule | None) -> str:
 def priority_for(
     pod: Submission, rule: Rule | None, own: OwnClass | None
 ) -> tuple[int, str] | None:
-    """The priority, and a warning if it is not the one asked for. None leaves the pod's alone."""
+    """Returns the priority and a warning if it was clamped, or None to leave the pod's alone."""
     policy = rule and rule.priority
     label = pod.label(keys.PRIORITY)
     if label is not None:
@@ -122,7 +122,7 @@ def is_foreign(policy: Policy, pod: Submission) -> bool:
 
 
 def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[Flavor]:
-    """For a queue that leaves queueing to Kueue or KAI: one flavor for each group asked of."""
+    """Picks a flavor for each requested resource group, in a queue handed off to Kueue or KAI."""
     chosen = []
     for group in [group for group in queue.groups if group.measure(requests)] or queue.groups[:1]:
         flavor = next((f for f in group.flavors if _can_take(group, f, pod, requests)), None)

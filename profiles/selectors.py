@@ -22,9 +22,11 @@ def is_label_value(text: str) -> bool:
 
 
 class Requirement(NamedTuple):
+    """One condition of a label selector."""
+
     key: str
     operator: str
-    """In Kubernetes' spelling."""
+    """The operator in Kubernetes' spelling, such as `NotIn`."""
     values: tuple[str, ...] = ()
 
     def holds(self, labels: Mapping[str, str]) -> bool:
@@ -71,12 +73,16 @@ def from_expressions(expressions: Iterable[Json] | None) -> Selector:
 
 
 class Taint(NamedTuple):
+    """A node's taint."""
+
     key: str
     value: str
     effect: str
 
 
 class Toleration(NamedTuple):
+    """A pod's toleration of taints."""
+
     key: str
     operator: str
     value: str

@@ -1,4 +1,4 @@
-"""Where a gang's members may be, relative to each other."""
+"""Topology strategies, which say where a gang's members may be relative to each other."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -10,6 +10,8 @@ MAX_LABELS = 4
 
 
 class Strategy(StrEnum):
+    """A way to place members over nodes or domains: packed or spread, strictly or if possible."""
+
     PACK = "PACK"
     SPREAD = "SPREAD"
     STRICT_PACK = "STRICT_PACK"
@@ -33,13 +35,15 @@ class Strategy(StrEnum):
 
 
 class Topology(NamedTuple):
+    """A gang's strategy over nodes, and its strategies over node labels."""
+
     over_nodes: Strategy = Strategy.PACK
     over_labels: tuple[tuple[str, Strategy], ...] = ()
-    """Sorted by node key. Which of them is the wider, the nodes tell."""
+    """The strategies, sorted by node key. Only the nodes can tell which key is the wider."""
 
     @classmethod
     def read(cls, entries: object) -> "Topology":
-        """From Ray's `topology_strategy` map."""
+        """Parses Ray's `topology_strategy` map."""
         if not isinstance(entries, dict):
             raise ValueError(
                 'expected a map of node label to strategy, such as {"zone": "STRICT_PACK"}'
@@ -59,7 +63,7 @@ class Topology(NamedTuple):
 
     @property
     def domain_keys(self) -> tuple[str, ...]:
-        """A gang packed strictly onto one node has that node for its domain."""
+        """The strictly packed keys. A gang packed strictly onto one node has it as its domain."""
         return self.keys_with(Strategy.STRICT_PACK)
 
     def keys_with(self, strategy: Strategy) -> tuple[str, ...]:
@@ -67,8 +71,10 @@ class Topology(NamedTuple):
         return tuple(key for key, given in levels if given is strategy)
 
     def requirement(self, unit: str = "") -> str:
-        """The strict part in words, to end a sentence: ` in one rack, each on its own node`.
-        `unit` is what a label spreads, where that is not a pod."""
+        """Words the strict part, to end a sentence: ` in one rack, each on its own node`.
+
+        `unit` is what a label spreads, where that is not a pod.
+        """
         apart = f" each {unit} in its own" if unit else " each in its own"
         over_label = {Strategy.STRICT_PACK: " in one", Strategy.STRICT_SPREAD: apart}
         over_nodes = {

@@ -7,7 +7,7 @@ from profiles.keys import Json
 
 
 class Patch:
-    """Changes the object as it goes, so that each step knows which parents exist."""
+    """A JSON Patch builder. It changes the object too, so each step knows which parents exist."""
 
     def __init__(self, target: Json) -> None:
         self._target = target

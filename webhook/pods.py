@@ -1,4 +1,4 @@
-"""Routes a new pod: its queue, priority and profile, and the gate that holds it until admitted."""
+"""The routing of a new pod: its queue, priority and profile, and its gate until admission."""
 
 from typing import Protocol
 
@@ -18,7 +18,7 @@ KUBELET_PREFIX = "system:node:"
 
 
 class Cluster(Protocol):
-    """What the webhook is handed. Each of the waits may raise `Unavailable`."""
+    """The webhook's view of the cluster. Each async method may raise `Unavailable`."""
 
     async def policy(self) -> Policy: ...
 
@@ -82,7 +82,7 @@ def _route(
         patch.set("spec", "schedulerName", value=profile)
     if priority is not None:
         _set_priority(patch, pod["spec"], priority)
-    # What a copied manifest brings along from its original counts for nothing.
+    # Annotations that a copied manifest brings from its original are overwritten or removed.
     notes = {
         **dict.fromkeys(keys.OF_THE_PLANNER),
         keys.ASKED_PROFILE: asked,
@@ -107,7 +107,7 @@ def _route(
 def _set_priority(patch: Patch, spec: Json, priority: int) -> None:
     name = keys.priority_class(priority)
     if priority != spec.get("priority", 0) and name != spec.get("priorityClassName"):
-        # The API server fills in these two again from the class, and refuses stale ones.
+        # The API server refills priority and preemptionPolicy from the class; stale ones fail.
         patch.set("spec", "priorityClassName", value=name)
         patch.remove("spec", "priority")
         if spec.get("preemptionPolicy") == keys.NO_PREEMPTION:
@@ -116,7 +116,7 @@ def _set_priority(patch: Patch, spec: Json, priority: int) -> None:
 
 
 def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> str:
-    """Kueue reads only the labels that a pod is created with, so this cannot wait for release."""
+    """Applies flavors now and returns their names, as Kueue reads labels only at pod creation."""
     try:
         requests = resources.pod_requests(pod)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -139,13 +139,13 @@ def _own_class(cluster: Cluster, spec: Json) -> routing.OwnClass | None:
     name = spec.get("priorityClassName")
     if not name or cluster.is_global_default(name):
         return None
-    # Before the API server has filled in the value again, Berth's own class tells it by name.
+    # Until the API server fills in the value again, the name of Berth's own class gives it.
     value = spec.get("priority", keys.PRIORITY_CLASSES.get(name))
     return routing.OwnClass(name, value or 0)
 
 
 def _is_node_agent(request: Request, submission: Submission) -> bool:
-    """By who creates the pod, since anyone may claim an owner."""
+    """Whether this is a DaemonSet or mirror pod, by its creator, as anyone may claim an owner."""
     owned_by_daemon_set = submission.parent is not None and submission.parent.kind == "DaemonSet"
     return (
         request.user == DAEMON_SET_CONTROLLER

@@ -11,19 +11,21 @@ from profiles.keys import Json
 from profiles.refusal import Refusal
 
 MAX_BODY = 8 << 20
-"""Bytes: an object and its old self, each at the API server's limit of 3 MiB."""
+"""The limit in bytes: an object and its old version, each at the API server's 3 MiB."""
 _VERSION = "admission.k8s.io/v1"
 
 
 class Malformed(Exception):
-    """Its text names the field and what was expected there."""
+    """The error for a malformed request. Its text names the field and what was expected there."""
 
 
 class Unavailable(Exception):
-    """No decision can be made just now."""
+    """The error for a request that cannot be decided just now."""
 
 
 class Request(NamedTuple):
+    """The fields of an AdmissionReview request that the webhooks use."""
+
     uid: str
     operation: str
     namespace: str
@@ -34,6 +36,8 @@ class Request(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """The answer that allows a request, with a patch and warnings."""
+
     patch: Sequence[Json] = ()
     warnings: Sequence[str] = ()
 
@@ -41,7 +45,7 @@ class Answer(NamedTuple):
 def handler(
     decide: Callable[[Request], Awaitable[Answer]],
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
-    """`decide` denies by raising `Refusal` or `Unavailable`."""
+    """Returns an HTTP handler for `decide`, which denies by raising `Refusal` or `Unavailable`."""
 
     async def handle(http_request: web.Request) -> web.Response:
         try:
@@ -64,7 +68,7 @@ def handler(
 
 
 def field(holder: Json, key: str, kind: type[Any], where: str) -> Any:
-    """The value under a key, or an empty one of its kind."""
+    """Returns the value under a key, or an empty one of its kind. Raises for any other kind."""
     value = holder.get(key)
     if value is not None and not isinstance(value, kind):
         name = {str: "string", dict: "JSON object", list: "JSON array", int: "whole number"}[kind]

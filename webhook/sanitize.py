@@ -1,7 +1,7 @@
-"""Takes Berth's marks off a new pod outside the managed namespaces, before it is routed.
+"""The hook that strips Berth's annotations and gate from new pods outside managed namespaces.
 
-The planner takes a marked pod for one whose priority and queue the webhook has checked. Without
-this, a pod that does not opt in could bring the marks along and skip those checks.
+It runs before routing. The planner takes a pod that has them for one whose priority and queue the
+webhook has checked, so a pod that does not opt in could otherwise bring them and skip the checks.
 """
 
 from profiles import keys

@@ -1,4 +1,4 @@
-"""Takes the sections of one configuration out of the documents that they came in."""
+"""The reader that takes a configuration's sections out of the documents that hold them."""
 
 from typing import Any, NamedTuple
 
@@ -30,6 +30,8 @@ _NOT_FOR_USERS = (
 
 
 class _Origin(NamedTuple):
+    """The document that a section came from, and the section's path in it."""
+
     document: Document
     path: Path
 
@@ -51,7 +53,7 @@ class Sections:
         self._add_any(document, (), document.data)
 
     def locate(self, problem: Problem) -> Problem:
-        """Turns a path within `raw` into a file, a line and the path as typed there."""
+        """Returns the problem with its path in `raw` turned into a file, line and typed path."""
         section, *rest = problem.path
         origin = self._origins.get(Spec.spellings().get(str(section), ""))
         if origin is None:

@@ -31,13 +31,13 @@ _EXPECTED = {
 
 
 class Model(BaseModel):
-    """Reads each key in snake_case or camelCase, and refuses keys that it does not know."""
+    """The base model: it reads keys in snake_case or camelCase, and refuses unknown ones."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, loc_by_alias=False, frozen=True
     )
     usual_spelling: ClassVar[Callable[[str], str]] = to_snake
-    """For naming a key that the user has not typed."""
+    """The spelling in which messages name a key that the user has not typed."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -67,7 +67,7 @@ class Model(BaseModel):
 
     @classmethod
     def spellings(cls) -> dict[str, str]:
-        """Each key that may be typed, with its field's name."""
+        """Maps each accepted spelling of a key to its field's name."""
         return {
             key: name
             for name, field in cls.model_fields.items()
@@ -80,7 +80,7 @@ class Model(BaseModel):
         return suggest(key, map(spell, cls.model_fields))
 
     def dump(self, *, camel: bool = True) -> dict[str, Any]:
-        """What was given, and no defaults."""
+        """Returns the fields that were given, without defaults."""
         return self.model_dump(by_alias=camel, exclude_unset=True, exclude_none=True)
 
 
@@ -112,7 +112,7 @@ def problems_of(error: ValidationError) -> Iterator[Problem]:
 
 
 def fail_on(problems: Iterable[Problem]) -> None:
-    """For a validator with several things to say, each about a path below its own."""
+    """Raises any problems as one ValidationError. Their paths are relative to the validator's."""
     if found := list(problems):
         raise ValidationError.from_exception_data(
             "configuration",

@@ -1,4 +1,4 @@
-"""A flavor's `advanced_instance_config`, as far as it has a meaning on Kubernetes."""
+"""The reader of a flavor's `advanced_instance_config`, as far as it applies to Kubernetes."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
@@ -18,6 +18,8 @@ _GCP_RESERVATION = "cloud.google.com/reservation-name"
 
 
 class Toleration(KubeModel):
+    """A toleration that a flavor adds to its pods."""
+
     operator: Literal["Equal", "Exists"] = "Equal"
     key: LabelKey | Literal[""] = Field("", validate_default=True)
     value: LabelValue = ""
@@ -56,12 +58,14 @@ _SETTINGS: dict[tuple[str, ...], tuple[str, TypeAdapter[Any]]] = {
     (*_GCP, "consume_reservation_type"): ("", _TEXT),
     (*_GCP, "key"): ("", _TEXT),
 }
-"""By path in snake_case: the setting that it gives, and its type."""
+"""The name and the type of each setting, by its path in snake_case."""
 # Anyscale's examples put GCP's keys inside `instance_properties`.
 _SETTINGS |= {("instance_properties", *p): s for p, s in _SETTINGS.items() if p[:1] == _GCP}
 
 
 class InstanceConfig(NamedTuple):
+    """The parsed settings of an `advanced_instance_config`, and the paths that have no effect."""
+
     labels: dict[str, str]
     annotations: dict[str, str]
     tolerations: tuple[Json, ...]

@@ -1,4 +1,4 @@
-"""Profiles: the part of the configuration that is kube-scheduler's."""
+"""The models of profiles, the part of the configuration that is kube-scheduler's."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -48,11 +48,15 @@ def _unknown_plugin(name: str) -> str | None:
 
 
 class Plugin(KubeModel):
+    """A plugin's name, and its weight in scoring."""
+
     name: Name
     weight: Count | None = None
 
 
 class PluginSet(KubeModel):
+    """The plugins that are enabled and disabled at one extension point."""
+
     enabled: list[Plugin] = []
     disabled: list[Plugin] = []
 
@@ -73,6 +77,8 @@ class PluginSet(KubeModel):
 
 
 class Plugins(KubeModel):
+    """A profile's plugins, by extension point."""
+
     multi_point: PluginSet = PluginSet()
     pre_enqueue: PluginSet = PluginSet()
     queue_sort: PluginSet = PluginSet()
@@ -100,6 +106,8 @@ class Plugins(KubeModel):
 
 
 class PluginConfig(KubeModel):
+    """The arguments that a profile gives to one plugin."""
+
     name: Name
     args: dict[str, Any] = {}
 
@@ -118,6 +126,8 @@ class PluginConfig(KubeModel):
 
 
 class Profile(KubeModel):
+    """A kube-scheduler profile: a scheduler name, with its plugins and their arguments."""
+
     scheduler_name: Name = "default-scheduler"
     percentage_of_nodes_to_score: Percentage | None = None
     plugins: Plugins = Plugins()

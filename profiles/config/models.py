@@ -1,4 +1,4 @@
-"""Flavors, queues and rules, in the shape of an Anyscale scheduler config, plus profiles.
+"""The models of flavors, queues and rules, shaped as an Anyscale scheduler config, plus profiles.
 
 A model checks only what lies within itself. `references` checks one part against another.
 """
@@ -21,7 +21,7 @@ from profiles.config.kube_profile import KubeSettings
 from profiles.refusal import quote, suggest
 
 OPERATORS = {"in": "In", "not_in": "NotIn", "exists": "Exists", "does_not_exist": "DoesNotExist"}
-"""Each in Kubernetes' spelling, which is read too."""
+"""Kubernetes' spelling of each operator, which is accepted too."""
 
 DEFAULT_HOLD_AFTER = 600
 
@@ -65,6 +65,8 @@ Seconds = Annotated[Integer, Field(ge=0, lt=2**31)]
 
 
 class MatchExpression(Model):
+    """One condition of a selector: a key, an operator and its values."""
+
     key: Name
     operator: Annotated[
         Literal["in", "not_in", "exists", "does_not_exist"],
@@ -89,11 +91,15 @@ class MatchExpression(Model):
 
 
 class Autoscaling(Model):
+    """A flavor's scale-up settings: which nodes an autoscaler adds, and how long to wait."""
+
     node_selector: dict[LabelKey, LabelValue] = {}
     timeout_seconds: Annotated[Integer, Field(gt=0, lt=2**31)] = 900
 
 
 class ResourceFlavor(Model):
+    """A named class of nodes, against which quota is counted."""
+
     name: Name
     selector: list[MatchExpression] = []
     advanced_instance_config: Annotated[dict[str, Any], AfterValidator(instance_config.check)] = {}
@@ -101,6 +107,8 @@ class ResourceFlavor(Model):
 
 
 class ResourceQuota(Model):
+    """A queue's quota of one resource on one flavor, with its lending and borrowing limits."""
+
     name: Resource
     nominal_quota: Amount | None = None
     lending_limit: Amount | None = None
@@ -108,16 +116,22 @@ class ResourceQuota(Model):
 
 
 class FlavorQuota(Model):
+    """A queue's quotas on one flavor."""
+
     name: Name
     resources: list[ResourceQuota] = []
 
 
 class ResourceGroup(Model):
+    """A set of resources that a pod takes from one flavor, and the flavors that offer them."""
+
     covered_resources: list[Resource] = Field(min_length=1)
     flavors: list[FlavorQuota] = Field(min_length=1)
 
 
 class PreemptionPolicy(Model):
+    """A queue's rules for preempting, within itself and within its cohort."""
+
     within_resource_queue: Literal["never", "lower_priority"] = "never"
     reclaim_within_cohort: Literal["never", "lower_priority", "any"] = "never"
     borrow_within_cohort: Literal["never", "lower_priority"] = "never"
@@ -132,6 +146,8 @@ class PreemptionPolicy(Model):
 
 
 class ResourceQueue(Model):
+    """A queue, with its quotas, cohort and preemption policy."""
+
     name: Name
     cohort_name: Name | None = None
     preemption: PreemptionPolicy = PreemptionPolicy()
@@ -140,6 +156,8 @@ class ResourceQueue(Model):
 
 
 class PriorityPolicy(Model):
+    """The priorities that a rule allows, its default, and what to do with one out of range."""
+
     # In this order, each field is checked against those before it.
     min: Priority | None = None
     max: Annotated[Integer, Field(ge=0)] | None = None
@@ -158,6 +176,8 @@ class PriorityPolicy(Model):
 
 
 class SchedulingRule(Model):
+    """A rule that gives the pods that it selects a queue, a profile and a priority policy."""
+
     selector: list[MatchExpression] = []
     resource_queue: Name
     profile: Name | None = None

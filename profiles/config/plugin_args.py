@@ -34,6 +34,8 @@ Percentage = Annotated[Integer, Field(ge=0, le=100)]
 
 
 class Args(KubeModel):
+    """The base of every plugin's arguments."""
+
     api_version: Literal["kubescheduler.config.k8s.io/v1"] | None = None
     kind: str | None = None
 
@@ -46,6 +48,8 @@ class Args(KubeModel):
 
 
 class GangTopologyArgs(Args):
+    """The arguments of Berth's GangTopology plugin: a profile's defaults for gangs."""
+
     topology_strategy: dict[str, Any] = {}
     timeout_seconds: Annotated[Integer, Field(gt=0, le=MAX_GANG_TIMEOUT)] = 60
     repair_timeout_seconds: Count | None = None
@@ -59,6 +63,8 @@ class GangTopologyArgs(Args):
 
 
 class DefaultPreemptionArgs(Args):
+    """The arguments of the DefaultPreemption plugin."""
+
     min_candidate_nodes_percentage: Percentage | None = None
     min_candidate_nodes_absolute: Count | None = None
 
@@ -71,15 +77,21 @@ class DefaultPreemptionArgs(Args):
 
 
 class DynamicResourcesArgs(Args):
+    """The arguments of the DynamicResources plugin."""
+
     filter_timeout: Annotated[str, requiring(_GO_DURATION.fullmatch, "a duration such as 10s")] = ""
 
 
 class InterPodAffinityArgs(Args):
+    """The arguments of the InterPodAffinity plugin."""
+
     hard_pod_affinity_weight: Percentage | None = None
     ignore_preferred_terms_of_existing_pods: Annotated[bool, Field(strict=True)] | None = None
 
 
 class NodeRequirement(KubeModel):
+    """A condition on a node's labels."""
+
     key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
     values: list[LabelValue] = Field([], validate_default=True)
@@ -98,46 +110,64 @@ class NodeRequirement(KubeModel):
 
 
 class FieldRequirement(KubeModel):
+    """A condition on a node's fields."""
+
     key: Name
     operator: Literal["In", "NotIn"]
     values: list[Text] = Field(min_length=1, max_length=1)
 
 
 class NodeSelectorTerm(KubeModel):
+    """A set of conditions that a node must all meet."""
+
     match_expressions: list[NodeRequirement] = []
     match_fields: list[FieldRequirement] = []
 
 
 class NodeSelector(KubeModel):
+    """A list of terms, of which a node must match one."""
+
     node_selector_terms: list[NodeSelectorTerm] = []
 
 
 class PreferredTerm(KubeModel):
+    """A node selector term that adds its weight to the score of a matching node."""
+
     weight: Count = 0
     preference: NodeSelectorTerm | None = None
 
 
 class AddedAffinity(KubeModel):
+    """The node affinity that a profile adds to every pod."""
+
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
     preferred_during_scheduling_ignored_during_execution: list[PreferredTerm] = []
 
 
 class NodeAffinityArgs(Args):
+    """The arguments of the NodeAffinity plugin."""
+
     added_affinity: AddedAffinity | None = None
 
 
 class ScoredResource(KubeModel):
+    """A resource and its weight in a node's score."""
+
     name: Name
     weight: Percentage = 1
     """kube-scheduler reads 0 as 1."""
 
 
 class BalancedResource(KubeModel):
+    """A resource whose use is to be balanced against the others."""
+
     name: Name
     weight: Annotated[Integer, Field(ge=0, le=1)] = 1
 
 
 class NodeResourcesBalancedAllocationArgs(Args):
+    """The arguments of the NodeResourcesBalancedAllocation plugin."""
+
     resources: list[BalancedResource] = []
 
     @field_validator("resources")
@@ -148,11 +178,15 @@ class NodeResourcesBalancedAllocationArgs(Args):
 
 
 class ShapePoint(KubeModel):
+    """A point on the curve from utilization to score."""
+
     utilization: Percentage = 0
     score: Annotated[Integer, Field(ge=0, le=10)] = 0
 
 
 class RequestedToCapacityRatio(KubeModel):
+    """The curve by which a node's utilization gives its score."""
+
     shape: list[ShapePoint] = Field(min_length=1)
 
     @field_validator("shape")
@@ -165,6 +199,8 @@ class RequestedToCapacityRatio(KubeModel):
 
 
 class ScoringStrategy(KubeModel):
+    """The way in which NodeResourcesFit scores nodes."""
+
     type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
     resources: list[ScoredResource] = []
     requested_to_capacity_ratio: RequestedToCapacityRatio | None = Field(
@@ -184,6 +220,8 @@ def _is_resource_group(text: str) -> bool:
 
 
 class NodeResourcesFitArgs(Args):
+    """The arguments of the NodeResourcesFit plugin."""
+
     ignored_resources: list[LabelKey] = []
     ignored_resource_groups: list[
         Annotated[str, requiring(_is_resource_group, "a resource group, such as example.com")]
@@ -192,6 +230,8 @@ class NodeResourcesFitArgs(Args):
 
 
 class SpreadConstraint(KubeModel):
+    """A topology spread constraint for pods that have none of their own."""
+
     max_skew: Annotated[Count, Field(gt=0)]
     topology_key: LabelKey
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
@@ -202,6 +242,8 @@ class SpreadConstraint(KubeModel):
 
 
 class PodTopologySpreadArgs(Args):
+    """The arguments of the PodTopologySpread plugin."""
+
     defaulting_type: Literal["System", "List"] = "System"
     default_constraints: list[SpreadConstraint] = []
 
@@ -216,7 +258,9 @@ class PodTopologySpreadArgs(Args):
 
 
 class VolumeBindingArgs(Args):
-    # `shape` needs a feature gate that is off by default.
+    """The arguments of the VolumeBinding plugin."""
+
+    # `shape` is left out, as it needs a feature gate that is off by default.
     bind_timeout_seconds: Count | None = None
 
 

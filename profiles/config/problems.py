@@ -1,4 +1,4 @@
-"""What is wrong with a configuration, and where."""
+"""The types that say what is wrong with a configuration, and where."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
@@ -7,6 +7,8 @@ Path: TypeAlias = tuple[str | int, ...]
 
 
 class Problem(NamedTuple):
+    """One fault in a configuration, with its path, file and line."""
+
     path: Path
     message: str
     source: str = ""
@@ -19,7 +21,7 @@ class Problem(NamedTuple):
 
 
 class ConfigError(ValueError):
-    """Every problem found, one to a line."""
+    """The error for an invalid configuration. Its text lists every problem, one to a line."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)

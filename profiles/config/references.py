@@ -20,6 +20,8 @@ from profiles.resources import QuotaResource
 
 
 class _Part(NamedTuple):
+    """A raw, possibly malformed value of the configuration, with its path."""
+
     path: Path
     value: Any
 
@@ -35,7 +37,7 @@ class _Part(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Empty unless the models would read this as a name."""
+        """The value as the models would read a name, or empty if they would not."""
         if isinstance(self.value, bool | int):
             return str(self.value).lower()
         return self.value if isinstance(self.value, str) else ""

@@ -34,7 +34,7 @@ class SchedulerConfig(Spec):
         return cls._from_sections(sections)
 
     def to_dict(self) -> dict[str, Any]:
-        """In Anyscale's spelling, but for the sections that are kube-scheduler's."""
+        """Returns the data in Anyscale's spelling, except for kube-scheduler's sections."""
         ours, theirs = self.dump(camel=False), self.dump()
         kube = {to_camel(name) for name in KubeSettings.model_fields}
         return {key: value for key, value in ours.items() if to_camel(key) not in kube} | {
@@ -47,7 +47,7 @@ class SchedulerConfig(Spec):
         try:
             config = cls.model_validate(sections.raw)
         except ValidationError as error:
-            # Where a value is malformed, that it also refers to nothing is no news.
+            # A malformed value is reported once, and not again as a dangling reference.
             malformed = list(fields.problems_of(error))
             paths = {problem.path for problem in malformed}
             found = malformed + [problem for problem in found if problem.path not in paths]
@@ -57,9 +57,11 @@ class SchedulerConfig(Spec):
 
 
 class Loaded(NamedTuple):
+    """A configuration that was read from texts, with the warnings from reading it."""
+
     config: SchedulerConfig
     warnings: list[str]
-    """About what the files held and the configuration does not."""
+    """Warnings about what the files held and the configuration leaves out."""
 
 
 def load(texts: Iterable[tuple[str, bytes | str]]) -> Loaded:
@@ -71,7 +73,7 @@ def load(texts: Iterable[tuple[str, bytes | str]]) -> Loaded:
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
-    """Enough of the file to tell whether it is over the limit."""
+    """Reads the file up to one byte past the size limit, to tell whether it is over."""
     try:
         with pathlib.Path(path).expanduser().open("rb") as file:
             return file.read(MAX_BYTES + 1)

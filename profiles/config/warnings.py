@@ -1,4 +1,4 @@
-"""What is valid in a configuration, and probably not what its author meant."""
+"""Warnings about what is valid in a configuration, and probably not what its author meant."""
 
 from collections.abc import Iterator
 

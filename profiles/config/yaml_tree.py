@@ -1,4 +1,4 @@
-"""YAML and JSON text into plain data that remembers its lines.
+"""A reader of YAML and JSON that gives plain data and the line of each value.
 
 `yaml.safe_load` would drop a duplicate key in silence, turn the label value `1.10` into 1.1 and
 expand aliases without bound, so the data is built here from PyYAML's events.
@@ -19,7 +19,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 << 20
-"""These two are counted with every alias expanded."""
+"""Values and characters are counted with every alias expanded."""
 BLOCK = "|"
 """A last step in a path of `Document.lines`: the first line inside a literal block."""
 
@@ -38,6 +38,8 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Document(NamedTuple):
+    """One YAML or JSON document: its source's name, its data and the line of each path."""
+
     source: str
     data: Any
     lines: dict[Path, int]
@@ -52,6 +54,8 @@ class Document(NamedTuple):
 
 @dataclass(slots=True)
 class _Node:
+    """A YAML scalar, sequence or mapping, before aliases are expanded and scalars are typed."""
+
     line: int
     content: "str | list[_Node]"
     """A mapping's content alternates keys and values."""
@@ -63,7 +67,7 @@ class _Node:
 def read(
     source: str, content: bytes | str, problems: list[Problem], first_line: int = 1
 ) -> list[Document]:
-    """The documents that are not empty. Raises for unreadable text; adds lesser faults."""
+    """Returns the non-empty documents. Raises on unreadable text; adds lesser `problems`."""
     if len(content) > MAX_BYTES:
         raise ConfigError([Problem((), f"larger than the limit of {MAX_BYTES} bytes", source)])
     reader = _Reader(source, problems, first_line)
@@ -94,6 +98,8 @@ def read(
 
 
 class _Reader:
+    """A builder of documents from PyYAML's events, within the limits on depth and size."""
+
     def __init__(self, source: str, problems: list[Problem], first_line: int) -> None:
         self._source = source
         self._problems = problems

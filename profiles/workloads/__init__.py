@@ -1,1 +1,1 @@
-"""What a pod and its owners say about how it is to be scheduled."""
+"""Readers of what a pod and its owners say about how the pod is to be scheduled."""

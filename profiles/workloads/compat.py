@@ -1,4 +1,4 @@
-"""What pods that were written for Kueue, Volcano or scheduler-plugins say about their gang."""
+"""Readers of the gang settings on pods written for Kueue, Volcano or scheduler-plugins."""
 
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ def volcano_size(pod: Submission) -> int | None:
 
 
 def kueue_group(pod: Submission) -> tuple[str, int] | None:
-    """Its name and size."""
+    """Returns the name and size of the pod's Kueue pod group, or None if it has none."""
     if not (name := pod.labels.get(_KUEUE_GROUP) or pod.annotations.get(_KUEUE_GROUP)):
         return None
     if _KUEUE_SIZE not in pod.annotations:

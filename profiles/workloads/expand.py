@@ -16,7 +16,7 @@ _LWS = "leaderworkerset.sigs.k8s.io"
 
 
 def pods_of(manifest: Json, uids: Iterator[str]) -> list[tuple[Json, tuple[Owner, ...]]]:
-    """Each with its owners, nearest first."""
+    """Returns the pods that a manifest would create, each with its owners, nearest first."""
     kind = manifest.get("kind")
     if kind != "Pod" and kind not in _CHILDREN:
         raise Refusal(

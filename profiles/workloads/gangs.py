@@ -1,4 +1,4 @@
-"""Which gang a pod belongs to, and what that gang asks for."""
+"""The rules that find which gang a pod belongs to, and what that gang asks for."""
 
 from typing import NamedTuple
 
@@ -14,29 +14,29 @@ _ALL = "all"
 
 
 class Gang(NamedTuple):
-    """As one of its pods tells it."""
+    """A gang as one of its pods declares it, with that pod's part in it."""
 
     name: str
     spec: GangSpec
     topology: Topology = Topology()
     within_groups: Topology | None = None
     all_in_topology: bool = False
-    """The topology binds members with no accelerator even when others have one."""
+    """The topology applies to members with no accelerator, even when others have one."""
     owner: str = ""
     """The UID of the owner that the gang is named after, as two owners may share a name."""
     awaits: str | None = None
-    """What must exist before its size is known."""
+    """What must exist before the gang's size is known."""
 
-    # The pod's own part in it.
+    # The pod's own part in the gang.
     role: str = ""
     group: str = ""
     group_size: int = 1
     abstains: bool = False
-    """Kueue's way: a pod that asks for no topology is outside that of the others."""
+    """The pod asks for no topology and so, as in Kueue, is outside that of the others."""
 
     @property
     def size(self) -> int:
-        """Members that must start together."""
+        """The number of members that must start together."""
         return self.spec.size
 
     @property
@@ -45,7 +45,10 @@ class Gang(NamedTuple):
 
 
 def gang_of(pod: Submission, default: Topology, pod_group: OwnerSpec | None = None) -> Gang | None:
-    """`default` is the topology of the pod's profile, and `pod_group` the one that it names."""
+    """Returns the pod's gang, or None if it is in none.
+
+    `default` is the topology of the pod's profile, and `pod_group` the PodGroup that the pod names.
+    """
     topology, kueues = settings.topology(pod, default), compat.kueue_topology(pod)
     within_groups, all_in_topology = settings.group_topology(pod), settings.all_in_topology(pod)
     gang = _by_own_keys(pod) or _by_markers(pod, pod_group)
@@ -70,7 +73,7 @@ def gang_of(pod: Submission, default: Topology, pod_group: OwnerSpec | None = No
 
 
 def is_declared(pod: Submission) -> bool:
-    """Whether it asks Berth for a gang, as opposed to some other scheduler."""
+    """Whether the pod asks Berth for a gang, as opposed to some other scheduler."""
     return pod.label(keys.GANG) is not None or pod.annotation(keys.GANG_SIZE) is not None
 
 
@@ -115,10 +118,10 @@ def _by_markers(pod: Submission, pod_group: OwnerSpec | None) -> Gang | None:
 
 
 def _up_to(pod: Submission, annotation: str) -> tuple[Owner, ...]:
-    """The owners up to the outermost that has the annotation, since some copy theirs inwards."""
+    """Returns the owners up to the outermost with the annotation, as some copy theirs inwards."""
     levels = pod.levels()
     last = max(i for i, level in enumerate(levels) if annotation in level.annotations)
-    # These two spread one gang over several owners, whichever has the annotation.
+    # These two kinds spread one gang over several owners, whichever has the annotation.
     wholes = (leader_worker_set.LEADER_WORKER_SET.name, ray.RAY_JOB.name)
     outer = [i for i, owner in enumerate(pod.owners, 1) if owner.ref.kind in wholes]
     return pod.owners[: max(last, 1, *outer)]
@@ -127,7 +130,7 @@ def _up_to(pod: Submission, annotation: str) -> tuple[Owner, ...]:
 def _of_owner(
     pod: Submission, owners: tuple[Owner, ...], size: int | None, key: str
 ) -> Gang | None:
-    """The gang of the outermost owner that has an adapter. With no `size`, its spec gives one."""
+    """Returns the gang of the outermost owner with an adapter. `size` defaults to its spec's."""
     unit = next((owner for owner in reversed(owners) if owner.owner_spec), owners[-1])
     what = f"{unit.ref.kind} {quote(unit.ref.name)}"
     kind = kinds.of(unit.ref.api_version, unit.ref.kind)
@@ -160,14 +163,14 @@ def _of_owner(
 
 
 def _check_creation(owner: Owner, gang: str) -> None:
-    """However its pods name their gang, they never meet if each waits for the one before."""
+    """Refuses an owner that creates pods one by one: they never meet, however the gang is named."""
     for spec in owner.owner_spec.gangs.values() if owner.owner_spec else ():
         if spec.objection:
             raise Refusal(f"{gang} has pods of {quote(owner.ref.name)}, but {spec.objection}")
 
 
 def _in_ray(owners: tuple[Owner, ...], place: Membership) -> Membership | None:
-    """KubeRay also makes Jobs: a RayJob's submitter, and a RayCluster's clean-up."""
+    """Adjusts for KubeRay's Jobs: a RayJob's is the submitter, and a clean-up is in no gang."""
     if owners[0].ref.kind != batch.JOB.name:
         return place
     return (

@@ -7,13 +7,15 @@ _SHORT |= {"cj": "cronjob", "lws": "leaderworkerset", "pg": "podgroup"}
 
 
 class Name(NamedTuple):
+    """An object's name, with an optional kind."""
+
     kind: str
-    """In lower case. Empty for any."""
+    """The kind in lower case, or empty for any kind."""
     name: str
 
     @classmethod
     def read(cls, text: str) -> "Name":
-        """From such as `train`, `job/train` or `jobs.batch/train`."""
+        """Parses a name such as `train`, `job/train` or `jobs.batch/train`."""
         kind, _, name = text.strip().rpartition("/")
         kind = kind.partition(".")[0].lower()
         return cls(_SHORT.get(kind, kind), name)

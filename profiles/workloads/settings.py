@@ -1,4 +1,4 @@
-"""Reads the values of the annotations that users set."""
+"""Parsers for the values of the annotations that users set."""
 
 import re
 from functools import lru_cache
@@ -23,7 +23,7 @@ def size(key: str, text: str) -> int:
 
 
 def max_runtime(pod: Submission) -> float | None:
-    """In seconds."""
+    """Returns the pod's run-time limit in seconds, or None if it has none."""
     if (text := pod.annotation(keys.MAX_RUNTIME)) is None:
         return None
     spans = re.findall(_SPAN, text) if re.fullmatch(f"(?:{_SPAN}){{1,4}}", text.strip()) else []
@@ -43,7 +43,7 @@ def all_in_topology(pod: Submission) -> bool:
 
 
 def topology(pod: Submission, default: Topology) -> Topology | None:
-    """None where neither the pod nor an owner gives one."""
+    """Returns the topology that the pod or its nearest owner gives, or None if none does."""
     for level in pod.levels():
         strategy = level.annotations.get(keys.STRATEGY)
         entries = level.annotations.get(keys.TOPOLOGY_STRATEGY)

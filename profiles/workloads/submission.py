@@ -28,6 +28,8 @@ _NOTHING: Mapping[str, str] = {}
 
 
 class OwnerRef(NamedTuple):
+    """The identity of an owner, as an ownerReference gives it."""
+
     api_version: str
     kind: str
     name: str
@@ -35,7 +37,7 @@ class OwnerRef(NamedTuple):
 
     @classmethod
     def of(cls, metadata: Json) -> "OwnerRef | None":
-        """The object's controller, or else its first owner."""
+        """Returns the object's controller, or else its first owner, or else None."""
         references = metadata.get("ownerReferences") or ()
         ref = next((each for each in references if each.get("controller")), None)
         ref = ref or next(iter(references), None)
@@ -44,14 +46,14 @@ class OwnerRef(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    """One that is gone, or that Berth may not read, has only its reference."""
+    """An owner of a pod. One that is gone, or that Berth may not read, has only its reference."""
 
     ref: OwnerRef
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     parent: OwnerRef | None
     owner_spec: OwnerSpec | None = None
-    """None for a kind that has no adapter."""
+    """The adapter's reading of the owner, or None for a kind that has no adapter."""
 
     @classmethod
     def read(cls, ref: OwnerRef, raw: Json) -> "Owner":
@@ -62,7 +64,7 @@ class Owner:
 
 
 class Submission(NamedTuple):
-    """What routing needs of a pod. It is kept for every pod in the cluster, so it is small."""
+    """The part of a pod that routing needs. One is kept for every pod, so it is small."""
 
     namespace: str
     labels: Mapping[str, str]
@@ -72,14 +74,14 @@ class Submission(NamedTuple):
     node_selector: Mapping[str, str]
     parent: OwnerRef | None
     owners: tuple[Owner, ...] = ()
-    """Nearest first."""
+    """The pod's owners, nearest first."""
     in_managed_namespace: bool = False
 
     @classmethod
     def read(
         cls, namespace: str, pod: Json, labels: Mapping[str, str] | None = None
     ) -> "Submission":
-        """`labels` are the pod's, if the caller keeps them already."""
+        """Reads a pod. `labels` are the pod's, if the caller keeps them already."""
         metadata, spec = pod["metadata"], pod["spec"]
         return cls(
             namespace=namespace,
@@ -102,14 +104,14 @@ class Submission(NamedTuple):
 
     @property
     def suspendable(self) -> Owner | None:
-        """The outermost owner that can be suspended, as it would undo that of one within it."""
+        """The outermost owner that can be suspended. It would undo an inner one's suspension."""
         adapted = [owner for owner in self.owners if owner.owner_spec]
         if adapted and (owner_spec := adapted[-1].owner_spec) and owner_spec.can_suspend:
             return adapted[-1]
         return None
 
     def levels(self) -> "tuple[Submission | Owner, ...]":
-        """Where settings may sit. The nearest wins."""
+        """Returns the objects that may carry the pod's settings, nearest first. Nearest wins."""
         return (self, *self.owners) if self.in_managed_namespace else (self,)
 
     def label(self, key: str) -> str | None:
@@ -126,7 +128,7 @@ class Submission(NamedTuple):
 
 
 def shared_texts(given: Mapping[str, str] | None) -> Mapping[str, str]:
-    """Most of what pods' labels say is the same for thousands, and is kept once."""
+    """Returns the mapping with its strings interned, as thousands of pods share most labels."""
     return {sys.intern(k): sys.intern(v) for k, v in given.items()} if given else _NOTHING
 
 

@@ -1,4 +1,4 @@
-"""The profiles that every configuration has unless it redefines them."""
+"""The built-in profiles, which every configuration has unless it redefines them."""
 
 from functools import cache
 from importlib import resources
@@ -16,7 +16,7 @@ def profiles() -> dict[str, Profile]:
 
 
 def under(settings: KubeSettings) -> dict[str, Profile]:
-    """A sample size that is given for all profiles is meant for these too."""
+    """Returns the built-in profiles, without their own sample size if `settings` gives one."""
     if settings.percentage_of_nodes_to_score is None:
         return profiles()
     unset = {"percentage_of_nodes_to_score": None}

@@ -1,4 +1,4 @@
-"""What an adapter makes of a workload's spec."""
+"""The types of an adapter, and of what it reads from a workload's spec."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -12,24 +12,24 @@ _UNREADABLE = "(unreadable)"
 
 
 class GangSpec(NamedTuple):
-    """Pods that a controller creates without waiting for any of them."""
+    """The spec of a gang: pods that a controller creates without waiting for any of them."""
 
     size: int
-    """Those that must start together."""
+    """How many pods must start together."""
     most: int | None = None
     """How many the controller will ever have at once, where that is certain."""
     remaining: int | None = None
-    """How many it still wants to run, where finished pods are not replaced."""
+    """How many the controller still wants to run, where finished pods are not replaced."""
     roles: tuple[tuple[str, int], ...] = ()
     """The size by role, where members above the minimum of one cannot stand in for another."""
     accelerated: bool = False
-    """Some of its pods use accelerators, even if none of those exists yet."""
+    """Some of the gang's pods use accelerators, even if none of those exists yet."""
     submitter: bytes | None = None
     """As JSON, the spec of a pod that is created only once the others run."""
     timeout: int | None = None
     min_resources: Requests = ()
     objection: str | None = None
-    """Why it cannot be a gang, and what to change."""
+    """Why the pods cannot be a gang, and what to change."""
 
 
 class Membership(NamedTuple):
@@ -37,28 +37,32 @@ class Membership(NamedTuple):
 
     spec: GangSpec
     part: str = ""
-    """Names the gang, where a workload has several."""
+    """The part's name, which tells its gang from the others where a workload has several."""
     role: str = ""
     group: str = ""
-    """Members that a group topology keeps together."""
+    """The pod's group: the members that a group topology keeps together."""
     group_size: int = 1
     """Above the minimum, members join in whole groups of this size."""
 
 
 class OwnerSpec(NamedTuple):
+    """What an adapter reads from an owner: its gangs, and whether it can be suspended."""
+
     gangs: Mapping[str, GangSpec]
-    """Under keys that only the adapter knows."""
+    """The gang specs, under keys that only the adapter knows."""
     group_sizes: Mapping[str, int] = {}
     can_suspend: bool = False
 
 
 class Kind(NamedTuple):
+    """A kind of workload, with the adapter's functions that read it."""
+
     group: str
     name: str
     plural: str
     read: Callable[[Json], OwnerSpec]
     place: Callable[[OwnerSpec, Mapping[str, str]], Membership | None]
-    """From a pod's labels. None for a pod that is in no gang."""
+    """Finds a pod's membership from its labels. Returns None for a pod that is in no gang."""
     suspend_field: tuple[str, ...] = ()
     built_in: bool = False
 

@@ -1,4 +1,4 @@
-"""StatefulSet, and the ReplicaSet through which a Deployment makes its pods."""
+"""The adapters for StatefulSet, and for the ReplicaSet through which a Deployment makes pods."""
 
 from profiles.keys import Json
 from profiles.workloads.kinds.adapter import GangSpec, Kind, OwnerSpec, count, only_gang

@@ -1,4 +1,4 @@
-"""Job and JobSet."""
+"""The adapters for Job and JobSet."""
 
 from collections.abc import Mapping
 
@@ -31,13 +31,13 @@ def width(job_spec: Json) -> int:
 
 
 def _index_count(ranges: str) -> int:
-    """Of such as `1,3-5`."""
+    """Counts the indexes in a list of ranges, such as `1,3-5`."""
     ends = (each.partition("-") for each in ranges.split(",") if each)
     return sum(int(last or first) - int(first) + 1 for first, _, last in ends)
 
 
 def stages(job_set_spec: Json) -> list[list[Json]]:
-    """Jobs that wait for the same others are created together, and are one gang."""
+    """Groups the Jobs that wait for the same others. A group is created together, as one gang."""
     in_order = (job_set_spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
     found: dict[object, list[Json]] = {}
     for job in job_set_spec["replicatedJobs"]:

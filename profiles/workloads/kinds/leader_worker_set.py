@@ -1,4 +1,4 @@
-"""LeaderWorkerSet. Each replica, a leader with its workers, is a gang."""
+"""The adapter for LeaderWorkerSet. Each replica, a leader with its workers, is a gang."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The PodGroups of scheduler-plugins and of Volcano. Pods name them, and are not owned by them."""
+"""The adapters for scheduler-plugins' and Volcano's PodGroups. Pods name them, not as owners."""
 
 from profiles import resources
 from profiles.config.plugin_args import MAX_GANG_TIMEOUT

@@ -1,4 +1,4 @@
-"""Kubeflow's PyTorchJob."""
+"""The adapter for Kubeflow's PyTorchJob."""
 
 from collections.abc import Mapping
 

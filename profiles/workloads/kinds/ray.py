@@ -1,4 +1,4 @@
-"""KubeRay's RayCluster and RayJob."""
+"""The adapters for KubeRay's RayCluster and RayJob."""
 
 from collections.abc import Mapping
 
@@ -57,7 +57,7 @@ def _read_job(raw: Json) -> OwnerSpec:
     if (spec.get("submissionMode") or "K8sJobMode") == "K8sJobMode" and not is_over:
         submitter = (spec.get("submitterPodTemplate") or {}).get("spec") or _DEFAULT_SUBMITTER
         gang = gang._replace(submitter=orjson.dumps(resources.with_default_requests(submitter)))
-    # KubeRay fails a RayJob that is suspended without this.
+    # KubeRay fails a RayJob that is suspended without `shutdownAfterJobFinishes`.
     can_suspend = bool(spec.get("shutdownAfterJobFinishes"))
     return owner_spec._replace(gangs={"": gang}, can_suspend=can_suspend)
 
