@@ -1,1 +1,1 @@
-"""The figures in docs/performance.md. `make bench` runs them all."""
+"""The benchmarks behind the figures in docs/performance.md. `make bench` runs them all."""

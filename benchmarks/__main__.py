@@ -1,4 +1,4 @@
-"""Runs the benchmarks, each in a process of its own, so that none inherits another's heap."""
+"""The benchmark runner. Each runs in its own process, so that none inherits another's heap."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""The webhook under 20 Jobs of 500 pods, with the planner idle and with it never done.
+"""A benchmark of the webhook under 20 Jobs of 500 pods, with the planner idle and always busy.
 
 The latencies are the API server's own, from its histogram of calls to the webhook.
 """
@@ -29,7 +29,7 @@ CONFIG = build.config(
 
 
 async def keep_planning(client: Client) -> None:
-    """Pods that all differ and fit nowhere, and a node whose changes have them all tried again."""
+    """Keeps the planner busy: distinct pods that fit nowhere, retried at each change to a node."""
     for number in range(BACKLOG):
         never = [build.expression(build.HOSTNAME, "In", f"nowhere-{number}")]
         example = build.pod(
@@ -42,7 +42,7 @@ async def keep_planning(client: Client) -> None:
 
 
 async def calls(client: Client) -> tuple[dict[float, int], int]:
-    """How many took at most each bound, and how many failed."""
+    """Returns how many webhook calls took at most each bound, and how many failed."""
     async with client.open("GET", "/metrics") as response:
         text = await response.text()
     buckets = re.findall(CALLS.format("bucket") + r'rejected="(\w+)".*le="(.*)"} (\d+)', text)

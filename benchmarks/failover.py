@@ -1,4 +1,4 @@
-"""How long scheduling stops when the leader is killed, and when it is stopped cleanly.
+"""A benchmark of how long scheduling stops when the leader is killed, or stopped cleanly.
 
 The chart runs with its default values on a real control plane, as in its tests. Pods are created
 five a second throughout, and the leader is signalled at a random moment between two renewals.
@@ -26,6 +26,8 @@ PODS = "/api/v1/namespaces/team/pods"
 
 
 class Stream:
+    """A steady stream of new pods, with the times at which each was created and bound."""
+
     def __init__(self, client: Client) -> None:
         self._client, self._numbers = client, itertools.count()
         self.created: dict[str, float] = {}
@@ -49,7 +51,7 @@ class Stream:
 
 
 async def one_round(site: installation.Site, stream: Stream, how: int) -> tuple[float, float]:
-    """Seconds until a pod created after the signal is bound, and until all before it are too."""
+    """Returns seconds from a signal until a later pod is bound, and until the backlog is too."""
     leader = await site.leader()
     await asyncio.sleep(2 + 2 * random.random())
     # Its container is not restarted, or that would take the Lease back sooner.

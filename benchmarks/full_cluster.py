@@ -1,4 +1,4 @@
-"""Berth on 5,000 nodes with 50,000 pods: its restart, its memory, and its longest planning."""
+"""A benchmark on 5,000 nodes with 50,000 pods: Berth's restart, memory and longest planning."""
 
 import asyncio
 import base64
@@ -52,10 +52,10 @@ async def measure() -> None:
 
 
 async def load(site: Rig, nodes: list[Json]) -> None:
-    """Those that run are written as Berth leaves them, which is far quicker than placing them."""
+    """Fills the cluster. Running pods are written as Berth leaves them: placing is far slower."""
     await site.create(rig.PODS, map(objects.realistic, _running(nodes)))
     await site.start_berth(objects.one_queue(40_000, preemption=objects.PREEMPTS))
-    # No pod will reach it, and nor should its own reading of 50,000 pods be timed.
+    # Stop kube-scheduler: no pod will reach it, and its reading of 50,000 pods must not be timed.
     await site.box.processes.stop(BERTH_SCHEDULER)
     waiting = (objects.pod(f"waiting-{n}", gang=f"waiting-{n // 8}") for n in range(_WAITING))
     await site.create(rig.PODS, map(objects.realistic, waiting))
@@ -63,7 +63,7 @@ async def load(site: Rig, nodes: list[Json]) -> None:
 
 
 def _running(nodes: list[Json]) -> Iterator[Json]:
-    """Every GPU is in use: by a gang of eight on every other node, and by lone pods on the rest."""
+    """Yields pods using every GPU: a gang of eight on every other node, lone pods on the rest."""
     began, gpu_pods = time.time() - 3600, len(nodes) * 8
     for number in range(gpu_pods + _CPU_ONLY):
         index, gpus = number // 8 % len(nodes), int(number < gpu_pods)

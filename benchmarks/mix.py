@@ -1,4 +1,4 @@
-"""A seeded mix of small jobs and large gangs, under Berth's order and two simpler ones."""
+"""A benchmark of Berth's order and two simpler ones, on a seeded mix of small jobs and gangs."""
 
 import heapq
 import math
@@ -22,6 +22,8 @@ HOUR = 3600
 
 
 class Job(NamedTuple):
+    """A simulated job: its arrival, size, run time and run-time limit. Times are in seconds."""
+
     arrives: float
     pods: int
     gpus: int
@@ -39,7 +41,7 @@ def compare() -> None:
 
 
 def _jobs(seed: int) -> list[Job]:
-    """One in 25 is a gang of half a rack or a whole one. Each asks for up to twice its time."""
+    """Returns jobs that ask up to twice their time. One in 25 is a half- or full-rack gang."""
     chance, jobs, at = random.Random(seed), [], 0.0
     while at < _HOURS * HOUR:
         is_large = chance.random() < 0.04
@@ -51,7 +53,10 @@ def _jobs(seed: int) -> list[Job]:
 
 
 def _play(jobs: list[Job], order: str) -> tuple[float, float, float, float]:
-    """Use counts while jobs arrive. Waits count for every job, however late it starts."""
+    """Returns GPU use, large gangs' mean and longest wait, and small jobs' mean wait.
+
+    Use counts while jobs arrive. Waits count for every job, however late it starts.
+    """
     reservations = order == "Berth"
     world = Virtual(
         one_queue(_GPUS, hold_after_seconds=600 if reservations else 2**30),

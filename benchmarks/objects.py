@@ -55,7 +55,7 @@ def job(name: str, size: int = 8) -> Json:
 
 
 def realistic(bare: Json) -> Json:
-    """With what a training pod usually has. Stored, it comes to about 6 kB."""
+    """Returns the pod with what a training pod usually has. Stored, it comes to about 6 kB."""
     metadata, [main] = bare["metadata"], bare["spec"]["containers"]
     labels = {f"example.com/label-{n}": f"value-{n}" for n in range(7)} | {"pod": metadata["name"]}
     notes = {f"example.com/note-{n}": "x" * 100 for n in range(4)}

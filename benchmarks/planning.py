@@ -1,4 +1,4 @@
-"""The planner by itself: large gangs, and the cost of one event as the cluster grows."""
+"""Benchmarks of the planner alone: large gangs, and the cost of one event as the cluster grows."""
 
 import gc
 import statistics
@@ -37,7 +37,7 @@ def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
     world = Virtual(one_queue(40_000, preemption=PREEMPTS), 5000)
     if per_node:
         world.fill(per_node, 8 // per_node)
-    # As in a running server, which has planned for these nodes before.
+    # Plan once first, as a running server has planned for these nodes before.
     world.submit(world.pods(1, 9, ZONE_AND_RACKS))
     world.plan()
     world.submit(world.pods(1000, gpus, ZONE_AND_RACKS, priority=1))
@@ -69,7 +69,7 @@ def growth() -> None:
 
 
 def _events(nodes: int, running: int, waiting: int) -> list[float]:
-    """Those that wait are short of quota, in ten priorities."""
+    """Returns the median cost of each event. The waiting pods lack quota, in ten priorities."""
     world = Virtual(one_queue(running), nodes)
     pods = world.fill(running // nodes, 1)
     for priority in range(10):

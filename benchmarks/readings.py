@@ -1,4 +1,4 @@
-"""What the status page and a scrape cost at 5,000 nodes and 50,000 workloads.
+"""A benchmark of the status page and a scrape, at 5,000 nodes and 50,000 workloads.
 
 It calls the views on a planner in memory, and counts CPU time, which other load does not inflate.
 """
@@ -20,11 +20,15 @@ from tests.support import scenes
 
 
 class _Engine(NamedTuple):
+    """A stand-in for the engine, with only what the views read."""
+
     state: ClusterState
     clock: Callable[[], float]
 
 
 class _Nowhere:
+    """A stream writer that discards what it is given."""
+
     async def write(self, _: bytes) -> None:
         pass
 

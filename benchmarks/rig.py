@@ -27,15 +27,15 @@ CAN_SET_CORES = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)
 _AT_ONCE = 16
 _PATIENCE = 600
 _QUIET = 100
-"""Milliseconds of CPU in a second, for all the processes together."""
+"""The limit for being quiet: milliseconds of CPU in a second, for all processes together."""
 _QUIET_SECONDS = 3
-"""In a row. Berth rests for a second before each round of writing why pods wait."""
+"""The quiet seconds needed in a row. Berth rests a second before each round of writing reasons."""
 _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 
 
 @asynccontextmanager
 async def start(manifests: Iterable[Json]) -> AsyncIterator["Rig"]:
-    """With these nodes. The caller then starts the scheduler."""
+    """Runs a rig with these nodes. The caller then starts the scheduler."""
     async with sandbox.bare() as box:
         rig = Rig(box)
         await rig.create("/api/v1/nodes", manifests)
@@ -50,6 +50,8 @@ def racks(count: int, size: int) -> Iterable[Json]:
 
 
 class Rig:
+    """A sandbox with the means to create pods and to measure time, CPU and API writes."""
+
     def __init__(self, box: Sandbox) -> None:
         self.box, self.client = box, box.client
         self.bound: dict[str, str] = {}
@@ -90,7 +92,7 @@ class Rig:
         await asyncio.gather(*(work() for _ in range(at_once)))
 
     async def time_to_bind(self, path: str, objects: list[Json], pods: int) -> float:
-        """Seconds from the first create to the last bind."""
+        """Creates the objects, and returns the seconds from the first create to the last bind."""
         wanted, began = len(self.bound) + pods, time.perf_counter()
         await self.create(path, objects)
         if not await self._news.until(lambda: len(self.bound) >= wanted, _PATIENCE):
@@ -98,7 +100,7 @@ class Rig:
         return self.last_bind - began
 
     async def settle(self) -> None:
-        """Until the processes have done what they put off, such as writing Events."""
+        """Waits until the processes have done what they put off, such as writing Events."""
         quiet = 0
         async with asyncio.timeout(_PATIENCE):
             while quiet < _QUIET_SECONDS:
@@ -114,7 +116,7 @@ class Rig:
 
     @contextmanager
     def core_of_its_own(self, name: str) -> Iterator[None]:
-        """The other processes share the rest, and so does this one."""
+        """Gives one process a core to itself. The others, and this one, share the rest."""
         own, *rest = cores = os.sched_getaffinity(0)
         others = [self.process(each) for each in self.box.processes.running if each != name]
         processes = [self.process(name), *others, psutil.Process()]
@@ -126,12 +128,12 @@ class Rig:
             _keep_to(cores, processes)
 
     def cpu(self) -> Counter[str]:
-        """Milliseconds so far, by process."""
+        """Returns the milliseconds of CPU used so far, by process."""
         times = {name: self.process(name).cpu_times() for name in self.box.processes.running}
         return Counter({name: round((t.user + t.system) * 1000) for name, t in times.items()})
 
     async def writes(self) -> float:
-        """So far, by anyone, leases apart."""
+        """Returns the number of API writes so far, by any client, except those to Leases."""
         async with self.client.open("GET", "/metrics") as response:
             requests = _samples(await response.text(), "apiserver_request_total")
         return _sum(requests, lambda of: of["verb"] in _WRITES and of["resource"] != "leases")

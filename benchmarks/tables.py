@@ -1,4 +1,4 @@
-"""Markdown, as docs/performance.md has it."""
+"""Printers of Markdown tables, as docs/performance.md has them."""
 
 
 def head(*titles: str) -> None:

@@ -1,4 +1,4 @@
-"""The same pods through kube-scheduler alone and through Berth, in turn, on 5,000 nodes."""
+"""A benchmark of the same pods through kube-scheduler alone and through Berth, on 5,000 nodes."""
 
 import asyncio
 import sys
@@ -30,8 +30,10 @@ def _work(prefix: str, pods: int) -> dict[str, tuple[str, list[Json]]]:
 
 
 class Run(NamedTuple):
+    """The measurements of one burst of pods."""
+
     rate: float
-    """This is pods a second. The rest is for one pod."""
+    """The rate is in pods a second. The other fields are per pod."""
     writes: float
     examined: float
     cpu: dict[str, float]
@@ -39,6 +41,8 @@ class Run(NamedTuple):
 
 @dataclass
 class Side:
+    """The results for one side of the comparison: kube-scheduler alone, or with Berth."""
+
     runs: dict[str, list[Run]] = field(default_factory=lambda: defaultdict(list))
     single_gangs: list[float] = field(default_factory=list)
     calls: dict[tuple[str, str], Counter[float]] = field(
@@ -102,7 +106,7 @@ async def _measure(side: Side, *, with_berth: bool) -> None:
 
 
 async def _time_handlers(side: Side, site: Rig, before: dict[str, Counter[float]]) -> None:
-    """`before` has the calls up to the bursts, which have just ended."""
+    """Times the handlers under each load. `before` has the calls up to the bursts just ended."""
 
     async def count_as(load: str) -> None:
         for name, calls in (await _calls(site)).items():
@@ -122,7 +126,7 @@ async def _time_handlers(side: Side, site: Rig, before: dict[str, Counter[float]
 
 
 async def run(site: Rig, path: str, manifests: list[Json]) -> Run:
-    """Writes count until all is quiet, so that Events are among them. CPU counts until the bind."""
+    """Measures a burst. Writes count until all is quiet, to include Events; CPU until the bind."""
     writes, examined = await site.writes(), await site.nodes_examined()
     await site.settle()
     before = site.cpu()
@@ -155,7 +159,7 @@ async def _calls(site: Rig) -> dict[str, Counter[float]]:
 
 
 def _quantile(calls: Counter[float], share: float) -> float:
-    """As Prometheus estimates it: evenly within its bucket."""
+    """Estimates a quantile as Prometheus does: evenly within its bucket."""
     rank, low, below = share * max(calls.values()), 0.0, 0
     for high, count in sorted(calls.items()):
         if count >= rank:

@@ -1,4 +1,4 @@
-"""How many of a real cluster's GPUs each profile puts to use.
+"""A benchmark of how many of a real cluster's GPUs each profile puts to use.
 
 The cluster and its pods are from Alibaba's GPU trace of 2023: Weng et al., "Beware of
 Fragmentation: Scheduling GPU-Sharing Workloads with Fragmentation Gradient Descent", USENIX ATC

@@ -23,6 +23,8 @@ _RACKS_IN_A_ZONE = 84
 
 
 class Virtual:
+    """A simulated cluster that drives a planner and carries out its actions at once."""
+
     def __init__(self, config: SchedulerConfig, nodes: int, rack_size: int = RACK_SIZE) -> None:
         self.planner, self.now = Planner(Policy(config)), 1000.0
         self.state = self.planner.state
@@ -39,7 +41,7 @@ class Virtual:
     def pods(
         self, count: int, gpus: int = 1, topology: Topology | None = None, priority: int = 0
     ) -> list[Pod]:
-        """With a topology, they are one gang."""
+        """Returns new pods, which are one gang if a topology is given."""
         shape = Shape((("cpu", 1000), (GPU, gpus), ("pods", 1)))
         gang = Gang(f"gang-{next(self._numbers)}", GangSpec(count), topology) if topology else None
         like = Pod(
@@ -53,7 +55,7 @@ class Virtual:
             self.planner.put_pod(pod, self.now)
 
     def fill(self, per_node: int, gpus: int) -> list[Pod]:
-        """With lone pods that started in an order that has nothing to do with their nodes."""
+        """Fills the nodes with lone pods, whose order of starting is unrelated to their nodes."""
         names = [name for name in self.state.nodes.by_name for _ in range(per_node)]
         pods = [
             pod._replace(
@@ -71,7 +73,7 @@ class Virtual:
         return pods
 
     def plan(self, *, in_real_time: bool = False) -> float:
-        """Returns the seconds that it took. Nothing is bound."""
+        """Steps the planner until it is idle, and returns the seconds taken. Nothing is bound."""
         began = last = time.perf_counter()
         while self.planner.step(self.now):
             step = time.perf_counter() - last
@@ -82,7 +84,7 @@ class Virtual:
         return time.perf_counter() - began
 
     def run(self) -> None:
-        """Until nothing more starts."""
+        """Plans and carries out the actions until nothing more starts."""
         self.plan()
         while actions := self.planner.take_actions():
             for action in actions:

@@ -1,4 +1,4 @@
-"""Quotas, priorities and rack-aware gangs for an unmodified kube-scheduler."""
+"""Berth: quotas, priorities and rack-aware gangs for an unmodified kube-scheduler."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ __all__ = ["BerthError", "Client", "ConfigError", "SchedulerConfig", "scheduler"
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, as the Kubernetes client takes longer to import than most commands to run.
+    # The SDK loads on first use: importing the Kubernetes client takes longer than most commands.
     if name not in __all__:
         raise AttributeError(f"module 'berth' has no attribute {name!r}")
     sdk = importlib.import_module("berth.scheduler")

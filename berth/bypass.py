@@ -1,4 +1,4 @@
-"""The way out of an outage. It needs only the API server.
+"""The bypass, which lets pods schedule without Berth in an outage. It needs only the API server.
 
 The switch is a match condition on Berth's webhooks that is never true. So one write both stops the
 calls and tells any replica that runs, and the field is one that no installer manages.
@@ -28,6 +28,8 @@ _WRITERS = 16
 
 
 class Outcome(NamedTuple):
+    """The result of turning the bypass on: pods released, and whether kube-scheduler restarts."""
+
     released: int
     restarts_scheduler: bool
     """False where kube-scheduler is not the chart's, and must be given its new file by hand."""
@@ -39,7 +41,7 @@ def is_on(registration: Json | None) -> bool:
 
 
 async def turn_on(client: Client, timeout: float) -> Outcome:
-    """Safe to repeat, and it frees the pods even after Berth has been uninstalled."""
+    """Turns the bypass on and releases pods, even after an uninstall. It is safe to repeat."""
     if registration := await client.find(_REGISTRATION):
         hooks = [
             {"name": hook["name"], "matchConditions": [_CONDITION]}
@@ -64,7 +66,7 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
 
 
 async def turn_off(client: Client, timeout: float) -> None:
-    """Returns once Berth gates new pods again, and has given kube-scheduler its extender back."""
+    """Turns the bypass off, and waits until Berth gates pods and is the extender again."""
     if await client.find(_REGISTRATION) is None:
         raise BerthError(f"Berth is not installed in the cluster at {client.server}")
     await client.apply(paths.WEBHOOKS, webhooks.configuration([]), _MANAGER)
@@ -138,7 +140,7 @@ async def _release(client: Client, pod: Json) -> None:
 
 
 def _release_patch(pod: Json) -> Json | None:
-    """Berth's records go too, as nothing will keep the pod to its queue or its flavor."""
+    """Returns a patch that removes the gate, and the records that nothing will enforce, or None."""
     is_admitted = keys.ADMISSION in (pod["metadata"].get("annotations") or {})
     if pod["spec"].get("nodeName") or not (is_admitted or _is_gated(pod)):
         return None
@@ -153,7 +155,7 @@ def _release_patch(pod: Json) -> Json | None:
 
 
 def _is_pinned(pod: Json) -> bool:
-    """Nothing will keep its node free for it, so its Job must make another."""
+    """Whether the pod waits on a pin. Nothing keeps its node free, so its Job must replace it."""
     is_waiting = not (pod["spec"].get("nodeName") or "deletionTimestamp" in pod["metadata"])
     return is_waiting and not _is_gated(pod) and job_pods.split(pod)[0] is not None
 

@@ -2,4 +2,4 @@
 
 
 class BerthError(Exception):
-    """Something that its user can put right. The text names the cause and the fix."""
+    """An error that the user can put right. Its text names the cause and the fix."""

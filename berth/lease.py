@@ -22,6 +22,8 @@ _SINGLE_SCHEDULER = "berth.dev/single-scheduler"
 
 
 class Holder(NamedTuple):
+    """The replica that holds the Lease, and where to reach it."""
+
     identity: str
     single_scheduler: bool
     address: str
@@ -29,9 +31,9 @@ class Holder(NamedTuple):
     extender: str
     """The URL of its extender port."""
     pod: str
-    """Empty for a standalone server."""
+    """The name of its pod, or empty for a standalone server."""
     key: str
-    """Shows its HTTP port that the caller may read the Lease, and is not just any pod."""
+    """A secret that shows its HTTP port that the caller may read the Lease, unlike just any pod."""
 
     @classmethod
     def of(cls, lease: Json | None) -> "Holder | None":
@@ -47,7 +49,7 @@ class Holder(NamedTuple):
 
 
 class Leader:
-    """The holder's HTTP port: directly if it is standalone, else through the API server."""
+    """A client of the leader's HTTP port: direct if standalone, else through the API server."""
 
     def __init__(self, client: Client, holder: Holder) -> None:
         self._client, self._holder = client, holder
@@ -59,7 +61,7 @@ class Leader:
     async def post(
         self, path: str, body: Json, params: Params | None = None, timeout: float = 30
     ) -> Json:
-        """For both: a 4xx whose body is text, or JSON with a `message`, raises that message."""
+        """Posts JSON. As in `get`, a 4xx raises the body's text, or the `message` in its JSON."""
         return await self._call("POST", path, body, params, timeout)
 
     async def _call(

@@ -1,4 +1,4 @@
-"""Where Berth's own objects are in the API."""
+"""The names and API paths of Berth's own objects."""
 
 from profiles import keys
 
@@ -15,7 +15,7 @@ WEBHOOKS = f"{ADMISSION}/mutatingwebhookconfigurations"
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
 SERVER = "berth"
-"""The server's Service, its Lease and its MutatingWebhookConfiguration."""
+"""The name of the server's Service, its Lease and its MutatingWebhookConfiguration."""
 SERVER_HOST = f"{SERVER}.{keys.OWN_NAMESPACE}.svc"
 SCHEDULER = "berth-scheduler"
 """The ConfigMap with kube-scheduler's file, and the Deployment that runs on it."""
@@ -24,4 +24,4 @@ SCHEDULER_FILE = "config.yaml"
 KEYRING = "berth-tls"
 """The Secret with Berth's authority and all that it has signed."""
 SCHEDULER_TLS = "berth-scheduler-tls"
-"""The Secret with kube-scheduler's share of that."""
+"""The Secret with kube-scheduler's part of the keyring."""

@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class Client:
-    """One cluster, found as kubectl finds it. It holds no connection between calls."""
+    """A client of one cluster, found as kubectl finds it. It keeps no connection between calls."""
 
     def __init__(
         self, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
@@ -53,15 +53,15 @@ class Client:
         return self.run(lambda client: apply.apply(client, config, timeout))
 
     def get_config(self, version: int | None = None) -> ConfigVersion:
-        """The active version, or the one with this number."""
+        """Returns the active version, or the one with this number."""
         return self.run(lambda client: apply.get(client, version))
 
     def list_config_versions(self, max_items: int | None = None) -> list[ConfigVersion]:
-        """Newest first."""
+        """Returns the versions, newest first."""
         return self.run(apply.newest_first)[:max_items]
 
     def run(self, work: Callable[[api.Client], Awaitable[T]]) -> T:
-        """For Berth's own commands; not a stable part of the SDK."""
+        """Runs `work` on a new connection. For Berth's commands; not a stable part of the SDK."""
 
         async def connected() -> T:
             try:

@@ -41,7 +41,7 @@ def main() -> None:
 
 
 def _cluster_flags_last(arguments: list[str]) -> list[str]:
-    """As with kubectl, these may also come before the command."""
+    """Moves `--kubeconfig` and `--context` last, so that they may come first as with kubectl."""
     rest, moved = list(arguments), []
     for position in (0, 1):
         while len(rest) > position and rest[position].partition("=")[0] in _CLUSTER_FLAGS:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Format(StrEnum):
+    """An output format for `-o`."""
+
     json = "json"
     yaml = "yaml"
 
@@ -31,6 +33,8 @@ SingleScheduler = Annotated[
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that writes repeated values out in full, with no aliases."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -57,7 +61,7 @@ def warn(messages: list[str]) -> None:
 
 
 def console() -> Console:
-    """Names and reasons are users' text, so nothing in them is read as markup."""
+    """Returns a console that reads no markup, since names and reasons are users' text."""
     width = None if sys.stdout.isatty() else 200
     return Console(markup=False, emoji=False, highlight=False, width=width)
 
@@ -67,5 +71,5 @@ def table(*headings: str) -> Table:
 
 
 def printable(value: object) -> str:
-    """With control characters escaped, so that they cannot drive the terminal."""
+    """Returns the text with control characters escaped, so that they cannot drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

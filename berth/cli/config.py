@@ -1,4 +1,4 @@
-"""`berth config`."""
+"""The `berth config` commands."""
 
 import difflib
 import sys

@@ -1,4 +1,4 @@
-"""The reasons that are written on pods, for someone who may only view their own namespace."""
+"""A fallback `explain` from the reasons on pods, for a user who may view only their namespace."""
 
 from urllib.parse import quote as in_url
 

@@ -14,6 +14,8 @@ certs = typer.Typer(help="Replace the certificates that Berth made.", no_args_is
 
 
 class Switch(StrEnum):
+    """The argument of `berth bypass`."""
+
     on = "on"
     off = "off"
 

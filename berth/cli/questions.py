@@ -1,4 +1,4 @@
-"""`berth explain` and `berth check`."""
+"""The commands `berth explain` and `berth check`."""
 
 import sys
 from collections.abc import Iterator
@@ -113,7 +113,7 @@ def _outcomes(answer: Json) -> Iterator[str]:
 
 
 def effect_lines(effects: Json) -> list[str]:
-    """What a configuration would do, for `berth config apply --dry-run`."""
+    """Returns lines that say what a configuration would do, for `berth config apply --dry-run`."""
     refused = (
         f"Would refuse {_name(each)} ({each['state']}) if it came again: {each['reason']}"
         for each in effects["refused"]
@@ -175,7 +175,7 @@ def _start(workload: Json) -> str | None:
 
 
 def _workloads_in(files: list[str]) -> list[Json]:
-    """Other objects, such as the Service beside a Deployment, are passed over."""
+    """Reads the workloads in the files, and skips other objects, such as a Deployment's Service."""
     problems: list[Problem] = []
     found = []
     for name in files:

@@ -97,7 +97,7 @@ def serve(
     from berth.server import gc_tuning, logs, server
     from extender.kube.client import Client
 
-    # Each held member of a gang is an open connection.
+    # Each gang member that waits at the barrier is an open connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if most == resource.RLIM_INFINITY else most
     resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
@@ -156,7 +156,7 @@ def demo() -> None:
 
 
 def _until_stopped(work: Callable[[], Coroutine[Any, Any, None]]) -> bool:
-    """False if a signal ended the work."""
+    """Runs the work until it ends or a signal stops it. Returns False if a signal did."""
     import uvloop
 
     from extender.kube.client import ApiError, NoCluster
@@ -164,7 +164,7 @@ def _until_stopped(work: Callable[[], Coroutine[Any, Any, None]]) -> bool:
     async def stoppable() -> bool:
         task = asyncio.create_task(work())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # Only once, so that an impatient second Ctrl-C does not cut the clean-up short.
+            # Cancel only once, so that a second Ctrl-C does not cut the clean-up short.
             asyncio.get_running_loop().add_signal_handler(
                 number, lambda: task.cancelling() or task.cancel()
             )

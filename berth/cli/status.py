@@ -1,4 +1,4 @@
-"""`berth status`."""
+"""The `berth status` command."""
 
 import asyncio
 import math
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _TABLE_ROWS = 200
 _POLL_SECONDS = 1
 _OBSERVE_SECONDS = 10
-"""Between two looks at the observed namespaces, each of which plans them afresh."""
+"""The time between two reads of the observed namespaces, each of which plans them afresh."""
 
 
 def status(
@@ -74,13 +74,15 @@ def status(
 
 
 class _Source:
+    """A source of status reports from the leader, narrowed by the command's options."""
+
     def __init__(self, query: dict[str, str]) -> None:
         self._query = query
         self._observed: list[Json] = []
         self._observed_at = -math.inf
 
     async def fetch(self, client: "Client", *, recent: bool = False) -> Json:
-        """The leader is looked for each time, as it may have changed."""
+        """Returns one report. It looks up the leader each time, as that may have changed."""
         from berth import lease
 
         leader = await lease.require_holder(client)
@@ -92,7 +94,7 @@ class _Source:
         return self._narrowed(report, self._observed)
 
     async def follow(self, client: "Client") -> AsyncIterator[Json | str]:
-        """Reports, or why there is none. Only a failure of the first ends it."""
+        """Yields a report, or an error's text, at each poll. Only the first poll can raise."""
         from extender.kube.client import ApiError
 
         yield await self.fetch(client)
@@ -142,7 +144,7 @@ async def _redraw(source: _Source, client: "Client") -> None:
 
 
 async def _stream(source: _Source, output: Format | None, client: "Client") -> None:
-    """For a pipe or a file: one report for each change."""
+    """Prints one report for each change, for a pipe or a file."""
     last: Json | str | None = None
     async for news in source.follow(client):
         if news == last:

@@ -14,15 +14,15 @@ _BAR_WIDTH = 20
 _PARTS = ("used", "borrowed", "held", "free")
 _STYLES = ("cyan", "magenta", "yellow", "dim")
 _BLOCKS, _LETTERS = "█▓▒░", "#+=."
-"""For each part, so that a bar needs no colour."""
+"""A character for each part of a bar, so that the bar needs no colour."""
 _STATES = {"waiting": "yellow", "repairing": "red", "starting": "cyan", "running": "green"}
 _LONG = {"", "WORKLOAD", "GANG", "OBSERVED", "REASON", "TOPOLOGY STRATEGY", "TOPOLOGY ASSIGNMENTS"}
 """The columns that give way where a line is too short."""
 _NARROW = 140
-"""Columns. With fewer, the reasons get a table of their own."""
+"""The terminal width, in columns, below which the reasons get a table of their own."""
 _CRAMPED = 100
 _SPARE = ("COHORT", "WAITING", "PRIORITY", "WAITED", "OVER NODES")
-"""What a cramped terminal does without."""
+"""The columns that are left out in a terminal narrower than `_CRAMPED`."""
 
 
 def draw(report: Json, now: float, options: ConsoleOptions) -> Group:
@@ -43,7 +43,7 @@ def draw(report: Json, now: float, options: ConsoleOptions) -> Group:
 
 
 def bar(used: float, quota: float | None, held: float, marks: str = _BLOCKS) -> Text:
-    """As wide as the quota, or as the use where that is more. What is not zero always shows."""
+    """Draws a bar scaled to the quota, or to the use if more. A part above zero always shows."""
     if not (whole := 0 if quota is None else max(used, quota)):
         return Text()
     own = min(used, quota or 0)
@@ -56,7 +56,7 @@ def bar(used: float, quota: float | None, held: float, marks: str = _BLOCKS) -> 
 
 
 def span(seconds: float) -> str:
-    """Its two largest units, as kubectl gives an age."""
+    """Formats a duration in its two largest units, as kubectl gives an age."""
     minutes, seconds = divmod(max(round(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -146,7 +146,7 @@ def _more(report: Json, name: str) -> str | None:
 def _table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], without: Sequence[str] = ()
 ) -> Table:
-    """A column that is empty throughout is left out too."""
+    """Builds a table, leaving out the columns in `without` and those that are empty throughout."""
     cells = [[_cell(value) for value in row] for row in rows]
     filled = [
         index

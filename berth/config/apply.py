@@ -1,4 +1,4 @@
-"""Changing and reading the cluster's configuration, for the commands and the SDK."""
+"""The calls that change and read the cluster's configuration, for the commands and the SDK."""
 
 import asyncio
 import uuid
@@ -19,7 +19,7 @@ _POLL = 0.05
 
 
 async def apply(client: Client, config: SchedulerConfig, timeout: float = DEFAULT_TIMEOUT) -> int:
-    """Returns the new version's number once it is active."""
+    """Writes the configuration, and returns the new version's number once it is active."""
     config = await check(client, config)
     apply_id, is_written = uuid.uuid4().hex, False
     try:
@@ -36,7 +36,7 @@ async def apply(client: Client, config: SchedulerConfig, timeout: float = DEFAUL
 
 
 async def check(client: Client, config: SchedulerConfig) -> SchedulerConfig:
-    """Raises what the server would, even for a configuration that was put together in code."""
+    """Returns the configuration, or raises what the server would, even if it was built in code."""
     config = SchedulerConfig.from_dict(config.to_dict())
     versions.check_size(config)
     Policy(config, single_scheduler=(await lease.require_holder(client)).single_scheduler)
@@ -73,7 +73,7 @@ async def _active_number(client: Client) -> int | None:
 
 async def _try_to_write(client: Client, config: SchedulerConfig, apply_id: str) -> bool:
     current = await client.find(paths.CONFIG)
-    # Written over before the server has seen it, another change would get no version.
+    # Wait until the server has seen the last change, which would get no version if overwritten.
     if current and not _is_observed(current):
         await asyncio.sleep(_POLL)
         return False
@@ -101,14 +101,14 @@ async def _activation(client: Client, apply_id: str) -> int:
         if status.get("observedApplyId") == apply_id and status["phase"] == "Failed":
             raise BerthError(f"Berth refused the configuration: {status['message']}")
         ours = await versions.history(client, apply_id=apply_id)
-        # A later change may already have taken its place.
+        # A later change may already have replaced this version as the active one.
         if ours and status.get("activeVersion", 0) >= ours[0].version:
             return ours[0].version
         await asyncio.sleep(_POLL)
 
 
 def apply_id_of(resource: Json) -> str:
-    """Empty unless it is one that `apply` could have written, as it becomes a label's value."""
+    """Returns the apply ID, or empty if `apply` could not have written it: it becomes a label."""
     text: str = (resource["metadata"].get("annotations") or {}).get(APPLY_ID, "")
     return text if len(text) == 32 and text.isascii() and text.isalnum() else ""
 

@@ -1,4 +1,4 @@
-"""What a configuration would mean on this cluster."""
+"""A preview of what a configuration would mean on this cluster."""
 
 from typing import NamedTuple
 
@@ -17,12 +17,16 @@ from profiles.refusal import quote
 
 
 class FlavorSize(NamedTuple):
+    """The number of nodes and GPUs that a flavor matches."""
+
     name: str
     nodes: int
     gpus: int
 
 
 class Preview(NamedTuple):
+    """The active version, with a new configuration's flavor sizes and warnings."""
+
     active: ConfigVersion | None
     flavors: list[FlavorSize]
     warnings: list[str]
@@ -48,6 +52,6 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
 
 
 async def effects(client: Client, config: SchedulerConfig) -> Json:
-    """Which workloads would start, become victims or be refused. Only the leader can tell."""
+    """Returns which workloads would start, be victims or be refused. Only the leader can tell."""
     leader = await lease.require_holder(client)
     return await leader.post("/api/effects", config.to_dict(), timeout=120)

@@ -11,7 +11,7 @@ from extender.kube.retry import retry
 from profiles.keys import Json
 
 _DIGEST = "berth.dev/config-digest"
-# Each by itself: where many writes fail, two in a row seldom succeed.
+# Each write is retried by itself: where many writes fail, two in a row seldom succeed.
 _write = partial(retry, what="publish kube-scheduler's file", if_refused=False)
 
 
@@ -25,7 +25,7 @@ def without_berth(file: Json) -> Json:
 
 
 async def publish(client: Client, file: Json, lineage: str = "", *, rolls: bool = True) -> bool:
-    """False if there is no Deployment to roll, so that whoever runs kube-scheduler must."""
+    """Writes the file and rolls kube-scheduler. Returns False if its operator must restart it."""
     text = yaml.safe_dump(file)
     config_map = {
         "apiVersion": "v1",

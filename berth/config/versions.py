@@ -17,18 +17,20 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 MAX_STORED_BYTES = 512 << 10
-"""Of one configuration as JSON. A ConfigMap holds 1 MiB, and YAML for kube-scheduler is longer."""
+"""The limit on a configuration as JSON. A ConfigMap holds 1 MiB, and rendered YAML is longer."""
 APPLY_ID = "berth.dev/apply-id"
-"""On the resource, and on the version that it gave: new with each `berth config apply`."""
+"""The key of an ID, new with each `berth config apply`, on the resource and on its version."""
 NUMBER = "berth.dev/config-version"
 _FILE = "version.json"
 
 
 @dataclass(frozen=True)
 class ConfigVersion:
+    """One stored version of the configuration, with when it was made and by whom."""
+
     version: int
     created_at: str
-    """RFC 3339, in UTC."""
+    """The time of the change, in RFC 3339 and UTC."""
     creator_id: str
     """The Kubernetes user who made the change."""
     is_active: bool = False
@@ -59,7 +61,7 @@ def check_size(config: SchedulerConfig) -> None:
 
 
 async def store(client: Client, version: ConfigVersion) -> None:
-    """Fails with 409 if the number is taken, so no version is ever overwritten."""
+    """Creates the version's ConfigMap. A taken number fails with 409, so none is overwritten."""
     record = {
         "format": FORMAT,
         "version": version.version,
@@ -79,7 +81,7 @@ async def store(client: Client, version: ConfigVersion) -> None:
 
 
 async def history(client: Client, *, apply_id: str | None = None) -> list[ConfigVersion]:
-    """Oldest first. One that cannot be read is left out."""
+    """Returns the stored versions, oldest first, without any that cannot be read."""
     selector = NUMBER if apply_id is None else f"{NUMBER},{APPLY_ID}={apply_id}"
     stored = await client.items(paths.CONFIG_MAPS, {"labelSelector": selector})
     return sorted(filter(None, map(read_if_sound, stored)), key=lambda version: version.version)

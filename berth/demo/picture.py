@@ -1,4 +1,4 @@
-"""Draws racks and queues from the API server's nodes, pods and configuration, and nothing else."""
+"""The demo's picture of racks and queues, drawn only from nodes, pods and the configuration."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What happens in the demo, and what must come of it."""
+"""The demo's steps, and the outcome that each must have."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -44,6 +44,8 @@ async def play() -> None:
 
 
 class _Story:
+    """The demo's steps on one sandbox. Each prints what happens and checks its outcome."""
+
     def __init__(self, box: sandbox.Sandbox, console: Console) -> None:
         self._box, self._client, self._console = box, box.client, console
 

@@ -1,4 +1,4 @@
-"""Writes the chart's copies into the folder that is its argument."""
+"""The script that writes the chart's copies of the manifests into the folder that it is given."""
 
 import json
 import sys
@@ -16,6 +16,6 @@ _FILES = {
 }
 
 for name, objects in _FILES.items():
-    # Through JSON, so that shared parts are written out and not as YAML's aliases.
+    # A pass through JSON makes shared parts come out in full, and not as YAML aliases.
     text = yaml.safe_dump_all(json.loads(json.dumps(objects)), sort_keys=False, width=96)
     Path(sys.argv[1], name).write_text(_HEADER + text)

@@ -79,7 +79,7 @@ POD_GROUP["metadata"]["labels"] = {"app.kubernetes.io/managed-by": "berth"}
 
 
 async def offer_pod_groups(client: Client) -> None:
-    """Only where there is none. A chart cannot tell: `helm template` does not see the cluster."""
+    """Creates the PodGroup CRD if it is absent, which `helm template` cannot see for a chart."""
     if await client.find(f"{paths.CRDS}/{POD_GROUP['metadata']['name']}") is None:
-        # Unlike a POST, this lets RBAC allow the one name.
+        # Unlike a POST, an apply lets RBAC allow just this one name.
         await client.apply(paths.CRDS, POD_GROUP)

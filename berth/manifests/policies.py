@@ -1,4 +1,4 @@
-"""What a tenant may not do, as ValidatingAdmissionPolicies. They hold while Berth is down."""
+"""The ValidatingAdmissionPolicies that limit tenants. They apply even while Berth is down."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ from webhook import sanitize
 OVERRIDE = "override"
 """The verb on SchedulerConfigurations that exempts a user. Berth and cluster admins have it."""
 
-# Asked of the whole cluster, so that no Role in the tenant's own namespace can grant it.
+# The check is cluster-wide, so that no Role in the tenant's own namespace can grant the verb.
 _IS_TRUSTED = (
     f"authorizer.group('{keys.GROUP}').resource('schedulerconfigurations')"
     f".check('{OVERRIDE}').allowed()"
@@ -21,7 +21,7 @@ _MODE = f"namespaceObject.metadata.?labels[?'{keys.MANAGED}'].orValue('')"
 _CLASS_PREFIX = keys.priority_class(0).removesuffix("0")
 _OURS = f"key.startsWith('{keys.GROUP}/')"
 _EVERYWHERE = {"namespaceSelector": {}, "objectSelector": {}, "matchPolicy": "Equivalent"}
-"""Part of what is one field to server-side apply, so the defaults are spelled out."""
+"""The defaults, spelled out because server-side apply treats their parent as one field."""
 _IS_A_MARK = f"key in {list(sanitize.ANNOTATIONS)}"
 
 
@@ -33,11 +33,11 @@ def _policy(
     harmless: Iterable[str] | None = None,
     **variables: str,
 ) -> list[Json]:
-    """`checks` has what must hold, each under the message for when it does not.
+    """Returns a policy and its binding. `checks` maps each refusal's message to what must hold.
 
     Most requests end at the match condition, which costs the API server a third of what the checks
-    do. It can read no variable and no namespace, so checks that do come with `harmless`: tests
-    that together let a request pass.
+    do. It can read no variable and no namespace, so checks that do come with `harmless`: tests that
+    together let a request pass.
     """
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": f"berth-{name}"}}
     passes = " && ".join(f"({test})" for test in harmless or checks.values())
@@ -125,8 +125,8 @@ _KEEPS_THE_GATE = f"!{_is_gated('oldObject')} || {_is_gated('object')}"
 _KEEPS_OURS = f"{_unchanged('annotations', _OURS)} && {_unchanged('labels', _OURS)}"
 _JOINS_NO_DAEMON_SET = f"!{_is_a_daemon_sets('object')} || {_is_a_daemon_sets('oldObject')}"
 
-# Not pods/status: every kubelet's report would pay for it, and whoever may write a pod's status can
-# free its quota anyway.
+# pods/status is left out: every kubelet's report would pay for the check, and whoever may write a
+# pod's status can free its quota anyway.
 _POD_CHANGES = _policy(
     "pod-changes",
     [rule("", ["pods"], "UPDATE")],

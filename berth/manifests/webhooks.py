@@ -15,7 +15,7 @@ from profiles.policy import Policy
 from webhook import pods, sanitize
 
 PROBE = "berth.dev/probe"
-"""On a ConfigMap that is only ever a dry run: a digest of the registration that is to answer."""
+"""A label on a dry-run ConfigMap. Its value is a digest of the registration that is to answer."""
 
 _MARKS, _MANAGED, _OPTED_IN, CONFIGURATION, _PROBE = _NAMES = [
     f"{name}.{keys.GROUP}"
@@ -38,12 +38,12 @@ IS_MARKED = (
 def rule(group: str, resources: list[str], *operations: str) -> Json:
     version = "v1" if group in ("", "apps", "batch") else "*"
     where = {"apiGroups": [group], "apiVersions": [version], "resources": resources}
-    # With the default spelled out, since a list that differs in any way reads as drift.
+    # The default scope is spelled out, since a list that differs in any way reads as drift.
     return where | {"operations": list(operations), "scope": "*"}
 
 
 def namespaces(operator: str = "", *modes: str) -> Json:
-    """All but the exempt ones, narrowed by the value of their `berth.dev/managed` label."""
+    """Returns a selector of non-exempt namespaces, narrowed by their `berth.dev/managed` label."""
     exempt = list(keys.EXEMPT_NAMESPACES)
     expressions = [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt}]
     if operator:
@@ -62,7 +62,7 @@ def configuration(hooks: list[Json]) -> Json:
 
 
 def installed(client_config: Callable[[str], Json]) -> Json:
-    """A hook whose scope follows from the configuration has no rules until Berth adds them."""
+    """Returns the installed part. Berth adds the rules that depend on the configuration later."""
 
     def hook(name: str, path: str, **more: object) -> Json:
         return {
@@ -84,7 +84,7 @@ def installed(client_config: Callable[[str], Json]) -> Json:
     }
     result = configuration(
         [
-            # First, and only once, so that marks on a stored pod can only be routing's own.
+            # This runs first and once, so a stored pod's annotations and gate are routing's own.
             hook(
                 _MARKS,
                 "/marks",
@@ -105,7 +105,7 @@ def installed(client_config: Callable[[str], Json]) -> Json:
                 namespaceSelector=namespaces("NotIn", "true", "observe"),
                 **routing,
             ),
-            # While Berth is down, the fix for that may be a change to this very resource.
+            # Failures are ignored: the fix for Berth being down may be a change to this resource.
             hook(
                 CONFIGURATION,
                 "/configuration",
@@ -144,7 +144,7 @@ def written_by_berth(policy: Policy, ca_bundle: str, marker: str) -> list[Json]:
 
 
 def at_url(url: str, written: list[Json]) -> Json:
-    """Both parts, for a server outside the cluster."""
+    """Returns the installed and the written part merged, for a server outside the cluster."""
     whole = installed(lambda path: {"url": url + path})
     for hook, ours in zip(whole["webhooks"], written, strict=True):
         conditions = [*hook.get("matchConditions", ()), *ours.get("matchConditions", ())]

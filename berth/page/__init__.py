@@ -35,5 +35,5 @@ def _serving(body: bytes, content_type: str) -> Handler:
 
 
 async def _protect(_: web.Request, response: web.StreamResponse) -> None:
-    """Every answer of the port, since errors and JSON hold users' text too."""
+    """Adds the security headers to every response, since errors and JSON hold users' text too."""
     response.headers.update(HEADERS)

@@ -1,4 +1,4 @@
-// Building blocks. A string always becomes a text node, and is never parsed.
+// Helpers that build DOM elements. A string always becomes a text node, and is never parsed.
 
 export function element(tag, className = "", ...children) {
   const made = document.createElement(tag);
@@ -39,7 +39,7 @@ export function reconcile(parent, items, keyOf, draw) {
   drawn.set(parent, after);
 }
 
-/** `choices` are pairs of a value and its label. */
+/** Sets the options of a select. `choices` are pairs of a value and its label. */
 export function setChoices(select, choices, chosen) {
   reconcile(select, choices, ([value]) => value, ([value, label]) => new Option(label, value));
   if (select.value !== chosen) select.value = chosen;

@@ -1,4 +1,4 @@
-// Asks the server again and again, but only while someone is looking.
+// The feed that polls the server, but only while someone is looking at the page.
 
 import { setText } from "./dom.js";
 
@@ -8,7 +8,7 @@ const troubles = new Map();
 let isPaused = false;
 let skew = 0;
 
-/** By the server's clock, which dates everything shown. */
+/** Returns the time by the server's clock, which dates everything shown. */
 export const now = () => Date.now() + skew;
 
 export function setPaused(paused) {

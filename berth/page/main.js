@@ -1,4 +1,4 @@
-// Joins the controls, the server's answers and the sections.
+// The page's entry point, which joins the controls, the server's answers and the sections.
 
 import { setChoices } from "./dom.js";
 import { follow, now, setPaused } from "./feed.js";

@@ -50,11 +50,11 @@ function account(queue, flavor, resource) {
     quota === null ? null : bar(used, quota, held));
 }
 
-/** As wide as the quota, or as the use where that is more. */
+/** Returns a bar scaled to the quota, or to the use where that is more. */
 function bar(used, quota, held) {
   const whole = Math.max(used, quota);
   const own = Math.min(used, quota);
-  // What is held may be in use still, by work that is to end first.
+  // Held capacity may still be in use, by work that is to end first.
   const parts = { own, borrowed: used - own, held: Math.min(held, whole - used) };
   const made = element("div", "bar");
   for (const [part, amount] of Object.entries(parts)) {

@@ -1,4 +1,4 @@
-// The workloads, the observed and the stuck, and the configuration's versions.
+// The tables of workloads, observed workloads, stuck pods and configuration versions.
 
 import { element, reconcile, setText } from "./dom.js";
 import { swatch } from "./queues.js";
@@ -73,7 +73,7 @@ function gang(each) {
   ].join(", ") + ".";
 }
 
-/** Cell by cell, so that a ticking age does not undo the selection of a reason. */
+/** Fills a table cell by cell, so that a ticking age does not undo the selection of a reason. */
 function fill(id, rows, note) {
   const section = document.getElementById(id);
   reconcile(section.querySelector("tbody"), rows, ([first]) => String(first.text), (cells, old) => {

@@ -11,7 +11,7 @@ export const number = (value) => NUMBERS.format(value);
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-/** Its two largest units, as kubectl gives an age. */
+/** Formats a duration in its two largest units, as kubectl gives an age. */
 export function span(milliseconds) {
   let left = Math.max(Math.round(milliseconds / 1000), 0);
   const parts = [];
@@ -23,7 +23,7 @@ export function span(milliseconds) {
   return shown.map((part) => part.join("")).join("") || "0s";
 }
 
-/** By the queues' order in the configuration, so that neighbours differ and colours last. */
+/** Colours queues by their order in the configuration, so neighbours differ and colours last. */
 export function colours(queues) {
   const hue = (index) => `hsl(${Math.round(index * GOLDEN_ANGLE) % 360} 45% ${index % 2 ? 38 : 68}%)`;
   const known = new Map(queues.map(({ name }, index) => [name, PALETTE[index] ?? hue(index)]));

@@ -1,4 +1,4 @@
-"""Fetches the control plane's programs from conda-forge, once for each user."""
+"""The installer that fetches the control plane's programs from conda-forge, once for each user."""
 
 import asyncio
 import fcntl
@@ -26,7 +26,7 @@ _CONTROL_PLANE = resources.files(__package__).joinpath("control-plane.txt")
 
 
 async def install(listed_in: Traversable = _CONTROL_PLANE) -> Path:
-    """Returns the folder that has the programs. The list has a `name==version` on each line."""
+    """Installs the programs listed, one `name==version` to a line, and returns their folder."""
     pins, cache = listed_in.read_text().split(), _cache_folder()
     name = listed_in.name.removesuffix(".txt")
     prefix = cache / f"{name}-{hashlib.sha256(str(pins).encode()).hexdigest()[:8]}"

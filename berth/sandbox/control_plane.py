@@ -1,4 +1,4 @@
-"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler, all on loopback."""
+"""The control plane on loopback: etcd, kube-apiserver, kube-controller-manager, kube-scheduler."""
 
 import secrets
 import ssl
@@ -25,13 +25,15 @@ _CONTROLLERS = (
     "job,namespace,persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,"
     "resourcequota,serviceaccount,statefulset,ttl-after-finished"
 )
-"""Not the node lifecycle controller: no node here sends heartbeats."""
+"""The controllers to run. Node lifecycle is left out, as no node here sends heartbeats."""
 _CLIENT_RATE = 5000
 
 
 class ControlPlane:
+    """The control plane's processes, with their ports, certificates and kubeconfigs."""
+
     def __init__(self, processes: Processes, programs: Path, flags: Sequence[str] = ()) -> None:
-        """`flags` are for kube-apiserver."""
+        """Writes the certificates and tokens. `flags` are for kube-apiserver."""
         self._flags = flags
         self._processes, self.programs = processes, programs
         self._folder = folder = processes.folder
@@ -55,7 +57,7 @@ class ControlPlane:
         ]
 
     def kubeconfig(self, user: str = "admin", port: int | None = None) -> Path:
-        """With `port`, for something there that passes calls on to the API server."""
+        """Returns a user's kubeconfig. With `port`, it names a proxy to the API server there."""
         path = self._folder / f"{user}{port or ''}.kubeconfig"
         cluster = {
             "server": f"https://{LOOPBACK}:{port or self.port}",
@@ -74,7 +76,7 @@ class ControlPlane:
         return path
 
     def kubeconfig_with(self, name: str, token: str) -> Path:
-        """For whoever has this token, such as a service account."""
+        """Returns a kubeconfig for whoever has this token, such as a service account."""
         self._tokens[name] = token
         return self.kubeconfig(name)
 
@@ -90,7 +92,7 @@ class ControlPlane:
             f"--initial-cluster=default={peers}",
             "--unsafe-no-fsync",
         )
-        # A write, which also makes version 1 too old to watch from, as in any cluster in use.
+        # The probe writes, which also makes version 1 too old to watch from, as in a used cluster.
         put = partial(self.answers, f"{clients}/v3/kv/put", {"key": "cmVhZHk="})
         await self._processes.wait_until("etcd", put)
         await self.start_api_server()
@@ -113,7 +115,7 @@ class ControlPlane:
             f"--advertise-address={LOOPBACK}",
             f"--etcd-servers=http://{LOOPBACK}:{self._etcd}",
             "--endpoint-reconciler-type=none",
-            # So that it never dials a Service's cluster IP.
+            # This keeps the API server from dialling a Service's cluster IP.
             "--enable-aggregator-routing",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--token-auth-file=tokens.csv",
@@ -147,7 +149,7 @@ class ControlPlane:
             f"--secure-port={port}",
             f"--config={name}.yaml",
             "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
-            # A pod that only its affinity to a held member would wake sleeps this long at most.
+            # This bounds the sleep of a pod woken only by its affinity to a member at the barrier.
             "--pod-max-in-unschedulable-pods-duration=20s",
             name=name,
             variables=variables,

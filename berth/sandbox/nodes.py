@@ -1,4 +1,4 @@
-"""Nodes, from a short description."""
+"""The sandbox's Node objects, made from a short description."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,11 +18,13 @@ _MAX_NODES = 10_000
 
 @dataclass(frozen=True)
 class NodeGroup:
+    """A group of identical nodes, optionally in racks."""
+
     name: str = "node"
     racks: int = 0
-    """With none, the nodes have no rack label."""
+    """The number of racks. With none, the nodes have no rack label."""
     nodes: int = 1
-    """In each rack."""
+    """The number of nodes in each rack."""
     gpus: int = 0
     cpu: str = "64"
     memory: str = "512Gi"
@@ -31,7 +33,7 @@ class NodeGroup:
 
     @classmethod
     def parse(cls, text: str) -> "NodeGroup":
-        """From such as `racks=2,nodes=4,gpus=8,label:instance-type=h100`."""
+        """Parses a description such as `racks=2,nodes=4,gpus=8,label:instance-type=h100`."""
         kinds = {each.name: each.type for each in fields(cls) if each.name != "labels"}
         given: dict[str, Any] = {}
         labels = {}

@@ -21,7 +21,7 @@ from berth.tls.certificates import LOOPBACK
 _START_SECONDS = 90
 _LOG_TAIL = 1500
 _PORTS = range(12_000, 32_000)
-"""Below those that outgoing connections take, so that one is still free after a restart."""
+"""Ports below those that outgoing connections take, so that one is still free after a restart."""
 
 
 def free_ports(count: int) -> list[int]:
@@ -37,12 +37,14 @@ def free_ports(count: int) -> list[int]:
 
 
 class Processes:
+    """The sandbox's child processes, and the temporary folder with their files and logs."""
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="berth-sandbox-"))
         self.running: dict[str, Popen[bytes]] = {}
         self.supervised: set[str] = set()
-        """Those that may end by themselves, as whoever started them starts them again."""
-        # A group of their own, so that Ctrl-C reaches only the sandbox, which then ends them.
+        """The processes that may end by themselves, as whoever started them starts them again."""
+        # The children get their own group, so Ctrl-C reaches only the sandbox, which ends them.
         self._reaper = Popen(
             [sys.executable, "-I", reaper.__file__, self.folder],
             stdin=PIPE,
@@ -71,7 +73,7 @@ class Processes:
             raise BerthError(f"cannot start {name}: {error}") from None
 
     async def stop(self, name: str, how: signal.Signals = signal.SIGKILL) -> int | None:
-        """Returns its exit status, or None if it was not running."""
+        """Signals a process and returns its exit status, or None if it was not running."""
         if (process := self.running.get(name)) is None:
             return None
         del self.running[name]
@@ -82,7 +84,7 @@ class Processes:
         return self.folder / f"{name}.log"
 
     def check(self) -> None:
-        """Raises if any has ended without being asked to."""
+        """Raises if an unsupervised process has ended without being asked to."""
         for name, process in self.running.items():
             if name not in self.supervised and process.poll() is not None:
                 raise self._failure(name, f"ended with status {process.returncode}")
@@ -96,7 +98,7 @@ class Processes:
             await asyncio.sleep(0.1)
 
     def close(self) -> None:
-        """Does not yield to the event loop, so that a second Ctrl-C cannot cut it short."""
+        """Kills the group and removes the folder without yielding, so Ctrl-C cannot stop it."""
         with suppress(ProcessLookupError):
             os.killpg(self._reaper.pid, signal.SIGKILL)
         for process in self.running.values():

@@ -1,4 +1,4 @@
-"""Run as a script: leads the sandbox's process group, and ends it when standard input closes.
+"""A script that leads the sandbox's process group, and ends it when standard input closes.
 
 The sandbox holds the other end of that pipe, so this works even when the sandbox gets SIGKILL.
 """
@@ -12,7 +12,7 @@ if __name__ == "__main__":
     sys.stdin.buffer.read()
     group = os.getpgrp()
     if os.fork() == 0:
-        os.setsid()  # Out of the group, to outlive it and remove its files.
+        os.setsid()  # Leave the group, to outlive it and remove its files.
         os.killpg(group, signal.SIGKILL)
         shutil.rmtree(sys.argv[1], ignore_errors=True)
     else:

@@ -29,7 +29,7 @@ DEFAULT_SCHEDULER = "default-scheduler"
 async def start(
     groups: Iterable[nodes.NodeGroup] = (), *, single_scheduler: bool = False
 ) -> AsyncIterator["Sandbox"]:
-    """Berth's kube-scheduler is a second one, as on a managed cluster, or else the only one."""
+    """Runs a full sandbox. Berth's scheduler is a second, as on a managed cluster, or alone."""
     async with bare() as sandbox:
         await sandbox.start(groups, single_scheduler=single_scheduler)
         yield sandbox
@@ -37,7 +37,7 @@ async def start(
 
 @asynccontextmanager
 async def bare() -> AsyncIterator["Sandbox"]:
-    """With no node, kubelet, scheduler or Berth yet."""
+    """Runs a sandbox that has no node, kubelet, scheduler or Berth yet."""
     programs = await binaries.install()
     async with AsyncExitStack() as stack:
         processes, tasks = Processes(), Tasks()
@@ -50,6 +50,8 @@ async def bare() -> AsyncIterator["Sandbox"]:
 
 
 class Sandbox:
+    """A running local cluster, with the means to start and stop Berth and its schedulers."""
+
     def __init__(
         self, processes: Processes, control_plane: ControlPlane, client: Client, tasks: Tasks
     ) -> None:
@@ -59,7 +61,7 @@ class Sandbox:
         self.kubelet = Kubelet(client, tasks)
         self.ports = dict(zip(("webhook", "extender", "http"), free_ports(3), strict=True))
         self.scheduler_file: Json | None = None
-        """What Berth's kube-scheduler is running on. None while it starts."""
+        """The file that Berth's kube-scheduler is running on, or None while it starts."""
         self._published: Json | None = None
         self._was_published = asyncio.Event()
         self.tasks = tasks
@@ -79,7 +81,7 @@ class Sandbox:
         await self.wait_for_controllers()
 
     def follow_scheduler_file(self) -> None:
-        """From now on, a kube-scheduler runs on the file that Berth publishes."""
+        """Keeps a kube-scheduler running on the file that Berth publishes, from now on."""
         only_ours = {"fieldSelector": f"metadata.name={paths.SCHEDULER}"}
         files = Watch(
             self.client, paths.CONFIG_MAPS, self._put_file, lambda _: None, params=only_ours
@@ -94,7 +96,7 @@ class Sandbox:
         )
 
     async def run(self) -> None:
-        """Until cancelled, or until a part of it fails."""
+        """Runs until cancelled, or until a part of the sandbox fails."""
 
         async def check() -> None:
             while True:
@@ -125,7 +127,7 @@ class Sandbox:
         return await self.processes.stop(BERTH, how)
 
     async def wait_for_scheduler(self) -> None:
-        """Until Berth's kube-scheduler runs on the file that Berth has published."""
+        """Waits until Berth's kube-scheduler runs on the file that Berth has published."""
 
         async def is_current() -> bool:
             config_map = await self.client.find(f"{paths.CONFIG_MAPS}/{paths.SCHEDULER}")

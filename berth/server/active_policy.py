@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 def in_effect(
     history: Sequence[ConfigVersion], resource: Json | None, *, single_scheduler: bool
 ) -> tuple[ConfigVersion | None, Policy]:
-    """The resource's newest version that this server can use. `history` is oldest first.
+    """Returns the resource's newest version that this server can use, and its policy.
 
-    The versions of a resource that was deleted do not come back with its successor.
+    `history` is oldest first. A deleted resource's versions do not come back with its successor.
     """
     uid = resource["metadata"]["uid"] if resource else None
     past = _past_profiles(history)
@@ -53,7 +53,10 @@ def _past_profiles(history: Sequence[ConfigVersion]) -> list[Profile]:
 
 
 class ActivePolicy:
-    """Only reads. The leader stores a version before it reports it, so this hears of it first."""
+    """A replica's read-only view of the active policy.
+
+    The leader stores a version before it reports it, so this view hears of the version first.
+    """
 
     def __init__(self, client: Client, news: Notifier, *, single_scheduler: bool) -> None:
         self._single_scheduler = single_scheduler
@@ -66,7 +69,7 @@ class ActivePolicy:
 
     @property
     def policy(self) -> Policy | None:
-        """None until the first lists are in."""
+        """The active policy, or None until the watches have their first lists."""
         if not all(watch.listed.is_set() for watch in self.watches):
             return None
         resource = self._resource.value
@@ -79,7 +82,7 @@ class ActivePolicy:
 
     @property
     def status(self) -> Json:
-        """The resource's, as the leader last reported it."""
+        """The SchedulerConfiguration's status, as the leader last reported it."""
         return (self._resource.value or {}).get("status") or {}
 
     def newest_first(self) -> list[ConfigVersion]:

@@ -49,26 +49,29 @@ class Door:
 
 
 class Certificates:
-    """For loopback, where the webhook has one certificate for the life of the process."""
+    """The certificates of a server on loopback: one for the webhook, for the process's life."""
 
     def __init__(self) -> None:
         self.webhook = Door()
         self.extender: Door | None = None
         self.as_scheduler: ssl.SSLContext | None = None
-        """For calls that are passed on to the leader's extender."""
+        """The TLS context for calls that are forwarded to the leader's extender."""
         self.authorities: tuple[bytes, ...] = ()
-        """Those that the API server is to trust."""
+        """The authorities that the API server is to trust."""
         self.lineage = ""
 
     async def start(self, tasks: Tasks) -> None:
-        """Returns once there is something to serve."""
+        """Returns once there is a certificate to serve."""
         identity = certificates.for_loopback()
         self.webhook.show(identity)
         self.authorities = (identity.authority,)
 
 
 class ClusterCertificates(Certificates):
-    """Any replica makes and renews the keyring. Where two try at once, the API server takes one."""
+    """The certificates of a replica in a cluster, kept in the keyring.
+
+    Any replica makes and renews the keyring. Where two try at once, the API server takes one.
+    """
 
     def __init__(
         self, client: Client, news: Notifier, registration: Registration, supplied: str | None
@@ -110,7 +113,7 @@ class ClusterCertificates(Certificates):
             await self._news.until(lambda: sources() != seen, pause)  # noqa: B023
 
     def _take_up(self) -> float:
-        """Returns the seconds after which to look again."""
+        """Loads the certificates from the Secrets. Returns the seconds until the next check."""
         if (stored := self._read()) and stored != self._keyring:
             self._keyring, self.lineage = stored, stored.lineage.decode(errors="replace")
             self._extender.show(stored.server)
@@ -124,7 +127,7 @@ class ClusterCertificates(Certificates):
             self.webhook.show(supplied)
             self._shows_supplied = True
         elif not self._shows_supplied:
-            # Always trusted, so a change to or from a supplied certificate fails no request.
+            # Berth's own is always trusted, so a switch to or from a supplied one fails no request.
             self.webhook.show(self._keyring.server)
         shown = self.webhook.identity
         bundles = [each.authority for each in (self._keyring.server, supplied, shown) if each]
@@ -141,7 +144,7 @@ class ClusterCertificates(Certificates):
         if stored:
             wanted = stored.renewed(now)
         else:
-            # Lost or damaged. The authority in memory can still vouch for its successor.
+            # The Secret is lost or damaged. The authority in memory can still vouch for a new one.
             wanted = self._keyring.rotated(now) if self._keyring else keyring.new(now)
         if wanted != stored:
             await keyring.store(self._client, wanted, secret)
@@ -175,7 +178,7 @@ class ClusterCertificates(Certificates):
         return identity
 
     def _until_trusted(self, identity: Identity) -> float:
-        """Seconds until the API servers are sure to take it."""
+        """Returns the seconds until the API servers are sure to trust the identity."""
         if not self._registration.trusts(identity.authority):
             self._trusted_since = None
             return _CHECK_EVERY

@@ -1,4 +1,4 @@
-"""Refuses an invalid SchedulerConfiguration, and notes on a valid one who changed it."""
+"""The hook that refuses an invalid SchedulerConfiguration, and records a valid one's author."""
 
 import hashlib
 from contextlib import suppress
@@ -16,7 +16,7 @@ from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
 _AUTHOR = "berth.dev/author"
-"""The user, with a digest of the change, so that it is not taken for the author of a later one."""
+"""The annotation with the user and the change's digest, so a later change is not called theirs."""
 
 
 def read(resource: Json, *, single_scheduler: bool) -> SchedulerConfig:
@@ -35,7 +35,7 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
             raise Malformed("the object needs metadata, and its annotations must be strings")
     patch = Patch(resource)
     if old and _digest(old) == _digest(resource):
-        # Nothing to check, and one that got in invalid can still be relabelled or deleted.
+        # An unchanged spec is not checked, so an invalid one can still be relabelled or deleted.
         if note := (old["metadata"].get("annotations") or {}).get(_AUTHOR):
             patch.set("metadata", "annotations", _AUTHOR, value=note)
         else:
@@ -62,7 +62,7 @@ def author_of(resource: Json) -> str:
         note = orjson.loads(metadata["annotations"][_AUTHOR])
         if note["of"] == _digest(resource):
             return str(note["user"])
-    # Changed while Berth was down. The API server keeps only the program's own word for its name.
+    # The change came while Berth was down. The API server keeps only the client's self-given name.
     writes = (each for each in metadata.get("managedFields", ()) if not each.get("subresource"))
     last: Json = max(writes, key=lambda each: each.get("time", ""), default={})
     return f"unknown ({last.get('manager', 'no field manager')})"

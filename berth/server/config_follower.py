@@ -1,4 +1,4 @@
-"""The leader follows the SchedulerConfiguration: each valid change becomes the active version."""
+"""The leader's watch of the SchedulerConfiguration: each valid change becomes active."""
 
 import asyncio
 import logging
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class ConfigFollower:
+    """The controller that stores each valid change as a version, activates it and reports it."""
+
     def __init__(
         self,
         client: Client,
@@ -33,11 +35,11 @@ class ConfigFollower:
         """`activate` is called again, with the same policy, if it raises `ApiError`."""
         self._client, self._tasks, self._activate = client, tasks, activate
         self._single_scheduler = single_scheduler
-        # Every state in turn, so that two quick changes make two versions. None is no resource.
+        # Every state is queued, so two quick changes make two versions. None means no resource.
         self._changes: asyncio.Queue[Json | None] = asyncio.Queue()
         self._history: list[ConfigVersion] = []
         self._taken = 0
-        """The highest number in use, be it by something that cannot be read as a version."""
+        """The highest version number in use, even by a ConfigMap that is no readable version."""
         self._active: tuple[ConfigVersion | None, Policy] | None = None
         self._in_effect: Policy | None = None
 

@@ -1,4 +1,4 @@
-"""Which replica leads.
+"""Leader election among the replicas, through a Lease.
 
 No two clocks are compared. The leader counts from before it sent its last renewal, and stops after
 three quarters of the Lease. The others count from after they heard of it, and wait for all of it.
@@ -22,18 +22,20 @@ from profiles.keys import Json
 log = logging.getLogger(__name__)
 
 _ACTS_FOR = 3 / 4
-"""Of the Lease. The rest is for writes that are under way, and for clocks that run apart."""
+"""The share of the Lease in which to act. The rest covers writes under way and clock drift."""
 _RENEWS_AFTER = 1 / 6
 _SETTLING = 1
 """Seconds that a leader who steps down waits for the answers to its last writes."""
 
 
 def _now() -> float:
-    """Unlike the monotonic clock, Linux's boot time runs on while the machine is suspended."""
+    """Returns Linux's boot time, which unlike the monotonic clock runs on during a suspend."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class Election:
+    """One replica's part in the election: it wins, renews and gives up the Lease."""
+
     def __init__(self, client: Client, us: Holder, seconds: int, news: Notifier) -> None:
         self._client, self._seconds, self._news = client, seconds, news
         self.us = us
@@ -51,7 +53,7 @@ class Election:
 
     @contextmanager
     def fence(self) -> Iterator[None]:
-        """It reads the clock itself, as a process that was frozen acts before its timers fire."""
+        """Guards a write. It reads the clock, as a frozen process acts before its timers fire."""
         if not self.is_ours:
             raise ApiError(503, "this replica no longer holds the Lease")
         self._writes += 1
@@ -88,13 +90,13 @@ class Election:
         await self.stop_writing()
 
     async def stop_writing(self) -> None:
-        """So that no write of this replica's lands after its successor has read the cluster."""
+        """Ends all writing, so that no write lands after a successor has read the cluster."""
         self._ours_until = 0
         self._news.tell()
         await self._news.until(lambda: not self._writes, _SETTLING)
 
     async def give_up(self) -> None:
-        """Saves the successor the wait. Call once the leader's work has stopped."""
+        """Vacates the Lease to spare the successor the wait. Call once the leader's work stops."""
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(2):
                 while (now := await self._client.find(lease.PATH)) and Holder.of(now) == self.us:
@@ -107,7 +109,7 @@ class Election:
 
     def _is_abandoned(self) -> bool:
         holder, us = self.holder, self.us
-        # One that listened where this process does now can only be its predecessor, and dead.
+        # A holder that listened where this process does now can only be its dead predecessor.
         is_self = holder is not None and (holder.pod, holder.address) == (us.pod, us.address)
         return holder is None or is_self or holder.identity in self._dead
 
@@ -115,7 +117,7 @@ class Election:
         began, was_ours = _now(), self.is_ours
         limit = self._ours_until - began if was_ours else self._seconds * _ACTS_FOR
         try:
-            # Not the whole of what is left, so that one call that hangs does not cost the Lease.
+            # One call gets only part of the time left, so that a hang does not cost the Lease.
             async with asyncio.timeout(min(limit, self._seconds / 3)):
                 try:
                     method, path = ("PUT", lease.PATH) if self._lease else ("POST", paths.LEASES)
@@ -128,13 +130,13 @@ class Election:
         except (ApiError, TimeoutError) as error:
             log.warning("lease not written", extra={"error": str(error) or "no answer in time"})
             return False
-        # A late answer does not bring back a term that has ended.
+        # A late answer does not bring back leadership that has ended.
         if self.is_ours or not was_ours:
             self._ours_until = began + self._seconds * _ACTS_FOR
         return self.is_ours
 
     def _claimed(self) -> Json:
-        """With the version last seen, so that only one of several claims is taken."""
+        """Returns the Lease to write, at the version last seen, so that only one contender wins."""
         before = self._lease or {}
         metadata = before.get("metadata") or {"name": paths.SERVER}
         now, spec = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"), before.get("spec") or {}

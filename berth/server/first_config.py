@@ -1,4 +1,4 @@
-"""Imports a file as the first configuration, and never over one that was applied."""
+"""The import of a file as the first configuration. It never replaces one that was applied."""
 
 import logging
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 async def import_file(client: Client, path: str, *, single_scheduler: bool) -> None:
     if await client.find(paths.CONFIG) or await versions.history(client):
         return
-    # Read only now, so that a stale file cannot stop the upgrade of a working system.
+    # The file is read only now, so that a stale one cannot stop the upgrade of a working system.
     try:
         config, warnings = scheduler_config.load([(path, scheduler_config.read_file(path))])
         resource = {

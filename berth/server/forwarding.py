@@ -1,4 +1,4 @@
-"""Gets a call to the leader, whichever replica it came to and whoever leads by the end of it."""
+"""The forwarding of calls from any replica to the leader, even if the leader changes meanwhile."""
 
 import asyncio
 import time
@@ -28,10 +28,12 @@ _NOT_PASSED_BACK = {"connection", "content-length", "transfer-encoding", "date",
 
 
 class Forwarder:
+    """A dispatcher that runs a call here if this replica leads, or else sends it to the leader."""
+
     def __init__(self, replica: Replica) -> None:
         self._replica, self._election = replica, replica.election
         self._calls: set[asyncio.Timeout] = set()
-        # No limits, since each held member of a gang is a call that stays open.
+        # There are no limits, since each gang member at the barrier is a call that stays open.
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=2),
@@ -43,14 +45,14 @@ class Forwarder:
         await self._session.close()
 
     async def run(self) -> None:
-        """Takes the open calls from a leader that is one no more, be it frozen or this replica."""
+        """Restarts the open calls when their leader, frozen or this replica, stops leading."""
         while True:
             await self._replica.news.until_changed(self._leadership)
             while self._calls:
                 self._calls.pop().reschedule(0)
 
     def on_leader(self, work: Work) -> Handler:
-        """`work` runs on the leader. It may be cut short and run again, there or on the next."""
+        """Returns a handler that runs `work` on the leader, and reruns it if the leader changes."""
 
         async def handle(request: web.Request) -> web.StreamResponse:
             await request.read()

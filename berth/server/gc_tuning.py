@@ -1,4 +1,4 @@
-"""Keeps the garbage collector's pauses short, however large the cluster.
+"""Tuning that keeps the garbage collector's pauses short, however large the cluster.
 
 A full collection stops the webhook for as long as it takes to visit every record of every pod. So
 what has survived one is left out of the next ones, until a rare sweep of everything.
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _THRESHOLDS = 2000, 4, 4
-"""The oldest generation is then visited at about 50,000 new objects."""
+"""Thresholds at which the oldest generation is visited after about 50,000 new objects."""
 _WHILE_LOADING = 2_000_000
 _BETWEEN_SWEEPS = 500
 _OLDEST = 2
@@ -30,7 +30,7 @@ def shorten_pauses() -> None:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Visiting the pages of a list, which hold no garbage, takes longer than parsing them."""
+    """Defers collection: a list's pages hold no garbage, and take longer to visit than to parse."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_WHILE_LOADING)
     try:
@@ -41,6 +41,6 @@ def loading() -> Iterator[None]:
 
 
 def sweep() -> None:
-    """For when much that was set aside has become garbage, such as an earlier term's books."""
+    """Collects everything, for when much that was frozen is garbage, like old planner state."""
     gc.unfreeze()
     gc.collect()

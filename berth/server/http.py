@@ -18,7 +18,7 @@ from berth.server.replica import Replica
 from extender.engine import Engine
 
 MAX_BODY = 4 << 20
-"""Bytes: room for any one object that the API server would take."""
+"""The limit in bytes: enough for any one object that the API server would take."""
 _MAX_VERSIONS = 100
 _HEALTH = ("/healthz", "/readyz")
 _OPEN = {Exposure.health: _HEALTH, Exposure.metrics: (*_HEALTH, "/metrics")}
@@ -28,7 +28,7 @@ _THIS_POD = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 
 def application(replica: Replica, forwarder: Forwarder) -> web.Application:
     def on_leader(view: Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]) -> Handler:
-        """For a route that reads the planner. A replica that does not lead passes the call on."""
+        """Returns a handler for a route that reads the planner. A follower forwards the call."""
 
         async def work(term: Leader, request: web.Request) -> web.StreamResponse:
             if term.is_bypassed:
@@ -80,7 +80,7 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
 
 
 def _doorman(replica: Replica) -> Middleware:
-    """Any pod can reach this port, and what it shows is every tenant's."""
+    """Returns the access check: any pod can reach this port, and it shows every tenant's data."""
     in_cluster, key = replica.options.in_cluster, replica.election.us.key.encode()
     exposure = in_cluster.exposure if in_cluster else Exposure.all
 

@@ -1,4 +1,4 @@
-"""What only the leader does. Each term starts from nothing, as a restart would."""
+"""The work that only the leader does. Each new leader starts from nothing, as after a restart."""
 
 from functools import partial
 from typing import NamedTuple
@@ -26,7 +26,7 @@ from profiles.render import ClientTls
 
 
 class Setting(NamedTuple):
-    """What outlasts a term."""
+    """The parts of a replica that outlast each of its leaders."""
 
     options: Options
     news: Notifier
@@ -36,10 +36,12 @@ class Setting(NamedTuple):
     metrics: Metrics
     webhook_url: str
     extender_url: str
-    """These two are this replica's own."""
+    """Both URLs are this replica's own."""
 
 
 class Leader:
+    """One period of leadership: the engine, its verbs, and the upkeep of Berth's objects."""
+
     def __init__(self, client: Client, setting: Setting) -> None:
         """`client` writes only while this replica holds the Lease."""
         self._client, self._setting, self._tasks = client, setting, Tasks()
@@ -49,16 +51,16 @@ class Leader:
         self.policy: Policy | None = None
         self.is_bypassed = False
         self.answers = False
-        """The verbs know the cluster."""
+        """The verbs know the cluster, and can answer calls."""
         self.is_in_force = False
-        """Besides, the API server calls the webhook and kube-scheduler's file is published."""
+        """The verbs answer, the webhook is being called and kube-scheduler's file is published."""
         url = None if setting.options.in_cluster else setting.webhook_url
         self._registrar = Registrar(
             client, setting.news, setting.registration, self._authorities, url
         )
 
     async def run(self) -> None:
-        """Until cancelled, or until a part of it fails."""
+        """Runs until cancelled, or until a part of the leader's work fails."""
         self.is_bypassed = self._setting.registration.is_bypassed
         if self.is_bypassed:
             self.verbs = verbs.Bypassed(self._client)

@@ -1,4 +1,4 @@
-"""The three ports."""
+"""The listeners of the three ports: webhook, extender and HTTP."""
 
 import os
 import socket
@@ -19,7 +19,7 @@ _BACKLOG = 4096
 
 
 def bind(address: str | None, port: int, flag: str) -> socket.socket:
-    """With no address, on all of them."""
+    """Returns a listening socket, on all addresses if none is given."""
     is_dual = address is None and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if is_dual or ":" in (address or "") else socket.AF_INET
     try:
@@ -51,7 +51,7 @@ async def listen(
             response = web.Response(status=413, text=why)
         else:
             response = await handler(request)
-        # The caller's next call then goes to a replica that stays, or meets today's authorities.
+        # After a close, the next call reaches a replica that stays, or meets current authorities.
         tls = request.get_extra_info("ssl_object")
         if is_too_large or is_stopping() or (door and tls and tls.context is not door.current):
             response.force_close()
@@ -60,7 +60,7 @@ async def listen(
     app.middlewares.insert(0, screen)
     runner = web.AppRunner(
         app,
-        # Without it, the holds of a scheduler that has died would live on.
+        # Without this, the open bind calls of a scheduler that has died would live on.
         handler_cancellation=True,
         keepalive_timeout=_KEEP_ALIVE,
         shutdown_timeout=0.2,

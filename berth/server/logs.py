@@ -1,4 +1,4 @@
-"""One JSON object to a line, so that users' text cannot pass for a line of its own."""
+"""The log format: one JSON object to a line, so users' text cannot pass for a line of its own."""
 
 import logging
 from datetime import UTC, datetime
@@ -9,6 +9,8 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 class _Lines(logging.Formatter):
+    """A formatter that writes each record as one line of JSON."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

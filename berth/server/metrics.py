@@ -1,4 +1,4 @@
-"""What a replica counts and times as it works. It outlasts the terms, so counters never go back.
+"""A replica's counters and histograms. They outlast each leader, so counters never go back.
 
 A label's values are fixed here, or are names from the configuration. None comes from a pod.
 """
@@ -22,13 +22,15 @@ from profiles.policy import Policy
 _FORWARDED = "Berth-Forwarded"
 _QUICK = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _HELD = (*_QUICK, 30, 60, 120)
-"""A bind call stays open until the whole gang has nodes."""
+"""The buckets for verbs, since a bind call stays open until the whole gang has nodes."""
 _WAITS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 8 * 3600, 24 * 3600, 72 * 3600)
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
+    """A replica's Prometheus registry, with its counters and histograms."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(namespace="berth", registry=registry)
@@ -68,7 +70,7 @@ class Metrics:
             yield
 
     def label(self, policy: Policy, queue: str | None) -> str:
-        """A pod's record may name a queue that is no more."""
+        """Returns a queue's label, or empty if it is gone, as a pod's record may still name it."""
         name = queue if queue and queue in policy.queues else ""
         if name not in self._queues:
             at_once(self.keep_to([*self._queues, name]))
@@ -87,7 +89,7 @@ class Metrics:
 
 
 async def _timed(times: Histogram, request: web.Request, handler: Handler) -> web.StreamResponse:
-    # Only a path that has a route, as a caller may ask for any.
+    # Only a path that has a route is timed, as a caller may ask for any.
     if request.match_info.http_exception:
         return await handler(request)
     # Until the body is in, the time is the caller's.
@@ -100,6 +102,8 @@ async def _timed(times: Histogram, request: web.Request, handler: Handler) -> we
 
 
 class _Listener:
+    """A listener that turns the engine's steps and actions into metrics."""
+
     def __init__(self, metrics: Metrics, planner: Planner) -> None:
         self._metrics, self._planner = metrics, planner
 

@@ -1,4 +1,4 @@
-"""How `berth serve` was asked to run."""
+"""The options of `berth serve`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,7 +13,7 @@ SCHEDULER_TLS_DIR = "/etc/berth/tls"
 
 
 class Exposure(StrEnum):
-    """What the HTTP port shows to anyone who can reach it."""
+    """The level of what the HTTP port shows to anyone who can reach it."""
 
     health = "health"
     metrics = "metrics"
@@ -22,12 +22,14 @@ class Exposure(StrEnum):
 
 @dataclass(frozen=True)
 class InCluster:
+    """The options that apply only to a server inside a cluster."""
+
     pod: str
     pod_ip: str
     bind_address: str | None = None
-    """None is every address."""
+    """The address to listen on, or None for every address."""
     extender_url: str | None = None
-    """As kube-scheduler reaches it. None is the cluster IP of Berth's Service."""
+    """The URL at which kube-scheduler calls, or None for the cluster IP of Berth's Service."""
     scheduler_tls_dir: str = SCHEDULER_TLS_DIR
     webhook_secret: str | None = None
     exposure: Exposure = Exposure.health
@@ -50,6 +52,8 @@ class InCluster:
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one server."""
+
     webhook_port: int
     extender_port: int
     http_port: int
@@ -58,4 +62,4 @@ class Options:
     initial_config: str | None = None
     creates_pod_group_crd: bool = True
     in_cluster: InCluster | None = None
-    """None is standalone."""
+    """The in-cluster options, or None for a standalone server."""

@@ -15,6 +15,8 @@ _WRITERS = 16
 
 
 class PriorityClasses:
+    """A watch of PriorityClasses: which of Berth's are missing, and which are global defaults."""
+
     def __init__(self, client: Client, news: Notifier) -> None:
         self._news = news
         self.watch = Watch(client, paths.PRIORITY_CLASSES, self._put, self._drop, key="name")
@@ -22,7 +24,7 @@ class PriorityClasses:
         self.global_defaults: set[str] = set()
 
     async def keep_up(self, client: Client) -> None:
-        """For the leader: creates those that are missing, now and whenever one is deleted."""
+        """Creates the missing classes, now and whenever one is deleted. Only the leader runs it."""
         await self.watch.listed.wait()
 
         async def work(names: list[str]) -> None:

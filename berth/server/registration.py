@@ -25,6 +25,8 @@ OVERLAP = 600
 
 
 class Registration(Mirror):
+    """A watched copy of Berth's MutatingWebhookConfiguration."""
+
     def __init__(self, client: Client, news: Notifier) -> None:
         super().__init__(client, paths.WEBHOOKS, paths.SERVER, news)
 
@@ -46,7 +48,7 @@ class Registration(Mirror):
 
 
 class Registrar:
-    """The leader's. With a URL it writes the whole registration, else what the chart leaves out."""
+    """The leader's writer of the registration: all of it given a URL, else what the chart omits."""
 
     def __init__(
         self,
@@ -64,8 +66,11 @@ class Registrar:
         self._turn = asyncio.Lock()
 
     async def put_in_force(self, policy: Policy, timeout: float = 10) -> None:
-        """The API server takes up a registration a moment after it is stored. A dry run that only
-        this one selects tells when, and that the API server can reach Berth."""
+        """Writes the registration, and waits until the API server calls Berth under it.
+
+        That is a moment after it is stored. A dry run that only this registration selects tells
+        when, and shows that the API server can reach Berth.
+        """
         self._policy = policy
         await retry(self._write, "register the webhook", if_refused=False)
         why = "the API server does not call Berth's webhook"
@@ -83,7 +88,7 @@ class Registrar:
             raise ApiError(0, why) from None
 
     async def keep_up(self) -> None:
-        """After a new authority, and after anything that wipes what Berth wrote."""
+        """Rewrites the registration after a new authority, or when Berth's part is wiped."""
 
         def sources() -> object:
             return self._registration.value, self._authorities()
@@ -91,7 +96,7 @@ class Registrar:
         while True:
             seen = sources()
             await retry(self._write, "register the webhook")
-            # Should something else insist on other values, the two do not spin.
+            # The pause keeps Berth from spinning against a writer that insists on other values.
             await asyncio.sleep(0.5)
             await self._news.until(lambda: sources() != seen, OVERLAP / 4)  # noqa: B023
 

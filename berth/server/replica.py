@@ -1,4 +1,4 @@
-"""One server's view of the cluster, and its turns as the leader."""
+"""One server's view of the cluster, and its periods as the leader."""
 
 import asyncio
 import logging
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Replica:
+    """One server: its watches, certificates and election, and its leader's work once elected."""
+
     def __init__(self, client: Client, options: Options, us: Holder, webhook_url: str) -> None:
         self.options = options
         self.news = news = Notifier()
@@ -40,7 +42,7 @@ class Replica:
         shared = self.certificates, registration, self.priority_classes, self.metrics
         self._setting = Setting(options, news, *shared, webhook_url, us.extender)
         self.term = Leader(self._fenced, self._setting)
-        """The one that is running, or else the next."""
+        """The leader that is running, or else the next one."""
         self.has_started = False
         self.is_stopping = False
         self.failure: str | None = None
@@ -52,12 +54,12 @@ class Replica:
         return self.term.policy or self.active.policy
 
     async def follow(self) -> None:
-        """What every replica does. Until cancelled, or until a part of it fails."""
+        """Runs the work of every replica, until cancelled or until a part of it fails."""
         self._tasks.start(self._start())
         await self._tasks.run()
 
     async def stand(self) -> None:
-        """Leads whenever it is elected. Until stopping, or until a part of the work fails."""
+        """Stands for election and leads when elected, until stopping or until some work fails."""
         try:
             await first_of(self._stand(), self._until_stopping())
         finally:
@@ -89,7 +91,7 @@ class Replica:
             return False
         if not self.options.in_cluster:
             return self.term.is_in_force
-        # It cannot wait to be called, as the Service sends no call to a replica that is not ready.
+        # Readiness cannot wait for a call, as the Service sends none to an unready replica.
         shown = self.certificates.webhook.identity
         return shown is not None and self._registration.trusts(shown.authority)
 

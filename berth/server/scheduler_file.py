@@ -1,4 +1,4 @@
-"""Keeps kube-scheduler's file in line with the policy and with the pods that wait."""
+"""The upkeep of kube-scheduler's file, as the policy and the waiting pods change."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from profiles import render
 
 
 class SchedulerFile:
+    """The leader's publisher of kube-scheduler's file. It writes only when the file changes."""
+
     def __init__(
         self,
         client: Client,
@@ -34,7 +36,7 @@ class SchedulerFile:
         await self._publish(is_bypassed=True)
 
     async def follow_waiting_pods(self) -> None:
-        """A retired profile stays in the file until its last waiting pod has a node."""
+        """Republishes so that a retired profile stays until its last waiting pod has a node."""
         changed = self._engine.informer.profiles_changed
         while True:
             await changed.wait()

@@ -1,4 +1,4 @@
-"""`/metrics`. Every replica tells of itself, and only the leader of the cluster."""
+"""The `/metrics` route. Every replica reports on itself, and only the leader on the cluster."""
 
 import asyncio
 
@@ -24,6 +24,8 @@ _TABLES = {
 
 
 class _Gauges:
+    """A Prometheus collector of the gauges for one scrape."""
+
     def __init__(self) -> None:
         self._families: list[GaugeMetricFamily] = []
 

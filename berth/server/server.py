@@ -1,4 +1,4 @@
-"""Puts the parts together, starts them in order, and stops them so that no call fails."""
+"""The server's assembly: it starts the parts in order, and stops them so that no call fails."""
 
 import asyncio
 import logging
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 async def serve(client: Client, options: Options) -> None:
-    """Until cancelled, or until a part of it fails."""
+    """Runs the server until cancelled, or until a part of it fails."""
     in_cluster = options.in_cluster
     address = in_cluster.bind_address if in_cluster else LOOPBACK
     host, pod = (in_cluster.pod_ip, in_cluster.pod) if in_cluster else (LOOPBACK, "")

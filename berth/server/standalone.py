@@ -31,14 +31,14 @@ _COLLECTIONS = {
 
 
 async def check_alone(client: Client, election: Election) -> None:
-    """The webhook has one URL, so a second server could only take it from the first."""
+    """Raises if another Berth serves the cluster: the webhook has one URL, so only one can."""
     registration = await client.find(f"{paths.WEBHOOKS}/{paths.SERVER}") or {}
     if any("service" in hook["clientConfig"] for hook in registration.get("webhooks", ())):
         raise BerthError("Berth's chart is installed in this cluster. Uninstall it first.")
     other = Holder.of(await client.find(lease.PATH))
     if other is None or other.address == election.us.address:
         return
-    # One that neither answers nor is gone may be frozen, so its Lease has to run out.
+    # A server that neither answers nor is gone may be frozen, so its Lease has to run out.
     identity = await _who_answers(other.address)
     if identity == other.identity:
         raise BerthError(f"another Berth serves this cluster, at {other.address}. Stop it first.")
@@ -57,7 +57,7 @@ async def install(client: Client) -> None:
 
 
 async def _who_answers(address: str) -> str | None:
-    """Empty if it is certainly no Berth, and None if there is no telling."""
+    """Returns the identity of the Berth there: empty if surely none, None if that is unknown."""
     try:
         if URL(address).host != LOOPBACK:
             return None

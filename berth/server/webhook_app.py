@@ -27,6 +27,8 @@ def application(replica: Replica) -> web.Application:
 
 
 class _Cluster:
+    """The webhook's view of the cluster, answered from a replica's watches."""
+
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
 

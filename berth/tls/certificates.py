@@ -1,4 +1,4 @@
-"""Making certificates, and the TLS contexts that use them."""
+"""X.509 certificates and authorities, and the TLS contexts that use them."""
 
 import re
 import secrets
@@ -23,7 +23,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-
 
 
 class Identity(NamedTuple):
-    """All in PEM."""
+    """A certificate with its key and the authorities that it trusts, all in PEM."""
 
     authority: bytes
     certificate: bytes
@@ -48,12 +48,14 @@ class Identity(NamedTuple):
 
 
 class Authority(NamedTuple):
+    """A certificate authority, with the key that it signs with."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
     def new(cls, now: datetime) -> Self:
-        # A name of its own, so that no verifier takes it for its predecessor.
+        # Each authority has its own name, so that no verifier takes it for its predecessor.
         key, name = _new_key(), _name(f"berth-ca-{secrets.token_hex(4)}")
         draft = _draft(name, key, name, key, now, now + AUTHORITY_LIFETIME)
         return cls(_as_authority(draft).sign(key, hashes.SHA256()), key)
@@ -89,7 +91,7 @@ class Authority(NamedTuple):
         return Identity(self.pem, self._sign(draft.add_extension(usage, False)), _key_pem(key))
 
     def vouch_for(self, successor: "Authority", now: datetime) -> bytes:
-        """A cross-certificate: with it, whoever trusts this authority trusts the successor."""
+        """Returns a cross-certificate, by which whoever trusts this one trusts the successor."""
         until = max(now, self.certificate.not_valid_after_utc)
         draft = self._draft(successor.certificate.subject, successor.key, now, until)
         return self._sign(_as_authority(draft))
@@ -104,16 +106,16 @@ class Authority(NamedTuple):
 
 
 def for_loopback() -> Identity:
-    """The authority's key is thrown away, and the server's ends with its process."""
+    """Makes a loopback identity. The CA's key is discarded; the server's ends with its process."""
     now, address = datetime.now(UTC), x509.IPAddress(IPv4Address(LOOPBACK))
     return Authority.new(now).for_server(address, now, AUTHORITY_LIFETIME)
 
 
 def check(identity: Identity, host: str) -> None:
-    """Raises `ssl.SSLError` unless a client that trusts its authority would take it for `host`."""
+    """Raises `ssl.SSLError` unless a client trusting its authority would accept it for `host`."""
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     trusting.load_verify_locations(cadata=identity.authority.decode())
-    # As Go's clients do, which trust whatever they are given, be it a root or not.
+    # Go's clients also trust whatever they are given, be it a root or not.
     trusting.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     trusting.hostname_checks_common_name = False
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -134,7 +136,7 @@ def has_expired(certificate: bytes, now: datetime) -> bool:
 
 
 def is_due(certificate: bytes, now: datetime) -> bool:
-    """Whether less than a third of its life is left."""
+    """Whether less than a third of the certificate's life is left."""
     read = x509.load_pem_x509_certificate(certificate)
     end = read.not_valid_after_utc
     return end - now < (end - read.not_valid_before_utc) / 3

@@ -28,19 +28,19 @@ _MAX_BRIDGES = 16
 
 
 class Keyring(NamedTuple):
-    """All in PEM but the lineage."""
+    """Berth's authorities, certificates and keys. All but the lineage are in PEM."""
 
     lineage: bytes
-    """Shared with its successors. One that does not descend from the last has another."""
+    """An ID shared with successors. A keyring that does not descend from the last has another."""
     authorities: bytes
-    """The present one, then the former ones that are still trusted."""
+    """The present authority, then the former ones that are still trusted."""
     authority_key: bytes
     bridges: bytes
     """The cross-certificates, newest first."""
     server_certificate: bytes
     server_key: bytes
     scheduler_certificate: bytes
-    """It lasts as long as its authority, since a cluster's own scheduler has only a copy."""
+    """This certificate lasts as long as its authority: a cluster's scheduler has only a copy."""
     scheduler_key: bytes
 
     @property
@@ -53,7 +53,7 @@ class Keyring(NamedTuple):
         return Identity(self.authorities, chain, self.scheduler_key)
 
     def rotated(self, now: datetime) -> "Keyring":
-        """With a new authority and new certificates. The former authorities are still trusted."""
+        """Returns a copy with a new authority and certificates. Former authorities stay trusted."""
         authority = Authority.new(now)
         bridges = self._authority.vouch_for(authority, now) + self.bridges
         return _issue(authority, now)._replace(
@@ -63,11 +63,11 @@ class Keyring(NamedTuple):
         )
 
     def retired(self) -> "Keyring":
-        """With the former authorities trusted no more."""
+        """Returns a copy that no longer trusts the former authorities."""
         return self._replace(authorities=self._authority.pem)
 
     def renewed(self, now: datetime) -> "Keyring":
-        """With what is near its end replaced."""
+        """Returns the keyring with whatever is near its expiry replaced."""
         if certificates.has_expired(self.authorities, now):
             return new(now)
         if certificates.is_due(self.authorities, now):
@@ -87,7 +87,7 @@ def new(now: datetime) -> Keyring:
 
 
 def read(secret: Json) -> Keyring | None:
-    """None if it is damaged."""
+    """Returns the keyring in a Secret, or None if it is damaged."""
     files = files_in(secret)
     if (number := files.get("format", b"")).isdigit() and int(number) > FORMAT:
         raise BerthError(f"Secret {paths.KEYRING} was written by a newer Berth. Upgrade this one.")
@@ -101,7 +101,7 @@ def read(secret: Json) -> Keyring | None:
 
 
 async def store(client: Client, keyring: Keyring, over: Json | None) -> None:
-    """Fails with 409 unless the Secret is still `over`, so that all replicas end up with one."""
+    """Writes the keyring. Fails with 409 unless the Secret is still `over`, so replicas agree."""
     await put_secret(client, paths.KEYRING, {"format": b"%d" % FORMAT, **keyring._asdict()}, over)
 
 
