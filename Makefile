@@ -5,13 +5,17 @@ BIN := .venv/bin
 # Modules are compiled as they are first imported, since most of what is installed never is.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chart pins
+.PHONY: demo test test-fast lint bench chart pins
 
 demo: .venv/installed
 	$(BIN)/berth demo
 
 test: lint
 	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+# Lint, and every test that needs no control plane.
+test-fast: lint
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not control_plane" $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

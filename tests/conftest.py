@@ -36,6 +36,15 @@ def _forked_servers():
 _FIRST = ("program", "chart", "cluster")
 
 
+def _needs_control_plane(item):
+    return (
+        item.path.parent.name in ("chart", "cluster")
+        or item.path.name in ("test_install.py", "test_sandbox.py")
+        or "kube_scheduler_reads" in item.fixturenames
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest first, and the cluster's tests in one stretch, so that a worker starts their
     sandbox only once."""
@@ -45,3 +54,5 @@ def pytest_collection_modifyitems(items):
         return _FIRST.index(folder) if folder in _FIRST else len(_FIRST)
 
     items.sort(key=rank)
+    for item in filter(_needs_control_plane, items):
+        item.add_marker(pytest.mark.control_plane)

@@ -1,4 +1,4 @@
-"""What the questions share."""
+"""What the leader's routes share: pacing, errors and the rows of victims."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -13,11 +13,11 @@ T = TypeVar("T")
 
 
 class BadQuestion(Exception):
-    """Its text goes to whoever asked."""
+    """A question that cannot be answered as it was asked. Its text goes to the caller."""
 
 
 async def paced(work: Sliced[T]) -> T:
-    """Lets the verbs and the webhook in meanwhile."""
+    """Runs sliced work, and lets the verbs and the webhook in at its pauses."""
     pacer = Pacer()
     while True:
         try:

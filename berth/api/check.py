@@ -31,7 +31,7 @@ _MAX_TOLD = 10
 
 
 async def answer(engine: Engine, client: Client, namespace: str, manifests: list[Json]) -> Json:
-    """Its `verdict` is start, preempt, wait, refuse or unmanaged."""
+    """Answers `berth check`. The `verdict` is start, preempt, wait, refuse or unmanaged."""
     if await client.find(f"/api/v1/namespaces/{in_url(namespace, safe='')}") is None:
         raise BadQuestion(f"there is no namespace {quote(namespace)}")
     now, classifier = engine.clock(), _with_pod_groups(engine, namespace, manifests)
@@ -124,7 +124,7 @@ async def _route(
     made: list[tuple[Json, tuple[Owner, ...]]],
     now: float,
 ) -> list[ObservedPod]:
-    """Through the webhook's own code, with the priority filled in as the API server would."""
+    """Routes pods by the webhook's own code, and sets their priority as the API server would."""
     values, submitted, pacer = dict(keys.PRIORITY_CLASSES), [], Pacer()
     for pod, owners in made:
         pod["metadata"]["namespace"], spec = namespace, pod["spec"]
@@ -152,6 +152,8 @@ async def _route(
 
 
 class _AsIfCreated:
+    """The cluster as the webhook would see it, with the manifest's owners in it."""
+
     def __init__(
         self, policy: Policy, mode: Callable[[str], str | None], owners: tuple[Owner, ...]
     ) -> None:

@@ -57,7 +57,7 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
 
 
 def _refusal(classifier: Classifier, seen: ObservedPod) -> str | None:
-    """If the same pod were created again."""
+    """Returns why the same pod would be refused if it were created again."""
     policy, submission = classifier.policy, classifier.submission(seen)
     try:
         rule = routing.rule_for(policy, submission)

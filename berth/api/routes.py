@@ -19,7 +19,7 @@ View = Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]
 
 
 def views() -> list[tuple[str, str, View]]:
-    """Each with its method and path."""
+    """Returns each route's method, path and handler."""
     # A copy of the state is as large as the state, so there is only ever one.
     one_copy = asyncio.Lock()
 

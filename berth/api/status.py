@@ -23,6 +23,8 @@ _ROWS_TO_A_PIECE = 200
 
 
 class Views:
+    """The routes of the status and the node map, whose callers share recent readings."""
+
     def __init__(self) -> None:
         self._rolls: Shared[summary.Listing] = Shared()
         self._maps: Shared[tuple[str, bytes]] = Shared()
@@ -110,8 +112,11 @@ def _map(state: ClusterState, key: str) -> Sliced[tuple[str, bytes]]:
 
 
 class _List:
-    """Encoded row by row. Tens of thousands of rows that were kept as objects would set off the
-    garbage collector, whose pass over the books cannot be sliced."""
+    """A JSON list that is encoded row by row.
+
+    Tens of thousands of rows that were kept as objects would set off the garbage collector, whose
+    pass over the planner's state cannot pause.
+    """
 
     def __init__(self) -> None:
         self.rows: list[bytes] = []

@@ -51,16 +51,16 @@ def _add_queues(table: Table, policy: Policy, bound: list[Json]) -> None:
     for queue in policy.queues.values():
         for group in queue.groups:
             for (flavor, name), (limit, _, _) in group.quotas.items():
-                meter = resources.QuotaResource.named(name)
+                unit = resources.QuotaResource.named(name)
                 used = sum(
-                    meter.read(resources.pod_requests(pod))
+                    unit.read(resources.pod_requests(pod))
                     for pod in bound
                     if (notes := pod["metadata"]["annotations"]).get(keys.QUEUE) == queue.name
                     and notes.get(keys.FLAVOR) == flavor
                 )
                 filled = _BAR * used // limit
                 bar = Text.assemble("[", ("#" * filled, "blue"), "." * (_BAR - filled), "] ")
-                bar.append(f"{meter.display(used)} of {meter.display(limit)} {name} on {flavor}")
+                bar.append(f"{unit.display(used)} of {unit.display(limit)} {name} on {flavor}")
                 table.add_row("", Text(f"queue {queue.name}", "bold"), bar)
 
 

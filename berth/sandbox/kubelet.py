@@ -17,6 +17,8 @@ STOP_SECONDS = "sandbox.berth.dev/stop-seconds"
 
 
 class Kubelet:
+    """The kubelet of every node in a sandbox."""
+
     def __init__(self, client: Client, tasks: Tasks) -> None:
         self._client, self._tasks = client, tasks
         self._lives: dict[str, asyncio.Task[None]] = {}

@@ -81,14 +81,14 @@ class Forwarder:
         return handle
 
     def _leadership(self) -> object:
-        return self._election.holder, self._replica.term, self._replica.term.answers
+        return self._election.holder, self._replica.leader, self._replica.leader.answers
 
     async def _attempt(
         self, work: Work, request: web.Request, *, is_last: bool
     ) -> web.StreamResponse | None:
-        term, holder = self._replica.term, self._election.holder
+        leader, holder = self._replica.leader, self._election.holder
         if self._election.is_ours:
-            return await work(term, request) if term.answers or is_last else None
+            return await work(leader, request) if leader.answers or is_last else None
         if _FORWARDED in request.headers:
             # Never a second hop, or two replicas that each think the other leads would loop.
             return web.Response(status=_MISDIRECTED)

@@ -30,12 +30,12 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
     def on_leader(view: Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]) -> Handler:
         """Returns a handler for a route that reads the planner. A follower forwards the call."""
 
-        async def work(term: Leader, request: web.Request) -> web.StreamResponse:
-            if term.is_bypassed:
+        async def work(leader: Leader, request: web.Request) -> web.StreamResponse:
+            if leader.is_bypassed:
                 raise web.HTTPConflict(text="Berth is bypassed. `berth bypass off` ends that.\n")
-            if not term.answers:
+            if not leader.answers:
                 raise web.HTTPServiceUnavailable(text="it is still starting. Try again shortly.\n")
-            return await view(term.engine, request)
+            return await view(leader.engine, request)
 
         return forwarder.on_leader(work)
 

@@ -41,7 +41,7 @@ class Replica:
         self.metrics = Metrics()
         shared = self.certificates, registration, self.priority_classes, self.metrics
         self._setting = Setting(options, news, *shared, webhook_url, us.extender)
-        self.term = Leader(self._fenced, self._setting)
+        self.leader = Leader(self._fenced, self._setting)
         """The leader that is running, or else the next one."""
         self.has_started = False
         self.is_stopping = False
@@ -51,7 +51,7 @@ class Replica:
 
     @property
     def policy(self) -> Policy | None:
-        return self.term.policy or self.active.policy
+        return self.leader.policy or self.active.policy
 
     async def follow(self) -> None:
         """Runs the work of every replica, until cancelled or until a part of it fails."""
@@ -90,7 +90,7 @@ class Replica:
         if self.priority_classes.missing:
             return False
         if not self.options.in_cluster:
-            return self.term.is_in_force
+            return self.leader.is_in_force
         # Readiness cannot wait for a call, as the Service sends none to an unready replica.
         shown = self.certificates.webhook.identity
         return shown is not None and self._registration.trusts(shown.authority)
@@ -107,13 +107,13 @@ class Replica:
                 gc_tuning.sweep()
             self._has_led = True
             try:
-                await first_of(self.term.run(), self._until_switched())
+                await first_of(self.leader.run(), self._until_switched())
             finally:
-                self.term = Leader(self._fenced, self._setting)
+                self.leader = Leader(self._fenced, self._setting)
                 self.news.tell()
 
     async def _until_switched(self) -> None:
-        await self.news.until(lambda: self._registration.is_bypassed != self.term.is_bypassed)
+        await self.news.until(lambda: self._registration.is_bypassed != self.leader.is_bypassed)
         log.warning("bypass on" if self._registration.is_bypassed else "bypass off")
 
     async def _until_stopping(self) -> None:

@@ -41,16 +41,16 @@ class _Gauges:
 
 
 async def respond(replica: Replica, _: web.Request) -> web.Response:
-    gauges, term, status = _Gauges(), replica.term, replica.active.status
-    leads = replica.election.is_ours and term.answers
+    gauges, leader, status = _Gauges(), replica.leader, replica.active.status
+    leads = replica.election.is_ours and leader.answers
     gauges.single("leader", "1 on the replica that schedules.", leads)
     version, is_refused = status.get("activeVersion") or 0, status.get("phase") == "Failed"
     gauges.single("config_version", "The active configuration's version, or 0.", version)
     gauges.single("config_refused", "1 if the latest change could not be used.", is_refused)
     if leads:
-        gauges.single("bypassed", "1 while `berth bypass on` is in force.", term.is_bypassed)
-    if leads and not term.is_bypassed:
-        await paced(_read(gauges, term.engine))
+        gauges.single("bypassed", "1 while `berth bypass on` is in force.", leader.is_bypassed)
+    if leads and not leader.is_bypassed:
+        await paced(_read(gauges, leader.engine))
     if policy := replica.policy:
         await paced(replica.metrics.keep_to(policy.queues))
     registry = CollectorRegistry()

@@ -80,8 +80,8 @@ async def _run(replica: Replica, forwarder: Forwarder, drain_seconds: float) -> 
 
 
 def _extender_application(replica: Replica, forwarder: Forwarder) -> web.Application:
-    async def work(term: Leader, request: web.Request) -> web.Response:
-        verb = getattr(term.verbs, request.match_info["verb"])
+    async def work(leader: Leader, request: web.Request) -> web.Response:
+        verb = getattr(leader.verbs, request.match_info["verb"])
         return await verbs.respond(verb, await request.read())
 
     app = web.Application(client_max_size=verbs.MAX_BODY)

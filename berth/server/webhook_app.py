@@ -46,7 +46,7 @@ class _Cluster:
 
     async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
         with _unavailable("the pod's owner"):
-            return await self._replica.term.engine.informer.owners.chain(namespace, ref)
+            return await self._replica.leader.engine.informer.owners.chain(namespace, ref)
 
     def is_global_default(self, priority_class: str) -> bool:
         return priority_class in self._replica.priority_classes.global_defaults

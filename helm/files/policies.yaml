@@ -26,9 +26,9 @@ spec:
       || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
-      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'', ''berth.dev/reason'']) || object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''berth.dev/admission''))) && (!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'')
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/asked-profile'',
+      ''berth.dev/inherits'']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''berth.dev/admission''))) && (!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'')
       || object.metadata.?annotations[?''berth.dev/asked-profile''].hasValue()) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
   - expression: '!object.metadata.?annotations[?''berth.dev/admission''].hasValue()'
@@ -41,9 +41,9 @@ spec:
       || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
-      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'', ''berth.dev/reason'']) || object.spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == ''berth.dev/admission''))'
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/asked-profile'',
+      ''berth.dev/inherits'']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''berth.dev/admission''))'
     message: Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.
     reason: Forbidden
   - expression: '!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'') ||
@@ -109,16 +109,15 @@ spec:
     message: only Berth removes the gate berth.dev/admission. `berth explain` says why the pod waits.
     reason: Forbidden
   - expression: 'variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'',
-      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'', ''berth.dev/reason'']) || (key in oldObject.metadata.?annotations.orValue({})
-      && oldObject.metadata.?annotations.orValue({})[key] == object.metadata.?annotations.orValue({})[key]))
-      && oldObject.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'', ''berth.dev/claim'',
-      ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/asked-profile'', ''berth.dev/inherits'',
-      ''berth.dev/reason'']) || key in object.metadata.?annotations.orValue({})) : object.metadata.?annotations.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?annotations.orValue({}) &&
-      oldObject.metadata.?annotations.orValue({})[key] == object.metadata.?annotations.orValue({})[key]))
-      && oldObject.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) ||
-      key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/asked-profile'',
+      ''berth.dev/inherits'']) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !(key in [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'',
+      ''berth.dev/reason'', ''berth.dev/asked-profile'', ''berth.dev/inherits'']) || key in object.metadata.?annotations.orValue({}))
+      : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
+      in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
       !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
       == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
       !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))'

@@ -38,8 +38,9 @@ webhooks:
   matchConditions:
   - name: is-marked
     expression: object.metadata.?annotations.orValue({}).exists(key, key in ['berth.dev/admission',
-      'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/asked-profile', 'berth.dev/inherits',
-      'berth.dev/reason']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
+      'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/reason', 'berth.dev/asked-profile',
+      'berth.dev/inherits']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name ==
+      'berth.dev/admission')
 - name: managed-namespaces.berth.dev
   admissionReviewVersions:
   - v1

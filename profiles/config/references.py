@@ -106,9 +106,9 @@ def _check_quota(quota: _Part, covered: set[str], *, in_cohort: bool) -> Iterato
     for limit in (lending, quota.get("borrowing_limit")):
         if limit.value is not None and not in_cohort:
             yield Problem(limit.path, "needs a cohort_name on the queue")
-    meter = QuotaResource.named(name.text.strip())
+    quota_resource = QuotaResource.named(name.text.strip())
     with suppress(ValueError):
-        if meter.limit(lending.value) > meter.limit(nominal.value):
+        if quota_resource.limit(lending.value) > quota_resource.limit(nominal.value):
             yield Problem(lending.path, f"is above nominal_quota, {nominal.value}. Lower it.")
 
 

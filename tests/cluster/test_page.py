@@ -16,7 +16,7 @@ from tests.support import browser, scenes
 from tests.support.build import config, flavor, pod, queue
 
 MARKUP = "<img src=x onerror=alert(1)>"
-Bare = namedtuple("Bare", "books clock")
+Bare = namedtuple("Bare", "planner clock")
 """All that the views need of an engine."""
 
 
@@ -98,7 +98,7 @@ async def test_5000_nodes_can_be_searched_and_walked_by_keyboard_under_a_prefix(
 ):
     """The real views, on a planner that was told of the nodes directly."""
     planner = scenes.crowd(nodes=5000, running=5000, waiting=300, now=time.time())
-    engine, views = Bare(planner.books, time.time), Views()
+    engine, views = Bare(planner, time.time), Views()
     trial = {"namespace": "trial", "name": "t", "queue": None, "verdict": "refuse"}
 
     def answer(view):

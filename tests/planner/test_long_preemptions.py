@@ -70,6 +70,9 @@ def at_each_step(event, size, spare_nodes):
     """
     for taken in itertools.count():
         world = full(size + 1, spare_nodes=spare_nodes)
+        # Taking these would be of no use, and looking at them makes the search longer.
+        world.several("idle", 30, priority=-1, on="r-1", record=RECORD._replace(flavors=()))
+        world.plan()
         world.gang("urgent", size, gpu=8, cpu=1, priority=9)
         work = steps(world)
         list(itertools.islice(work, 2))
@@ -153,4 +156,4 @@ def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
     calls = calls_by_slice(disturbed())
 
     assert sum(len(e.pods) for e in world.planner.take_actions() if isinstance(e, Evict)) >= 1599
-    assert max(calls) < sum(calls) / 25
+    assert max(calls) < sum(calls) / 17

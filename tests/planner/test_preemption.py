@@ -274,16 +274,17 @@ def test_a_borrower_and_an_owner_do_not_take_turns_for_ever(shrinks, rounds, has
     world.gang("elastic", 2, count=3, **ray)
     for _ in range(20):
         world.run()
+        victims = world.reap()
+        for pod in (pod for pod in victims if pod.gang):
+            world.replace(pod._replace(gang=pod.gang._replace(spec=GangSpec(2))))
+        world.run()
         if shrinks and world.runs("elastic") == 3:
             world.change("elastic", gang=world.named("elastic")[0].gang._replace(spec=GangSpec(3)))
-            world.run()
         if has_neighbour:
             start(world, "short", gpu=1, queue="outside")
             world.delete("short")
-        for victim in world.reap():
-            world.replace(
-                victim._replace(gang=victim.gang and victim.gang._replace(spec=GangSpec(2)))
-            )
+        for pod in (pod for pod in victims if not pod.gang):
+            world.replace(pod)
 
     assert (world.runs("elastic"), world.runs("guest"), world.victims()["guest"]) == (3, 0, rounds)
 

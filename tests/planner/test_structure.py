@@ -118,16 +118,16 @@ def test_deciding_changes_nothing():
         for _ in range(100):
             history.move()
             world = history.world
-            if world.state.dirty:
-                continue
-            # Later, and with a node that the planner has not yet been given time to use.
-            if history.chance.random() < 0.1:
-                history.node_joins()
+            if history.chance.random() < 0.2:
+                history.pod_arrives()
+            while world.state.dirty:
+                world.planner.step(world.now)
             before = fingerprint(world.state)
             for entry in world.state.queue.firsts():
                 cycle = Cycle(world.state, entry, world.now + 700, borrowing=True)
                 decided.add(type(at_once(cycle.decide())))
             assert fingerprint(world.state) == before
+            world.plan()
 
     assert decided >= {
         decisions.Admit,

@@ -87,6 +87,10 @@ def fits(pods, nodes, taken, usage, quotas, *, may_borrow):
                 node
                 for node in nodes.values()
                 if not node.taints
+                and all(
+                    taken[node.name][r] + n <= node.allocatable.get(r, 0)
+                    for r, n in requests.items()
+                )
                 and all(node.labels.get(s["key"]) in s["values"] for s in selector)
             ]
             for chosen in itertools.combinations_with_replacement(usable, len(pods)):

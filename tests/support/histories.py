@@ -129,7 +129,9 @@ class History:
             if how == "deleted":
                 self.world.delete(pod.name)
             else:
-                self.world.change(pod.name, **{how: True})
+                self.world.terminate(pod.name) if how == "ending" else self.world.change(
+                    pod.name, succeeded=True
+                )
 
     def stranger_lands(self):
         for node in self.pick(self.world.nodes):

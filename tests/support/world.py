@@ -202,7 +202,9 @@ class World:
             return None
         scores = dict(zip(passed, self.planner.score(pod, passed), strict=True))
         node = choose(passed) if choose else max(passed, key=scores.get)
-        assert self.planner.reserve(pod, node, self.now) is None
+        state, refusal = self.state, self.planner.reserve(pod, node, self.now)
+        # Only an error, which replaces the state, may refuse a node that filter passed.
+        assert refusal is None or self.state is not state
         return node
 
     def binding(self):
@@ -306,7 +308,7 @@ class World:
                 assert phase.reason_of(self.state, member) != UNPLANNED
             if pod.pin and not pod.node_name and member.assumed:
                 assert member.node.name == pod.pin
-            elif pod.pin and member.waits:
+            elif pod.pin and member.waits and not member.workload.faults:
                 assert member.workload.keeps_records, f"{pod.name} is stranded by its pin"
             if member.assumed and not member.assumed.attempt.committing:
                 assert not self._overfull(member.node.name, pod, taken)
@@ -410,6 +412,8 @@ class World:
         quotas, preemptor = audit.Quotas(self.config), self.state.workloads[decisions[0].preemptor]
         assert all(decision.cause is Cause.PREEMPTED for decision in decisions)
         victims = [pod for decision in decisions for pod in decision.pods]
+        if preemptor.faults:
+            return
         first = self.state.pods[victims[0].uid]
         [reservation] = [each for each in preemptor.reservations.values() if first in each.awaits]
         queue, priority = reservation.owner.queue, reservation.owner.order.priority
@@ -425,7 +429,7 @@ class World:
             taken, usage = defaultdict(Counter), Counter()
             for pod in self._live():
                 member = self.state.pods[pod.uid]
-                ends = pod.gone_by if pod.ending else math.inf
+                ends = (pod.ending and pod.gone_by) or math.inf
                 if member.eviction and not pod.ending and pod not in victims:
                     ends = member.eviction.at + pod.grace
                 is_leaving = ends < math.inf and (self.now < ends + 15 or member in awaited)

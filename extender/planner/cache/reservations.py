@@ -1,7 +1,7 @@
 """The reservations that are in force, and the rule for who must respect which."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from extender.planner.cache.nodes import NodeInfo
@@ -53,6 +53,14 @@ class ReservationIndex:
         self.changes += 1
         reservation.awaits.add(member)
         self.awaiting.setdefault(member, {})[reservation] = None
+
+    def stop_awaiting(self, member: PodInfo) -> Collection[Reservation]:
+        """Returns the reservations that awaited a pod which has gone, or will stay after all."""
+        awaiting = self.awaiting.pop(member, {})
+        for reservation in awaiting:
+            self.changes += 1
+            reservation.awaits.remove(member)
+        return awaiting
 
     def overlapping(self, plan: Plan, quotas: Quotas) -> set[Reservation]:
         """Returns the reservations that share a node or a quota with the plan."""

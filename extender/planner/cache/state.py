@@ -131,9 +131,8 @@ class ClusterState:
         member.admission = None
         self.note_end(member)
         self.queue.wake()
-        awaiting = self.reservations.awaiting.pop(member, {})
+        awaiting = self.reservations.stop_awaiting(member)
         for reservation in awaiting:
-            reservation.awaits.remove(member)
             if reservation.is_ripe:
                 self.mark_dirty(self.owner_of(reservation))
         for reservation in self.reservations.yielding:

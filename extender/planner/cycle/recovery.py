@@ -11,7 +11,7 @@ from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.slicing import at_once
 
 _QUARANTINE = 60
-"""Seconds for which a workload is left alone after an error. Each further error doubles them."""
+"""Seconds for which a workload is left alone after its second error. Each further one doubles it."""
 
 
 def resume(state: ClusterState, now: float) -> None:
@@ -36,7 +36,7 @@ def recover(
     """Returns a sound state in place of one that an error may have left half changed.
 
     As in a restart, every attempt is planned again. `culprit` is the workload that the error came
-    from, or the UID of a pod with none. It is quarantined, or with `omit` left out altogether.
+    from, or the UID of a pod with none. With `omit` it is left out of the new state.
     """
 
     def recast(member: PodInfo) -> Pod | None:
@@ -49,7 +49,8 @@ def recover(
     for attempt in dict.fromkeys(m.assumed.attempt for m in old.pods.values() if m.assumed):
         new.actions.append(Withdrawn(attempt.workload.key, attempt.pods, "Berth met an error"))
     if isinstance(culprit, WorkloadKey) and (workload := new.workloads.get(culprit)):
-        workload.quarantined_until = now + _QUARANTINE * 2 ** min(workload.faults, 6)
+        if workload.faults:
+            workload.quarantined_until = now + _QUARANTINE * 2 ** min(workload.faults - 1, 6)
         workload.faults += 1
         for reservation in list(workload.reservations.values()):
             new.unreserve(reservation)

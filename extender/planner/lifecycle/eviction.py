@@ -124,5 +124,5 @@ def _cancel(state: ClusterState, members: Sequence[PodInfo]) -> None:
             state.note_end(member)
             state.mark_dirty(member.workload)
             state.has_new_victims = True
-            for reservation in state.reservations.awaiting.get(member, ()):
+            for reservation in state.reservations.stop_awaiting(member):
                 state.mark_stale(reservation)

@@ -6,7 +6,7 @@ from tests.support.commands import run
 
 SCRIPT = """
 import gc, weakref
-from berth.server import heap
+from berth.server import gc_tuning
 
 class Record:
     def __init__(self):
@@ -17,15 +17,15 @@ def note(phase, collection):
     if phase == "start":
         visited.append(sum(len(gc.get_objects(n)) for n in range(collection["generation"] + 1)))
 
-heap.shorten_pauses()
-with heap.loading():
+gc_tuning.shorten_pauses()
+with gc_tuning.loading():
     loaded = [Record() for _ in range(100_000)]
 gc.callbacks.append(note)
 later = [Record() for _ in range(400_000)]
 gc.callbacks.remove(note)
 first = weakref.ref(loaded[0])
 del loaded, later
-heap.sweep()
+gc_tuning.sweep()
 print(len(visited), max(visited), first())
 """
 
