@@ -11,7 +11,7 @@ from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.slicing import at_once
 
 _QUARANTINE = 60
-"""Seconds for which a workload is left alone after its second error. Each further one doubles it."""
+"""Seconds for which a workload is left alone after its second error, doubled at each later one."""
 
 
 def resume(state: ClusterState, now: float) -> None:
