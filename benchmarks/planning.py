@@ -57,7 +57,7 @@ def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
 
 
 def growth() -> None:
-    events = "A pod ends and the next starts", "A pod joins the line", "A gang of 8 starts"
+    events = "A pod ends and the next starts", "A pod joins the queue", "A gang of 8 starts"
     tables.head("Nodes", "Running", "Waiting", *events)
     for nodes, running, waiting in (
         (500, 1500, 500),

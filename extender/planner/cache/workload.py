@@ -30,6 +30,7 @@ from profiles.workloads.kinds.adapter import SUBMITTER
 
 # Looking a member up on its enum costs several times as much, and these are read in every search.
 _PENDING, _RUNNING = PodPhase.PENDING, PodPhase.RUNNING
+_NO_LAYOUT = GangLayout(Topology(), None)
 
 
 @dataclass(slots=True, eq=False)
@@ -494,11 +495,11 @@ class Workload:
         return None
 
     def layout(self, without: PodInfo | None = None) -> GangLayout:
-        gang, in_topology = self.gang, self.in_topology()
-        layout = (
-            GangLayout(gang.topology, gang.within_groups) if gang else GangLayout(Topology(), None)
-        )
-        for member in self.placed() if gang else ():
+        """Returns where the placed members are. The caller must not change it."""
+        if (gang := self.gang) is None:
+            return _NO_LAYOUT
+        layout, in_topology = GangLayout(gang.topology, gang.within_groups), self.in_topology()
+        for member in self.placed():
             if member.node and member is not without and in_topology(member.pod):
                 recorded = dict(member.admission.domain) if member.admission else None
                 layout.add(member.node, member.group, known=recorded)

@@ -1,0 +1,145 @@
+"""Seeded random histories of three queues in one cohort, under every mix of policies."""
+
+import random
+
+from berth.sandbox.nodes import RACK
+from tests.support.build import config, flavor, queue
+from tests.support.world import World, owner
+
+QUEUES, POOLS = ("a", "b", "c"), ("x", "y")
+LOWER = "lower_priority"
+
+
+class Sharing:
+    """The world checks invariants 1, 2, 3 and 7 at each move, and 5 at a restart."""
+
+    def __init__(self, seed):
+        self.chance, self.count = random.Random(seed), 0
+        self.world = World(self.new_config())
+        for _ in range(self.chance.randint(2, 4)):
+            self.node_joins()
+        for _ in range(self.chance.randint(4, 8)):
+            self.workload_arrives()
+            self.world.run()
+
+    def moves(self):
+        return {
+            self.workload_arrives: 4,
+            self.world.run: 3,
+            self.workload_finishes: 1,
+            self.pod_begins_to_terminate: 1,
+            self.one_termination_ends: 2,
+            self.time_passes: 1,
+            self.node_joins: 1,
+            self.node_is_lost: 1,
+            self.configuration_changes: 1,
+            self.berth_restarts: 1,
+        }
+
+    def move(self):
+        moves = self.moves()
+        self.chance.choices(list(moves), list(moves.values()))[0]()
+        self.world.plan()
+
+    def new_config(self):
+        queues = [self.new_queue(name) for name in QUEUES]
+        return config([flavor(pool, {"pool": pool}) for pool in POOLS], queues)
+
+    def new_queue(self, name):
+        choice = self.chance.choice
+
+        def quota():
+            nominal = choice([4, 8, 2, 0, 12, None])
+            lends = choice([None, None, 0, 2]) if nominal else None
+            borrows = choice([None, None, 0, 4])
+            return {"nominal_quota": nominal, "lending_limit": lends, "borrowing_limit": borrows}
+
+        reclaim = choice(["any", LOWER, "never"])
+        preemption = {
+            "within_resource_queue": choice([LOWER, "never"]),
+            "reclaim_within_cohort": reclaim,
+            "borrow_within_cohort": choice([LOWER, "never"][reclaim == "never" :]),
+            "min_runtime_seconds": choice([0, 0, 0, 30]),
+        }
+        quotas = {pool: {"gpu": quota()} for pool in choice([POOLS[:1], POOLS])}
+        more = {"cohort_name": "all", "hold_after_seconds": choice([600, 0])}
+        return queue(name, quotas, preemption=preemption, **more)
+
+    def name(self, kind):
+        self.count += 1
+        return f"{kind}{self.count}"
+
+    def pick(self, options):
+        options = list(options)
+        return [self.chance.choice(options)] if options else []
+
+    def workload_arrives(self):
+        choice, name = self.chance.choice, self.name("w")
+        facts = {"queue": choice(QUEUES), "priority": choice(range(4)), "gpu": choice([2, 1, 4, 8])}
+        facts |= {"grace": choice([0, 30]), "limit": choice([None, None, 100, 1000])}
+        facts |= choice([{}, {}, owner("Job", name), owner("RayJob", name)])
+        size, spare = choice(range(4)), choice(range(3))
+        if size:
+            self.world.gang(name, size, count=size + spare, within=choice([[], [RACK]]), **facts)
+        else:
+            self.world.several(name, 1 + spare, **facts)
+
+    def workload_finishes(self):
+        for pod in self.pick(self.world.pods.values()):
+            self.world.delete(pod.name.partition("-")[0])
+
+    def pod_begins_to_terminate(self):
+        for pod in self.pick(p for p in self.world.pods.values() if p.node_name and not p.ending):
+            self.world.terminate(pod.name)
+
+    def one_termination_ends(self):
+        for pod in self.pick(pod for pod in self.world.pods.values() if pod.ending):
+            self.world.delete(pod.name)
+            self.world.replace(pod)
+
+    def time_passes(self):
+        self.world.wait(self.chance.choice([1, 31, 46, 601]))
+
+    def node_joins(self):
+        choice = self.chance.choice
+        if len(self.world.nodes) < 5:
+            where = {"rack": choice(["r1", "r2"]), "labels": {"pool": choice("xxxy")}}
+            self.world.node(self.name("n"), gpus=choice([8, 4]), **where)
+
+    def node_is_lost(self):
+        world = self.world
+        for node in self.pick(world.nodes):
+            world.remove_node(node)
+            for pod in [pod for pod in world.pods.values() if pod.node_name == node]:
+                world.delete(pod.name)
+                world.replace(pod)
+
+    def configuration_changes(self):
+        # What runs on a flavor that its queue has lost is charged to none, by the planner alone.
+        def layout(each):
+            return [len(q["resource_groups"][0]["flavors"]) for q in each["resource_queues"]]
+
+        drawn = self.new_config()
+        if all(map(int.__ge__, layout(drawn), layout(self.world.config))):
+            self.world.configure(drawn)
+
+    def berth_restarts(self):
+        world = self.world
+        world.run()
+        usage = dict(world.state.ledger.usage)
+        world.restart()
+        assert world.state.ledger.usage == usage
+
+    def evictions_stop(self):
+        """Invariant 4. Each victim is replaced at once, and has no run-time limit any more."""
+        world, quiet = self.world, 0
+        for _ in range(60):
+            world.run()
+            gone = world.reap()
+            for pod in gone:
+                world.replace(pod._replace(max_runtime=None))
+            world.wait(0 if gone else 1200)
+            quiet = 0 if gone else quiet + 1
+            if quiet == 4:
+                return
+        raise AssertionError(f"evictions never stop: {world.evicted[-12:]}")
