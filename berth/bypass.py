@@ -14,7 +14,9 @@ from berth.manifests import webhooks
 from extender.informers import job_pods
 from extender.kube.client import ApiError, Client, pod_path
 from extender.kube.retry import backoff
-from extender.writers import evictions
+from extender.planner.model.actions import Cause
+from extender.planner.model.records import EvictionRecord
+from extender.writers.evictions import PodEviction
 from profiles import keys
 from profiles.keys import Json
 
@@ -129,7 +131,8 @@ async def _release(client: Client, pod: Json) -> None:
             current = await client.find(path) if tries else current
             if current and _is_pinned(current):
                 uid = current["metadata"]["uid"]
-                await evictions.evict(client, namespace, name, uid, of_job=True)
+                record = EvictionRecord(Cause.UNPINNED, untracked=True)
+                await PodEviction(client, namespace, name, uid).run(record)
             elif current and (patch := _release_patch(current)):
                 await client.patch(path, patch)
             return

@@ -20,6 +20,7 @@ from extender.planner.model.actions import (
     SyncPod,
     Withdrawn,
 )
+from extender.planner.model.objects import ResourceQuota
 from extender.planner.planner import Planner
 from extender.writers.events import Events
 from extender.writers.evictor import Evictor
@@ -60,7 +61,7 @@ class Engine:
         self.informer = informer = PodInformer(client, planner, tasks, clock, self._pod_changed)
         self._events = events = Events(client)
         self._pod_sync = PodSync(client, planner, clock, self.poke)
-        self._suspensions = Suspensions(client, planner, events)
+        self._suspensions = Suspensions(client, planner, events, clock)
         self._evictor = Evictor(client, planner, self._suspensions, events, clock)
         self._pod_groups = PodGroups(client, lambda name: informer.namespaces.mode(name) == "true")
         self._reasons = ReasonPublisher(planner, informer, self._pod_sync, events, clock)
@@ -95,6 +96,7 @@ class Engine:
             self.informer.namespaces.watch,
             Watch(client, "/api/v1/nodes", self._put_node, self._drop_node, key="name"),
             Watch(client, "/api/v1/pods", self._put_pod, self._drop_pod),
+            Watch(client, "/api/v1/resourcequotas", self._put_quota, self._set_quota),
             Watch(client, _PDBS, self._put_pdb, self._drop_pdb),
         ]
         # Owners first, so that most pods' are known without a read.
@@ -102,7 +104,11 @@ class Engine:
             KindWatch(client, self._tasks, k, self._put_workload, self._drop_workload)
             for k in kinds.ALL
         )
+        for watch in self.informer.volumes.watches:
+            self._tasks.start(watch.run())
         await asyncio.gather(*(watch.start() for watch in of_kinds))
+        for watch in self.informer.volumes.watches:
+            await watch.listed.wait()
         for work in (self._events.run(), *(watch.run() for watch in watches)):
             self._tasks.start(work)
         for watch in watches:
@@ -115,6 +121,7 @@ class Engine:
         for writer in (self._pod_sync, self._evictor, self._suspensions, self._pod_groups):
             writer.queue.start(self._tasks, _WORKERS)
         self._reasons.queue.start(self._tasks, 1)
+        self._evictor.leftovers.start(self._tasks, 1)
         await self._plan()
 
     async def _plan(self) -> None:
@@ -204,6 +211,13 @@ class Engine:
         self.planner.drop_pdb(uid)
         self.poke()
 
+    def _put_quota(self, raw: Json) -> None:
+        self._set_quota(raw["metadata"]["uid"], convert.resource_quota(raw))
+
+    def _set_quota(self, uid: str, quota: ResourceQuota | None = None) -> None:
+        self.planner.put_resource_quota(uid, quota)
+        self.poke()
+
     def _put_node(self, raw: Json) -> None:
         self.planner.put_node(convert.node(raw), self.clock())
         self.poke()
@@ -215,19 +229,17 @@ class Engine:
     def _put_pod(self, raw: Json) -> None:
         self._pod_sync.observe(raw)
         self._pod_groups.put_pod(raw)
-        self._wake_owner(raw["metadata"]["uid"])
+        self._evictor.observe(raw)
+        self._suspensions.observe_pod(raw)
         self.informer.put(raw)
 
     def _drop_pod(self, uid: str) -> None:
         self._pod_sync.forget(uid)
         self._pod_groups.drop_pod(uid)
         self._reasons.forget(uid)
-        self._wake_owner(uid)
+        self._evictor.forget(uid)
+        self._suspensions.forget_pod(uid)
         self.informer.drop(uid)
-
-    def _wake_owner(self, uid: str) -> None:
-        if (pod := self.planner.pod(uid)) and pod.suspendable:
-            self._suspensions.sync(pod.suspendable.uid)
 
     def _pod_changed(self, uid: str) -> None:
         if self.loaded.is_set():

@@ -32,14 +32,17 @@ MAX_RUNTIME = "berth.dev/max-runtime"
 QUEUE = "berth.dev/queue"
 FLAVOR = "berth.dev/flavor"
 ASKED_PROFILE = "berth.dev/asked-profile"
+ASKED_PRIORITY = "berth.dev/asked-priority"
+RECHECK = "berth.dev/recheck"
 INHERITS = "berth.dev/inherits"
 REASON = "berth.dev/reason"
 CLAIM = "berth.dev/claim"
+EVICTING = "berth.dev/evicting"
 SUSPENDED = "berth.dev/suspended"
 PREEMPTION_POLICY = "berth.dev/preemption-policy"
 ADMISSION = "berth.dev/admission"
 GATE = ADMISSION
-OF_THE_PLANNER = (ADMISSION, CLAIM, QUEUE, FLAVOR, REASON)
+OF_THE_PLANNER = (ADMISSION, CLAIM, QUEUE, FLAVOR, REASON, EVICTING)
 """The annotations in which the planner's decisions are written on pods."""
 
 PIN = "berth.dev/pin"

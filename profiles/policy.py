@@ -115,6 +115,10 @@ class Queue:
         return any(flavor.hands_off for group in self.groups for flavor in group.flavors)
 
 
+NO_QUEUE = Queue("", (), None, models.PreemptionPolicy(), models.DEFAULT_HOLD_AFTER)
+"""The settings for work that no rule routes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Rule:
     """A scheduling rule, which routes the pods that it selects to a queue."""
@@ -136,6 +140,8 @@ class GangDefaults(NamedTuple):
     assembly_timeout: int
     """Seconds for the members to assemble. Less than a backoff, and they may never meet."""
     repair_timeout: int | None
+    ready_timeout: int
+    """Seconds for which a member may fail to start its containers. 0 is no limit."""
     pins_jobs: bool
 
 
@@ -148,14 +154,17 @@ class Policy:
         *,
         single_scheduler: bool = False,
         past_profiles: Iterable[Profile] = (),
+        past_cohorts: Mapping[str, str | None] = {},
     ) -> None:
-        """`past_profiles` are those of earlier versions, oldest first."""
+        """`past_profiles` and `past_cohorts` are those of earlier versions, oldest first."""
         self.config = config
         self.single_scheduler = single_scheduler
         self.is_empty = not any(config.dump().values())
         self.flavors = {f.name: _shared(_flavor(f), f) for f in config.resource_flavors}
         self.queues = {q.name: _queue(q, self.flavors) for q in config.resource_queues}
         """Policies share the objects of the flavors and queues that they define alike."""
+        self.cohort_of = {**past_cohorts, **{name: q.cohort for name, q in self.queues.items()}}
+        """By the name of a present or a former queue."""
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {
             QuotaKey(queue.name, *key): quota
@@ -219,7 +228,12 @@ class Policy:
         )
         pins = args.pin_jobs and not narrows
         return GangDefaults(
-            topology, timeout, self._assembly_timeout(timeout), args.repair_timeout_seconds, pins
+            topology,
+            timeout,
+            self._assembly_timeout(timeout),
+            args.repair_timeout_seconds,
+            args.ready_timeout_seconds,
+            pins,
         )
 
     def _assembly_timeout(self, timeout: int) -> int:

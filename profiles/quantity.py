@@ -16,6 +16,9 @@ _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]?))",
     re.ASCII,
 )
+MOST_MILLI = 1000 << 60
+"""One exbibyte, in thousandths. A larger quantity counts as this, so that no sum overflows."""
+_HUGE = re.compile(r"\+?(\d{41,}.*|[\d.]+[eE]\+?\d{4,})", re.ASCII)
 
 
 def parse(text: str) -> Fraction:
@@ -29,4 +32,5 @@ def parse(text: str) -> Fraction:
 @lru_cache(maxsize=4096)
 def milli(quantity: str | int | float) -> int:
     """Returns the quantity in thousandths, rounded up as the API server rounds resource lists."""
-    return math.ceil(parse(str(quantity)) * 1000)
+    text = str(quantity)
+    return MOST_MILLI if _HUGE.fullmatch(text) else min(math.ceil(parse(text) * 1000), MOST_MILLI)

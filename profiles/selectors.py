@@ -72,6 +72,11 @@ def from_expressions(expressions: Iterable[Json] | None) -> Selector:
     )
 
 
+def read(raw: Json) -> Selector:
+    """Reads a LabelSelector."""
+    return from_labels(raw.get("matchLabels")) + from_expressions(raw.get("matchExpressions"))
+
+
 class Taint(NamedTuple):
     """A node's taint."""
 

@@ -1,10 +1,11 @@
 """The routing of a new pod: its queue, priority and profile, and its gate until admission."""
 
+import re
 from typing import Protocol
 
-from profiles import keys, resources, routing
+from profiles import keys, limits, resources, routing
 from profiles.keys import Json
-from profiles.policy import Policy, Queue
+from profiles.policy import Policy, Queue, Rule
 from profiles.refusal import Refusal, quote
 from profiles.workloads import gangs, settings
 from profiles.workloads.submission import Owner, OwnerRef, Submission
@@ -29,7 +30,8 @@ class Cluster(Protocol):
     def is_global_default(self, priority_class: str) -> bool: ...
 
 
-async def route(cluster: Cluster, request: Request) -> Answer:
+async def route(cluster: Cluster, request: Request, *, is_reinvoked: bool = False) -> Answer:
+    """Routes a pod. `is_reinvoked` says that the caller calls again after any later change."""
     pod = request.object
     if request.operation != "CREATE" or request.is_subresource:
         return Answer()
@@ -48,14 +50,39 @@ async def route(cluster: Cluster, request: Request) -> Answer:
         return Answer()
     owners = await cluster.owners(request.namespace, submission.parent)
     submission = submission._replace(owners=owners, in_managed_namespace=mode == "true")
-    return _route(policy, submission, pod, _own_class(cluster, pod["spec"]))
+    own = _own_class(cluster, pod)
+    try:
+        rule = routing.rule_for(policy, submission)
+        routing.priority_for(submission, rule, own)
+    except Refusal:
+        notes = pod["metadata"].get("annotations") or {}
+        if is_reinvoked and "priority" in pod["spec"] and keys.RECHECK not in notes:
+            return _ask_again(pod)
+        raise
+    return _route(policy, submission, pod, rule, own)
+
+
+def _ask_again(pod: Json) -> Answer:
+    """Puts off a refusal until later webhooks have run, as one may add a label that rules read.
+
+    The API server fills in a missing priority, and that change makes it call Berth once more. The
+    gate keeps the pod from running should it not.
+    """
+    patch = Patch(pod)
+    patch.set("metadata", "annotations", keys.RECHECK, value="true")
+    patch.append("spec", "schedulingGates", value={"name": keys.GATE})
+    patch.remove("spec", "priority")
+    return Answer(patch.operations)
 
 
 def _route(
-    policy: Policy, submission: Submission, pod: Json, own: routing.OwnClass | None
+    policy: Policy,
+    submission: Submission,
+    pod: Json,
+    rule: Rule | None,
+    own: routing.OwnClass | None,
 ) -> Answer:
     asked = routing.asked_profile(policy, submission)
-    rule = routing.rule_for(policy, submission)
     profile = routing.profile_for(policy, submission, rule)
     priority, clamped = routing.priority_for(submission, rule, own) or (None, "")
     hands_off = rule is not None and rule.queue.hands_off
@@ -81,10 +108,11 @@ def _route(
     if not is_foreign:
         patch.set("spec", "schedulerName", value=profile)
     if priority is not None:
-        _set_priority(patch, pod["spec"], priority)
+        _set_priority(patch, pod["spec"], priority, own)
     # Annotations that a copied manifest brings from its original are overwritten or removed.
     notes = {
         **dict.fromkeys(keys.OF_THE_PLANNER),
+        keys.RECHECK: None,
         keys.ASKED_PROFILE: asked,
         keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
         keys.QUEUE: rule.queue.name if rule else None,
@@ -96,7 +124,10 @@ def _route(
         else:
             patch.set("metadata", "annotations", key, value=value)
     if (rule or gang or max_runtime) and not hands_off:
+        _check_limits(pod["spec"])
         patch.append("spec", "schedulingGates", value={"name": keys.GATE})
+    elif (ours := {"name": keys.GATE}) in (gates := pod["spec"].get("schedulingGates") or []):
+        patch.set("spec", "schedulingGates", value=[gate for gate in gates if gate != ours])
 
     warnings = [clamped] if clamped else []
     if gang is None and submission.annotations.keys() & {keys.STRATEGY, keys.TOPOLOGY_STRATEGY}:
@@ -104,15 +135,25 @@ def _route(
     return Answer(patch.operations, warnings)
 
 
-def _set_priority(patch: Patch, spec: Json, priority: int) -> None:
+def _check_limits(spec: Json) -> None:
+    try:
+        limits.check(spec)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise Malformed(f"the pod's spec cannot be read: {error}") from None
+
+
+def _set_priority(patch: Patch, spec: Json, priority: int, own: routing.OwnClass | None) -> None:
     name = keys.priority_class(priority)
     if priority != spec.get("priority", 0) and name != spec.get("priorityClassName"):
-        # The API server refills priority and preemptionPolicy from the class; stale ones fail.
+        # All three must agree, and after a second call nothing fills in the last two.
         patch.set("spec", "priorityClassName", value=name)
-        patch.remove("spec", "priority")
+        patch.set("spec", "priority", value=priority)
+        patch.set("spec", "preemptionPolicy", value="PreemptLowerPriority")
+        patch.set(
+            "metadata", "annotations", keys.ASKED_PRIORITY, value=str(own.value) if own else ""
+        )
         if spec.get("preemptionPolicy") == keys.NO_PREEMPTION:
             patch.set("metadata", "annotations", keys.PREEMPTION_POLICY, value=keys.NO_PREEMPTION)
-        patch.remove("spec", "preemptionPolicy")
 
 
 def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> str:
@@ -135,13 +176,15 @@ def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> 
     return ",".join(dict.fromkeys(flavor.name for flavor in flavors))
 
 
-def _own_class(cluster: Cluster, spec: Json) -> routing.OwnClass | None:
-    name = spec.get("priorityClassName")
+def _own_class(cluster: Cluster, pod: Json) -> routing.OwnClass | None:
+    name = pod["spec"].get("priorityClassName")
     if not name or cluster.is_global_default(name):
         return None
-    # Until the API server fills in the value again, the name of Berth's own class gives it.
-    value = spec.get("priority", keys.PRIORITY_CLASSES.get(name))
-    return routing.OwnClass(name, value or 0)
+    # The class may be one that an earlier call put in the place of the submitter's own, or of none.
+    asked = (pod["metadata"].get("annotations") or {}).get(keys.ASKED_PRIORITY)
+    if name in keys.PRIORITY_CLASSES and asked is not None:
+        return routing.OwnClass(name, int(asked)) if re.fullmatch("-?[0-9]{1,10}", asked) else None
+    return routing.OwnClass(name, pod["spec"].get("priority", keys.PRIORITY_CLASSES.get(name)) or 0)
 
 
 def _is_node_agent(request: Request, submission: Submission) -> bool:

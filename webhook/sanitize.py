@@ -8,7 +8,13 @@ from profiles import keys
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
-ANNOTATIONS = (*keys.OF_THE_PLANNER, keys.ASKED_PROFILE, keys.INHERITS)
+ANNOTATIONS = (
+    *keys.OF_THE_PLANNER,
+    keys.ASKED_PROFILE,
+    keys.ASKED_PRIORITY,
+    keys.INHERITS,
+    keys.RECHECK,
+)
 
 
 async def strip(request: Request) -> Answer:

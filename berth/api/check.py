@@ -16,6 +16,7 @@ from extender.planner.lifecycle import phase
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Scope
 from extender.planner.planner import Planner
+from extender.planner.slicing import Sliced
 from extender.planner.views import dry_run
 from profiles import keys
 from profiles.keys import Json
@@ -60,21 +61,22 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
 
     planner = await paced(dry_run.of(engine.planner.state, now))
     await paced(dry_run.come_to_rest(planner, now))
-    classified = [classifier.classify(seen) for seen in submitted]
-    for pod in classified:
-        planner.put_pod(pod, now)
+    pacer = Pacer()
+    for seen in submitted:
+        planner.put_pod(classifier.classify(seen), now)
+        await pacer.yield_loop()
     evictions = await paced(dry_run.come_to_rest(planner, now))
     members = planner.state.pods
     workloads = {w: seen for seen in submitted[::-1] if (w := members[seen.pod.uid].workload)}
     if not workloads:
-        if classified[0].scope is Scope.PASSTHROUGH:
+        if members[submitted[0].pod.uid].pod.scope is Scope.PASSTHROUGH:
             why = "no rule applies, or Kueue or KAI queues it"
         elif classifier.mode(namespace) == "observe":
             why = "its namespace is only observed. Once it is created, see `berth status`"
         else:
             why = "it is outside Berth's scope"
         return {"verdict": "unmanaged", "reason": why, "workloads": [], "more": 0, "victims": []}
-    return _outcome(planner, classifier, workloads, evictions, now)
+    return await paced(_outcome(planner, classifier, workloads, evictions, now))
 
 
 def _outcome(
@@ -83,14 +85,15 @@ def _outcome(
     workloads: dict[Workload, ObservedPod],
     evictions: list[Evict],
     now: float,
-) -> Json:
+) -> Sliced[Json]:
     verdicts = {workload: phase.outcome_of(workload) for workload in reversed(workloads)}
     worst_first = sorted(verdicts, key=lambda w: ("wait", "preempt", "start").index(verdicts[w]))
-    told = [
-        explain.of(planner.state, classifier, workload, workloads[workload], now)
-        | {"outcome": verdicts[workload]}
-        for workload in worst_first[:_MAX_TOLD]
-    ]
+    told = []
+    for workload in worst_first[:_MAX_TOLD]:
+        seen = workloads[workload]
+        member = planner.state.pods[seen.pod.uid]
+        found = yield from explain.of(planner.state, classifier, workload, member, seen, now)
+        told.append(found | {"outcome": verdicts[workload]})
     submitted = {workload.key for workload in workloads}
     return {
         "verdict": told[0]["outcome"],

@@ -16,7 +16,9 @@ from profiles.refusal import Refusal
 
 async def answer(engine: Engine, config: SchedulerConfig) -> Json:
     state, now = engine.planner.state, engine.clock()
-    policy = Policy(config, single_scheduler=state.policy.single_scheduler)
+    policy = Policy(
+        config, single_scheduler=state.policy.single_scheduler, past_cohorts=state.policy.cohort_of
+    )
     before, after = engine.informer.classifier, engine.informer.classifier._replace(policy=policy)
     refused: dict[tuple[str, str], Json] = {}
     freed: dict[tuple[str, str], Json] = {}

@@ -3,11 +3,13 @@
 from berth.api.asking import BadQuestion, with_time
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
+from extender.planner import slicing
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import Workload
+from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.model.objects import Scope
 from extender.planner.model.records import Suspension
-from extender.planner.views import explain
+from extender.planner.slicing import Sliced
+from extender.planner.views import explain, summary
 from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Rule
@@ -20,40 +22,49 @@ _MAX_WORKLOADS = 3
 """An owner's lone pods are each a workload, and mostly all wait for the same reason."""
 
 
-def answer(engine: Engine, namespace: str, text: str) -> Json:
+def answer(engine: Engine, namespace: str, text: str) -> Sliced[Json]:
     name, state, informer = Name.read(text), engine.planner.state, engine.informer
     pods = [seen for seen in informer.seen.values() if seen.pod.namespace == namespace]
-    found = _named(state, name, pods)
+    found = yield from _named(state, name, pods)
     members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
     workloads = {m.workload: m for m in members if m.workload and (m.waits or m.assumed or m.runs)}
     if not workloads:
         raise BadQuestion(_why_none(engine, namespace, name, found))
-    first = sorted(workloads, key=lambda w: (not w.missing(), workloads[w].age))[:_MAX_WORKLOADS]
+    first = yield from slicing.in_order(
+        list(workloads), lambda w: (not w.missing(), workloads[w].age)
+    )
     now, classifier = engine.clock(), informer.classifier
-    explained = [
-        of(state, classifier, each, informer.seen[workloads[each].pod.uid], now) for each in first
-    ]
-    return {"workloads": explained, "more": len(workloads) - len(first)}
+    by_uid, explained = {seen.pod.uid: seen for seen in found}, []
+    for each in first[:_MAX_WORKLOADS]:
+        member = workloads[each]
+        explained.append(
+            (yield from of(state, classifier, each, member, by_uid[member.pod.uid], now))
+        )
+    return {"workloads": explained, "more": len(workloads) - len(explained)}
 
 
 def of(
-    state: ClusterState, classifier: Classifier, workload: Workload, seen: ObservedPod, now: float
-) -> Json:
+    state: ClusterState,
+    classifier: Classifier,
+    workload: Workload,
+    member: PodInfo,
+    seen: ObservedPod,
+    now: float,
+) -> Sliced[Json]:
     rule = seen.matched[1] if seen.matched and seen.matched[0] == state.policy.routing else None
-    member = state.pods[seen.pod.uid]
     _, most = routing.priority_range(rule)
     return {
         "namespace": workload.key.namespace,
         "name": workload.key.name,
-        "queue": member.admission.queue if member.admission else member.pod.queue,
+        "queue": summary.queue_of(member),
         "profile": member.pod.profile,
         "rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))},
         "priority": member.pod.priority,
         "priority_origin": _priority_origin(classifier, seen, rule, member.pod.priority),
-    } | with_time(explain.of(state, workload, now, most))
+    } | with_time((yield from explain.of(state, workload, now, most)))
 
 
-def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> list[ObservedPod]:
+def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> Sliced[list[ObservedPod]]:
     def is_owned(seen: ObservedPod) -> bool:
         group = compat.pod_group(seen.submission)
         owners = [(owner.ref.kind, owner.ref.name) for owner in seen.submission.owners]
@@ -66,7 +77,11 @@ def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> list[Obs
         return bool(member and member.pod.gang and name.fits("gang", member.pod.gang.name))
 
     for test in (lambda seen: name.fits("Pod", seen.pod.name), is_in_gang, is_owned):
-        if found := list(filter(test, pods)):
+        found = []
+        for seen in pods:
+            found += [seen] if test(seen) else []
+            yield
+        if found:
             return found
     return []
 

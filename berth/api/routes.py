@@ -8,7 +8,7 @@ import orjson
 from aiohttp import web
 
 from berth.api import check, effects, explain, observed
-from berth.api.asking import BadQuestion
+from berth.api.asking import BadQuestion, paced
 from extender.engine import Engine
 from extender.kube.client import ApiError
 from profiles.config.problems import ConfigError
@@ -46,7 +46,8 @@ def views() -> list[tuple[str, str, View]]:
 
 
 async def _explain(engine: Engine, request: web.Request) -> Json:
-    return explain.answer(engine, request.query.get("namespace", ""), request.query.get("name", ""))
+    namespace, name = request.query.get("namespace", ""), request.query.get("name", "")
+    return await paced(explain.answer(engine, namespace, name))
 
 
 async def _check(engine: Engine, request: web.Request) -> Json:

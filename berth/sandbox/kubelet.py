@@ -1,129 +1,195 @@
 """Stands in for every node's kubelet. It runs nothing: it only reports what a kubelet would."""
 
 import asyncio
+import ipaddress
+import itertools
 import time
 from contextlib import suppress
+from datetime import datetime
 
 from extender.kube.client import ApiError, Client, pod_path
 from extender.kube.retry import backoff
-from extender.kube.runtime import Tasks, rfc_3339
+from extender.kube.runtime import Notifier, Tasks, rfc_3339
 from extender.kube.watch import Watch
 from profiles.keys import Json
 
 RUN_SECONDS = "sandbox.berth.dev/run-seconds"
 """A pod with this annotation succeeds after so long. Others run until they are deleted."""
 STOP_SECONDS = "sandbox.berth.dev/stop-seconds"
-"""How long a deleted pod takes to stop. By default it stops at once."""
+"""How long a deleted pod takes to exit. It is killed if its grace period ends first."""
+EXIT_CODE = "sandbox.berth.dev/exit-code"
+"""What a deleted pod exits with. By default SIGTERM ends it."""
+REFUSES = "sandbox.berth.dev/refuses"
+"""On a node: the reason, such as UnexpectedAdmissionError, for which it rejects every new pod."""
+BAD_IMAGE = "no-such-image"
+"""An image with this in its name cannot be pulled."""
+
+_TERMINATED, _KILLED = 143, 137
+_FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
+"""The range is reserved for tests, so no real host has one of its addresses."""
+_ADDRESSES = 2**17 - 2
 
 
 class Kubelet:
-    """The kubelet of every node in a sandbox."""
+    """The kubelet of every node in a sandbox. A node whose Ready condition is Unknown has none."""
 
     def __init__(self, client: Client, tasks: Tasks) -> None:
         self._client, self._tasks = client, tasks
+        self._pods: dict[str, Json] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._stopping: set[str] = set()
-        self._turns = asyncio.Semaphore(8)
+        self._unreachable: set[str] = set()
+        self._refusals: dict[str, str | None] = {}
+        self._changes, self._calls = Notifier(), asyncio.Semaphore(8)
+        self._addresses = itertools.count()
+
+    async def run(self) -> None:
+        nodes = Watch(self._client, "/api/v1/nodes", self._put_node, self._drop_node, key="name")
+        self._tasks.start(nodes.run())
+        await nodes.listed.wait()
         bound = {"fieldSelector": "spec.nodeName!="}
-        self.watch = Watch(client, "/api/v1/pods", self._put, self._drop, params=bound)
+        await Watch(self._client, "/api/v1/pods", self._put, self._drop, params=bound).run()
 
     async def finish(self, pod: Json, phase: str = "Succeeded") -> None:
-        await self._report(pod, phase)
+        await self._end(pod, int(phase != "Succeeded"))
+
+    def _put_node(self, node: Json) -> None:
+        name, conditions = node["metadata"]["name"], node["status"].get("conditions") or ()
+        is_silent = any((c["type"], c["status"]) == ("Ready", "Unknown") for c in conditions)
+        self._refusals[name] = (node["metadata"].get("annotations") or {}).get(REFUSES)
+        if is_silent:
+            self._unreachable.add(name)
+        elif name in self._unreachable:
+            self._unreachable.remove(name)
+            self._changes.tell()
+
+    def _drop_node(self, name: str) -> None:
+        """Lets the node's pods be deleted, as the pod garbage collector would see to."""
+        self._refusals.pop(name, None)
+        self._unreachable.discard(name)
+        self._changes.tell()
 
     def _put(self, pod: Json) -> None:
-        uid = pod["metadata"]["uid"]
+        uid, before = pod["metadata"]["uid"], self._pods.get(pod["metadata"]["uid"])
+        self._pods[uid] = pod
+        if before and (before["spec"], _deadline(before)) != (pod["spec"], _deadline(pod)):
+            self._changes.tell()
         if "deletionTimestamp" in pod["metadata"]:
             if uid not in self._stopping:
-                self._drop(uid)
+                if life := self._lives.get(uid):
+                    life.cancel()
                 self._stopping.add(uid)
-                self._lives[uid] = self._tasks.start(self._stop(pod))
+                self._lives[uid] = self._tasks.start(self._stop(uid))
         elif uid not in self._lives and pod["status"]["phase"] == "Pending":
-            self._lives[uid] = self._tasks.start(self._run(pod))
+            self._lives[uid] = self._tasks.start(self._run(uid))
 
     def _drop(self, uid: str) -> None:
+        self._pods.pop(uid, None)
         self._stopping.discard(uid)
         if life := self._lives.pop(uid, None):
             life.cancel()
 
-    async def _run(self, pod: Json) -> None:
-        await self._report(pod, "Running")
-        ends = (
-            (_seconds(pod, RUN_SECONDS), "Succeeded"),
-            (pod["spec"].get("activeDeadlineSeconds"), "Failed"),
+    async def _run(self, uid: str) -> None:
+        pod = self._pods[uid]
+        if reason := self._refusals.get(pod["spec"]["nodeName"]):
+            refusal = {"reason": reason, "message": "Pod was rejected: the node refuses all pods"}
+            await self._report(pod, {"phase": "Failed", **refusal})
+            return
+        if _lacks_image(pod):
+            waiting = {
+                "waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}
+            }
+            await self._report(pod, _status(pod, "Pending", waiting))
+            await self._changes.until(lambda: not _lacks_image(self._pods[uid]))
+        now, address = (
+            rfc_3339(time.time()),
+            str(_FIRST_ADDRESS + next(self._addresses) % _ADDRESSES),
         )
-        if known := [(seconds, phase) for seconds, phase in ends if seconds is not None]:
-            seconds, phase = min(known)
+        started = {"startTime": now, "podIP": address, "podIPs": [{"ip": address}]}
+        await self._report(pod, _status(pod, "Running", {"running": {"startedAt": now}}) | started)
+        ends = (
+            (_number(pod, RUN_SECONDS), 0),
+            (pod["spec"].get("activeDeadlineSeconds"), _TERMINATED),
+        )
+        if known := [(seconds, code) for seconds, code in ends if seconds is not None]:
+            seconds, code = min(known)
             await asyncio.sleep(seconds)
-            await self._report(pod, phase)
+            await self._end(pod, code)
 
-    async def _stop(self, pod: Json) -> None:
-        await asyncio.sleep(_seconds(pod, STOP_SECONDS) or 0)
-        # A Job's finalizer keeps its pod until the pod has ended.
-        if pod["metadata"].get("finalizers"):
-            await self._report(pod, "Failed")
-        metadata = pod["metadata"]
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-        for delay in backoff():
-            try:
-                async with self._turns:
-                    await self._client.delete(_path(pod), options)
+    async def _stop(self, uid: str) -> None:
+        """Reports a deleted pod's terminal phase, by its exit code, and then deletes the object."""
+        pod = self._pods[uid]
+        code = _TERMINATED if (given := _number(pod, EXIT_CODE)) is None else int(given)
+        exits_at = time.time() + (_number(pod, STOP_SECONDS) or 0)
+        # Another deletion may shorten the grace period meanwhile.
+        while (left := min(exits_at, _deadline(self._pods[uid])) - time.time()) > 0:
+            await self._changes.until_changed(lambda: _deadline(self._pods[uid]), left)
+        await self._end(pod, code if time.time() >= exits_at else _KILLED)
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
+        await self._call(pod, "DELETE", "", options, "application/json")
+
+    async def _end(self, pod: Json, code: int) -> None:
+        reason = "Error" if code else "Completed"
+        ended = {"exitCode": code, "reason": reason, "finishedAt": rfc_3339(time.time())}
+        await self._report(
+            pod, _status(pod, "Failed" if code else "Succeeded", {"terminated": ended})
+        )
+
+    async def _report(self, pod: Json, status: Json) -> None:
+        has_ended = status["phase"] in ("Succeeded", "Failed")
+        # A pod that has ended stays so, whichever report comes last.
+        for before in ("Running", "Pending") if has_ended else ("Pending",):
+            patch = [
+                {"op": "test", "path": "/metadata/uid", "value": pod["metadata"]["uid"]},
+                {"op": "test", "path": "/status/phase", "value": before},
+                *({"op": "add", "path": f"/status/{k}", "value": v} for k, v in status.items()),
+            ]
+            if await self._call(pod, "PATCH", "/status", patch, "application/json-patch+json"):
                 return
+
+    async def _call(self, pod: Json, method: str, part: str, body: object, kind: str) -> bool:
+        """Makes a request once the node is reachable. Returns False if it is refused."""
+        delays = backoff()
+        while True:
+            await self._changes.until(lambda: pod["spec"]["nodeName"] not in self._unreachable)
+            try:
+                async with self._calls:
+                    await self._client.request(method, _path(pod) + part, body, None, kind)
+                return True
             except ApiError as error:
                 if not error.is_passing:
-                    return
-                await asyncio.sleep(delay)
-
-    async def _report(self, pod: Json, phase: str) -> None:
-        now = rfc_3339(time.time())
-        runs = phase == "Running"
-        code, reason = (1, "Error") if phase == "Failed" else (0, "Completed")
-        ended = {"terminated": {"exitCode": code, "reason": reason, "finishedAt": now}}
-        containers = [
-            {
-                "name": container["name"],
-                "image": container["image"],
-                "imageID": "",
-                "ready": runs,
-                "restartCount": 0,
-                "state": {"running": {"startedAt": now}} if runs else ended,
-            }
-            for container in pod["spec"]["containers"]
-        ]
-        ready = {"type": "Ready", "status": str(runs), "lastTransitionTime": now}
-        uid, kind = pod["metadata"]["uid"], "application/json-patch+json"
-        # A pod that has ended stays so, whichever report comes last.
-        for before in ("Pending",) if runs else ("Running", "Pending"):
-            patch = [
-                {"op": "test", "path": "/metadata/uid", "value": uid},
-                {"op": "test", "path": "/status/phase", "value": before},
-                {"op": "add", "path": "/status/phase", "value": phase},
-                {"op": "add", "path": "/status/containerStatuses", "value": containers},
-                {"op": "add", "path": "/status/conditions", "value": [*_kept(pod), ready]},
-                *([{"op": "add", "path": "/status/startTime", "value": now}] if runs else []),
-            ]
-            for delay in backoff():
-                try:
-                    async with self._turns:
-                        await self._client.request(
-                            "PATCH", f"{_path(pod)}/status", patch, None, kind
-                        )
-                    return
-                except ApiError as error:
-                    if not error.is_passing:
-                        break
-                    await asyncio.sleep(delay)
+                    return False
+                await asyncio.sleep(next(delays))
 
 
-def _kept(pod: Json) -> list[Json]:
-    return [each for each in pod["status"].get("conditions", ()) if each["type"] != "Ready"]
+def _status(pod: Json, phase: str, state: Json) -> Json:
+    runs = phase == "Running"
+    each = {"imageID": "", "ready": runs, "restartCount": 0, "state": state}
+    kept = [c for c in pod["status"].get("conditions", ()) if c["type"] != "Ready"]
+    ready = {"type": "Ready", "status": str(runs), "lastTransitionTime": rfc_3339(time.time())}
+    containers = [
+        {"name": c["name"], "image": c["image"], **each} for c in pod["spec"]["containers"]
+    ]
+    return {"phase": phase, "containerStatuses": containers, "conditions": [*kept, ready]}
+
+
+def _lacks_image(pod: Json) -> bool:
+    return any(BAD_IMAGE in container["image"] for container in pod["spec"]["containers"])
+
+
+def _deadline(pod: Json) -> float:
+    """Returns when a deleted pod's grace period ends."""
+    with suppress(KeyError, ValueError):
+        return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]).timestamp()
+    return float("inf")
 
 
 def _path(pod: Json) -> str:
     return pod_path(pod["metadata"]["namespace"], pod["metadata"]["name"])
 
 
-def _seconds(pod: Json, key: str) -> float | None:
+def _number(pod: Json, key: str) -> float | None:
     with suppress(KeyError, ValueError):
-        seconds = float(pod["metadata"]["annotations"][key])
-        return seconds if 0 <= seconds < 1e9 else None
+        number = float(pod["metadata"]["annotations"][key])
+        return number if 0 <= number < 1e9 else None
     return None

@@ -70,7 +70,7 @@ class Sandbox:
         return f"{'https' if port == 'webhook' else 'http'}://{LOOPBACK}:{self.ports[port]}"
 
     async def start(self, groups: Iterable[nodes.NodeGroup], *, single_scheduler: bool) -> None:
-        self.tasks.start(self.kubelet.watch.run())
+        self.tasks.start(self.kubelet.run())
         self.follow_scheduler_file()
         self.launch_berth(single_scheduler=single_scheduler)
         await nodes.create(self.client, groups)

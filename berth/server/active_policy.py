@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from berth import paths
 from berth.config import versions
@@ -30,14 +31,27 @@ def in_effect(
     `history` is oldest first. A deleted resource's versions do not come back with its successor.
     """
     uid = resource["metadata"]["uid"] if resource else None
-    past = _past_profiles(history)
+    policy_of = partial(
+        Policy,
+        single_scheduler=single_scheduler,
+        past_profiles=_past_profiles(history),
+        past_cohorts=_past_cohorts(history),
+    )
     for version in (each for each in reversed(history) if each.resource_uid == uid):
         try:
-            config = version.config
-            return version, Policy(config, single_scheduler=single_scheduler, past_profiles=past)
+            return version, policy_of(version.config)
         except ConfigError as error:
             log.warning("version skipped", extra={"version": version.version, "error": str(error)})
-    return None, Policy(SchedulerConfig(), single_scheduler=single_scheduler, past_profiles=past)
+    return None, policy_of(SchedulerConfig())
+
+
+def _past_cohorts(history: Sequence[ConfigVersion]) -> dict[str, str | None]:
+    cohorts: dict[str, str | None] = {}
+    for version in history:
+        with suppress(TypeError, AttributeError, KeyError):
+            queues = version.stored.get("resource_queues", ())
+            cohorts |= {queue["name"]: queue.get("cohort_name") for queue in queues}
+    return cohorts
 
 
 def _past_profiles(history: Sequence[ConfigVersion]) -> list[Profile]:

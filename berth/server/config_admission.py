@@ -7,6 +7,7 @@ import orjson
 
 from berth.config import apply, versions
 from profiles.config import warnings
+from profiles.config.models import Spec
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -34,6 +35,12 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
         if not each.get("metadata") or not all(isinstance(text, str) for text in notes.values()):
             raise Malformed("the object needs metadata, and its annotations must be strings")
     patch = Patch(resource)
+    if old and (stale := _respelled(resource.get("spec"), old.get("spec"))):
+        for key in stale:
+            patch.remove("spec", key)
+        resource = resource | {
+            "spec": {k: v for k, v in resource["spec"].items() if k not in stale}
+        }
     if old and _digest(old) == _digest(resource):
         # An unchanged spec is not checked, so an invalid one can still be relabelled or deleted.
         if note := (old["metadata"].get("annotations") or {}).get(_AUTHOR):
@@ -49,6 +56,18 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
     return Answer(
         patch.operations, warnings.warnings_for(config, single_scheduler=single_scheduler)
     )
+
+
+def _respelled(new: object, old: object) -> list[str]:
+    """Returns the stored sections that this change gives again in their other spelling.
+
+    An apply merges its keys into the stored ones, and `berth config apply` may have respelled them.
+    """
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return []
+    spellings = Spec.spellings() | {"rawConfig": "raw_config", "raw_config": "raw_config"}
+    added = {spellings.get(key) for key in new.keys() - old.keys()} - {None}
+    return [key for key in old if new.get(key) == old[key] and spellings.get(key) in added]
 
 
 def note_author(patch: Patch, resource: Json, user: str) -> None:

@@ -20,7 +20,9 @@ def application(replica: Replica) -> web.Application:
     app = web.Application(client_max_size=review.MAX_BODY)
     app.middlewares.append(replica.metrics.time_webhook)
     app.router.add_post("/marks", review.handler(sanitize.strip))
-    app.router.add_post("/pods", review.handler(partial(pods.route, _Cluster(replica))))
+    app.router.add_post(
+        "/pods", review.handler(partial(pods.route, _Cluster(replica), is_reinvoked=True))
+    )
     app.router.add_post("/configuration", review.handler(configuration))
     app.router.add_post("/probe", review.handler(registration.answer_probe))
     return app

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from extender.informers import convert
-from extender.planner.model.objects import Pod, Scope
-from extender.planner.model.reasons import Code
+from extender.informers.volumes import ClaimRef, claims_of
+from extender.planner.model.objects import Pod, Scope, Term
+from extender.planner.model.reasons import Code, Reason
 from extender.planner.model.records import Suspension
 from profiles import keys, routing
 from profiles.keys import Json
@@ -19,6 +20,8 @@ from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec, OwnerSpec
 from profiles.workloads.submission import Submission
 
+Source: TypeAlias = str | GroupRef | ClaimRef
+
 
 @dataclass(slots=True)
 class ObservedPod:
@@ -29,6 +32,7 @@ class ObservedPod:
     gates: tuple[str, ...]
     is_node_agent: bool
     priority_class: str
+    claims: tuple[ClaimRef, ...]
     matched: tuple[str, Rule | None] | None = None
     """Its rule, kept while `Policy.routing` is the same, so that relabelling does not move it."""
 
@@ -37,13 +41,24 @@ class ObservedPod:
         pod = convert.pod(raw)
         submission = Submission.read(pod.namespace, raw, pod.labels)
         priority_class = sys.intern(raw["spec"].get("priorityClassName") or "")
-        return cls(pod, submission, convert.gates(raw), convert.is_node_agent(raw), priority_class)
+        return cls(
+            pod,
+            submission,
+            convert.gates(raw),
+            convert.is_node_agent(raw),
+            priority_class,
+            claims_of(raw),
+        )
 
     @property
-    def sources(self) -> list[str | GroupRef]:
-        """The other objects that define the pod: its owners by UID, and its PodGroup."""
+    def sources(self) -> list[Source]:
+        """The other objects that define the pod: its owners by UID, its PodGroup and its claims."""
         group = compat.pod_group(self.submission)
-        return [*(owner.ref.uid for owner in self.submission.owners), *([group] if group else ())]
+        return [
+            *(owner.ref.uid for owner in self.submission.owners),
+            *([group] if group else ()),
+            *self.claims,
+        ]
 
     @property
     def was_routed(self) -> bool:
@@ -75,6 +90,9 @@ class Classifier(NamedTuple):
     pod_groups: Mapping[GroupRef, tuple[str, OwnerSpec]]
     known: Callable[[str], Pod | None]
     """Returns a pod as it was last classified."""
+    volumes: Callable[[ClaimRef], tuple[Term, ...] | Reason]
+    refusals: Mapping[str, Mapping[str, object]]
+    """By the UID of a pod's controller, the nodes whose kubelets have lately refused its pods."""
 
     def classify(self, seen: ObservedPod) -> Pod:
         policy, pod = self.policy, seen.pod
@@ -101,14 +119,28 @@ class Classifier(NamedTuple):
             return pod._replace(scope=Scope.PASSTHROUGH)
 
         pod = self._with_settings(pod, submission)
-        if obstacle := refusal or pod.obstacle:
+        if obstacle := refusal or seen.pod.obstacle or pod.obstacle:
             return pod._replace(obstacle=obstacle)
         is_plain = rule is None and pod.gang is None and pod.max_runtime is None
         if is_plain and seen.was_routed and not (pod.node_name and pod.record):
             return pod._replace(scope=Scope.PASSTHROUGH)
         if others := [gate for gate in seen.gates if gate != keys.GATE]:
             return pod._replace(obstacle=Code.GATED.reason(gates=", ".join(others)))
-        return pod
+        return pod if pod.node_name else self._with_nodes_ruled_out(pod, seen)
+
+    def _with_nodes_ruled_out(self, pod: Pod, seen: ObservedPod) -> Pod:
+        refused_by = self.refusals.get(pod.parent.uid, ()) if pod.parent else ()
+        if not (seen.claims or refused_by):
+            return pod
+        volumes: dict[tuple[Term, ...], None] = {}
+        for reach in map(self.volumes, seen.claims):
+            if isinstance(reach, Reason):
+                return pod._replace(obstacle=reach)
+            volumes[reach] = None
+        needs = pod.shape.needs._replace(
+            volumes=tuple(filter(None, volumes)), refused_by=frozenset(refused_by)
+        )
+        return pod._replace(shape=pod.shape._replace(needs=needs))
 
     def submission(self, seen: ObservedPod) -> Submission:
         """Returns the pod as rules see it. Its owner's settings count if they did at creation."""

@@ -1,13 +1,13 @@
 """Converts Kubernetes objects from JSON into the planner's values."""
 
+import math
 import sys
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
 
 import orjson
 
-from extender.informers import job_pods
+from extender.informers import job_pods, pod_rules, pod_status
 from extender.planner.model.objects import (
     ANY_ADDRESS,
     NOWHERE,
@@ -16,12 +16,15 @@ from extender.planner.model.objects import (
     Node,
     NodeNeeds,
     Pod,
+    ResourceQuota,
     Shape,
     Term,
 )
-from extender.planner.model.records import Admission, Claim
-from profiles import keys, node_keys, resources, selectors
+from extender.planner.model.reasons import Code
+from extender.planner.model.records import Admission, Claim, EvictionRecord
+from profiles import keys, limits, node_keys, resources, selectors
 from profiles.keys import Json
+from profiles.refusal import Refusal
 from profiles.selectors import Selector, Taint, Toleration
 from profiles.workloads.submission import shared_texts
 
@@ -30,6 +33,7 @@ REFUSAL_MARK = "berth: "
 
 _SHAPING_SPEC = ("resources", "overhead", "nodeSelector", "tolerations")
 _SHAPING_CONTAINER = ("name", "resources", "allocatedResources", "restartPolicy", "ports")
+_COSTLY = ("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "volumes")
 _HARMLESS_VOLUMES = {
     "name",
     "configMap",
@@ -71,6 +75,22 @@ def pod(raw: Json) -> Pod:
     annotations, created = metadata.get("annotations") or {}, metadata.get("creationTimestamp")
     record, deleted = annotations.get(keys.ADMISSION), metadata.get("deletionTimestamp")
     pin, affinity = job_pods.split(raw)
+    obstacle = None
+    # The webhook refuses such a pod, but an update or an older release may have let it in.
+    if not spec.get("nodeName") or "affinity" in spec or len(spec.get("tolerations") or ()) > 8:
+        try:
+            limits.check(
+                spec
+                | {"affinity": (spec.get("affinity") or {}) | (affinity or {"nodeAffinity": None})}
+            )
+        except Refusal as refusal:
+            obstacle, affinity = Code.INVALID.reason(why=refusal), None
+            spec = {key: value for key, value in spec.items() if key not in _COSTLY}
+            raw = raw | {"spec": spec}
+    grace = metadata.get("deletionGracePeriodSeconds") if deleted else None
+    grace = spec.get("terminationGracePeriodSeconds") or 0 if grace is None else grace
+    starting, start_error = pod_status.start_of(raw)
+    eviction = annotations.get(keys.EVICTING)
     facts = Pod(
         uid=metadata["uid"],
         namespace=sys.intern(metadata["namespace"]),
@@ -84,9 +104,14 @@ def pod(raw: Json) -> Pod:
         node_name=sys.intern(spec.get("nodeName") or "") or None,
         ending=deleted is not None,
         succeeded=status.get("phase") == "Succeeded",
-        grace=spec.get("terminationGracePeriodSeconds") or 0,
+        grace=min(grace, limits.SECONDS),
         bound_at=_bound_at(status),
         gone_by=_seconds(deleted) if deleted else None,
+        obstacle=None if spec.get("nodeName") else obstacle,
+        starting=starting,
+        start_error=start_error,
+        eviction=EvictionRecord.decode(eviction) if eviction else None,
+        rules=pod_rules.read(metadata, spec),
         active_deadline=spec.get("activeDeadlineSeconds"),
         profile=sys.intern(spec.get("schedulerName") or keys.DEFAULT_SCHEDULER),
         record=_record(record) if record else None,
@@ -156,7 +181,35 @@ def pdb(raw: Json) -> DisruptionBudget | None:
     is_counted = status.get("observedGeneration", 0) >= metadata.get("generation", 0)
     allowed = status.get("disruptionsAllowed", 0) if is_counted else 0
     return DisruptionBudget(
-        metadata["uid"], metadata["namespace"], _label_selector(selector), allowed
+        metadata["uid"], metadata["namespace"], selectors.read(selector), allowed, metadata["name"]
+    )
+
+
+def resource_quota(raw: Json) -> ResourceQuota | None:
+    """Reads a ResourceQuota. Returns None for one that counts only some of its namespace's pods."""
+    spec, status = raw.get("spec") or {}, raw.get("status") or {}
+    if spec.get("scopes") or spec.get("scopeSelector"):
+        return None
+    free: dict[str, int] = {}
+    for key, hard in (status.get("hard") or {}).items():
+        # A limit is never below its request, so what a request exceeds, the limit does too.
+        name = key.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+        has, uses = (
+            dict(resources.read_list({name: each})).get(name, 0)
+            for each in (hard, (status.get("used") or {}).get(key, "0"))
+        )
+        free[name] = min(has - uses, free.get(name, has))
+    return ResourceQuota(raw["metadata"]["namespace"], raw["metadata"]["name"], free)
+
+
+def node_terms(selector: Json | None) -> tuple[Term, ...]:
+    """Reads the terms of a NodeSelector, of which one must hold."""
+    return tuple(
+        Term(
+            selectors.from_expressions(term.get("matchExpressions")),
+            selectors.from_expressions(term.get("matchFields")),
+        )
+        for term in (selector or {}).get("nodeSelectorTerms") or ()
     )
 
 
@@ -183,7 +236,11 @@ def _shared(shape: Shape) -> Shape:
 
 @lru_cache(maxsize=256)
 def _seconds(timestamp: str) -> float:
-    return datetime.fromisoformat(timestamp).timestamp()
+    try:
+        return datetime.fromisoformat(timestamp).timestamp()
+    # The end of a huge grace period can lie outside the years 1 to 9999.
+    except ValueError:
+        return math.inf
 
 
 def _bound_at(status: Json) -> float | None:
@@ -193,11 +250,6 @@ def _bound_at(status: Json) -> float | None:
             at = condition.get("lastTransitionTime")
             return _seconds(at) + 1 if at else None
     return None
-
-
-def _label_selector(raw: Json) -> Selector:
-    labels = selectors.from_labels(raw.get("matchLabels"))
-    return labels + selectors.from_expressions(raw.get("matchExpressions"))
 
 
 def _host_ports(spec: Json) -> tuple[HostPort, ...]:
@@ -211,30 +263,19 @@ def _host_ports(spec: Json) -> tuple[HostPort, ...]:
 
 
 def _node_needs(spec: Json) -> NodeNeeds:
-    required = _required(spec, "nodeAffinity")
-    terms = tuple(
-        Term(
-            selectors.from_expressions(term.get("matchExpressions")),
-            selectors.from_expressions(term.get("matchFields")),
-        )
-        for term in (required or {}).get("nodeSelectorTerms") or ()
-    )
+    required = limits.required(spec, "nodeAffinity")
     return NodeNeeds(
         selectors.from_labels(spec.get("nodeSelector")),
-        None if required is None else terms,
+        None if required is None else node_terms(required),
         tuple(map(Toleration.read, spec.get("tolerations") or ())),
     )
-
-
-def _required(spec: Json, kind: str) -> Any:
-    return ((spec.get("affinity") or {}).get(kind) or {}).get(job_pods.REQUIRED)
 
 
 def _is_unforeseeable(spec: Json) -> bool:
     spreading = spec.get("topologySpreadConstraints") or ()
     return bool(
-        _required(spec, "podAffinity")
-        or _required(spec, "podAntiAffinity")
+        limits.required(spec, "podAffinity")
+        or limits.required(spec, "podAntiAffinity")
         or spec.get("resourceClaims")
         or any(each.get("whenUnsatisfiable") == "DoNotSchedule" for each in spreading)
         or any(volume.keys() - _HARMLESS_VOLUMES for volume in spec.get("volumes") or ())
@@ -242,8 +283,10 @@ def _is_unforeseeable(spec: Json) -> bool:
 
 
 def _follows(spec: Json) -> Selector | None:
-    wanted = [term.get("labelSelector") or {} for term in _required(spec, "podAffinity") or ()]
-    return tuple(each for raw in wanted for each in _label_selector(raw)) if wanted else None
+    wanted = [
+        term.get("labelSelector") or {} for term in limits.required(spec, "podAffinity") or ()
+    ]
+    return tuple(each for raw in wanted for each in selectors.read(raw)) if wanted else None
 
 
 def _refusal(status: Json) -> str | None:

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from extender.informers.classifier import Classifier, ObservedPod
+from extender.informers import pod_status
+from extender.informers.classifier import Classifier, ObservedPod, Source
 from extender.informers.namespaces import Namespaces
 from extender.informers.owners import Owners
+from extender.informers.volumes import Volumes
 from extender.kube.client import ApiError, Client
 from extender.kube.retry import backoff
 from extender.kube.runtime import Clock, Tasks
@@ -16,7 +18,10 @@ from extender.planner.planner import Planner
 from profiles.keys import Json
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.kinds.adapter import OwnerSpec
-from profiles.workloads.submission import Owner
+from profiles.workloads.submission import Owner, OwnerRef
+
+_AVOIDED_FOR = 600
+"""Seconds."""
 
 
 class PodInformer:
@@ -34,8 +39,10 @@ class PodInformer:
         self._planner, self._tasks, self._clock, self._on_change = planner, tasks, clock, on_change
         self.namespaces = Namespaces(client, self.reconsider)
         self.owners = Owners(client)
+        self.volumes = Volumes(client, self._tell_dependents)
+        self._refusals: dict[str, dict[str, asyncio.TimerHandle]] = {}
         self.seen: dict[str, ObservedPod] = {}
-        self.dependents: dict[str | GroupRef, set[str]] = {}
+        self.dependents: dict[Source, set[str]] = {}
         self._pod_groups: dict[GroupRef, tuple[str, OwnerSpec]] = {}
         """With the UID of each."""
         self._lookups: dict[str, asyncio.Task[None]] = {}
@@ -45,7 +52,14 @@ class PodInformer:
     @property
     def classifier(self) -> Classifier:
         planner = self._planner
-        return Classifier(planner.policy, self.namespaces.mode, self._pod_groups, planner.pod)
+        return Classifier(
+            planner.policy,
+            self.namespaces.mode,
+            self._pod_groups,
+            planner.pod,
+            self.volumes.reach,
+            self._refusals,
+        )
 
     @property
     def profiles_in_use(self) -> set[str]:
@@ -55,6 +69,8 @@ class PodInformer:
     def put(self, raw: Json) -> None:
         uid = raw["metadata"]["uid"]
         if raw.get("status", {}).get("phase") == "Failed":
+            if (seen := self.seen.get(uid)) and seen.was_routed and pod_status.was_refused(raw):
+                self._note_refusal(seen.submission.parent, raw["spec"].get("nodeName", ""))
             self.drop(uid)
             return
         seen, before = ObservedPod.read(raw), self.seen.get(uid)
@@ -99,8 +115,7 @@ class PodInformer:
         elif before and before[0] == uid:
             del self._pod_groups[ref]
         if before != self._pod_groups.get(ref):
-            for pod in self.dependents.get(ref, ()):
-                self._tell(self.seen[pod])
+            self._tell_dependents([ref])
 
     def reconsider(self, namespace: str | None = None) -> None:
         for seen in self.seen.values():
@@ -118,6 +133,25 @@ class PodInformer:
         """Returns once the owners of every pod so far are known."""
         while self._lookups:
             await asyncio.wait(self._lookups.values())
+
+    def _note_refusal(self, parent: OwnerRef | None, node: str) -> None:
+        """Keeps a controller's next pods off a node whose kubelet has refused one, for a while."""
+        if parent is None or node in self._refusals.get(parent.uid, ()):
+            return
+
+        def forget() -> None:
+            del self._refusals[parent.uid][node]
+            if not self._refusals[parent.uid]:
+                del self._refusals[parent.uid]
+            self._tell_dependents([parent.uid])
+
+        timer = asyncio.get_running_loop().call_later(_AVOIDED_FOR, forget)
+        self._refusals.setdefault(parent.uid, {})[node] = timer
+        self._tell_dependents([parent.uid])
+
+    def _tell_dependents(self, sources: Iterable[Source]) -> None:
+        for uid in [uid for source in sources for uid in self.dependents.get(source, ())]:
+            self._tell(self.seen[uid])
 
     def _tell(self, seen: ObservedPod) -> None:
         pod = self.classifier.classify(seen)
@@ -154,7 +188,7 @@ class PodInformer:
         latest = (self.owners.latest(seen.pod.namespace, each.ref) or each for each in owners)
         seen.submission = seen.submission._replace(owners=tuple(latest))
 
-    def _relink(self, uid: str, old: list[str | GroupRef], new: list[str | GroupRef]) -> None:
+    def _relink(self, uid: str, old: list[Source], new: list[Source]) -> None:
         if old == new:
             return
         for source in set(old):

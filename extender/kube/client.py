@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Self, TypeAlias
@@ -32,6 +33,7 @@ _HEADERS = {
     "User-Agent": "berth",
 }
 _PAGE = 500
+_LONGEST_RETRY_AFTER = 10
 _NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 """YAML refuses these or takes them for line breaks. Escaping all but ASCII would not do, as it
 also refuses the pair of escapes in which JSON writes an emoji."""
@@ -75,10 +77,14 @@ class Client:
         # Left to aiohttp, the environment and ~/.netrc are read in a thread for every request.
         settings.proxy = settings.proxy or _proxy_for(str(settings.host))
         settings.trust_env = False
+        # Each caller bounds its own requests, so the Lease need never wait for a connection.
+        settings.connection_pool_maxsize = 0
         self._settings = settings
         # The library's stubs leave out the members that `_send` uses.
         self._api: Any = client.ApiClient(settings)
         self._fence: Fence = nullcontext
+        self._not_before: dict[str, float] = {}
+        """By path, until when the API server has asked with Retry-After not to be called."""
 
     @classmethod
     async def connect(
@@ -209,6 +215,8 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
         """Sends on the library's session directly, as its own `request` encodes a body slowly."""
+        if (wait := self._not_before.get(path, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
         headers = {"Content-Type": content_type, **_HEADERS, **(headers or {})}
         await self._api.update_params_for_auth(headers, [], ["BearerToken"])
         rest = self._api.rest_client
@@ -224,9 +232,17 @@ class Client:
                 server_hostname=rest.server_hostname or None,
             )
         if response.status >= 300:
+            self._note_retry_after(path, response.headers.get("Retry-After", ""))
             async with response:
                 raise ApiError.of(response.status, await response.read())
         return response
+
+    def _note_retry_after(self, path: str, seconds: str) -> None:
+        now = time.monotonic()
+        for past in [each for each, until in self._not_before.items() if until <= now]:
+            del self._not_before[past]
+        if seconds.isdecimal():
+            self._not_before[path] = now + min(int(seconds), _LONGEST_RETRY_AFTER)
 
     @contextmanager
     def _expecting_answer(self) -> Iterator[None]:

@@ -15,9 +15,9 @@ from profiles.keys import Json
 
 log = logging.getLogger(__name__)
 
-_STREAM_SECONDS = 240
+_STREAM_SECONDS = 30
 # A stream that outlives its own limit in silence has lost its other end.
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=_STREAM_SECONDS + 15)
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=_STREAM_SECONDS + 10)
 
 
 class Watch:

@@ -25,6 +25,7 @@ from extender.planner.lifecycle import (
     pins,
     pod_events,
     reconfigure,
+    resource_quotas,
 )
 from extender.planner.lifecycle.reconcile import reconcile
 from extender.planner.model.actions import (
@@ -36,8 +37,7 @@ from extender.planner.model.actions import (
     Verdict,
     Withhold,
 )
-from extender.planner.model.objects import DisruptionBudget, Node, Pod, WorkloadKey
-from extender.planner.model.phases import PodPhase
+from extender.planner.model.objects import DisruptionBudget, Node, Pod, ResourceQuota, WorkloadKey
 from extender.planner.model.reasons import Code, Reason
 from extender.planner.preemption import issue
 from extender.planner.slicing import Sliced
@@ -90,6 +90,9 @@ class Planner:
                 self._note_pdb_change()
             if not known:
                 del self.state.pdbs[namespace]
+
+    def put_resource_quota(self, uid: str, quota: ResourceQuota | None) -> None:
+        resource_quotas.put(self.state, uid, quota)
 
     def resume(self, now: float) -> None:
         """Takes up what was under way before a restart. Call it once the first lists are in."""
@@ -205,11 +208,19 @@ class Planner:
     def policy(self) -> Policy:
         return self.state.policy
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether some workload has yet to be reconciled with its latest event."""
+        return bool(self.state.dirty)
+
     def pod(self, uid: str) -> Pod | None:
         return member.pod if (member := self.state.pods.get(uid)) else None
 
     def pods_of_owner(self, uid: str) -> list[Pod]:
         return [member.pod for member in self.state.by_owner.get(uid, ())]
+
+    def has_incomplete_gang(self, namespace: str, until: float) -> bool:
+        return resource_quotas.has_incomplete_gang(self.state, namespace, until)
 
     def desired(self, uid: str) -> Release | Withhold | None:
         """Returns what an unbound pod should carry, or None if it is to be left as it is."""
@@ -237,11 +248,12 @@ class Planner:
         return Binding(node.name, assumed.admission, attempts.still_fits(self.state, assumed))
 
     def eviction_of(self, uid: str) -> Evict | None:
-        """Returns the eviction that the pod is due to go by, until the pod is terminating."""
-        member = self.state.pods.get(uid)
-        if member and member.phase is PodPhase.EVICTING and member.eviction:
-            return member.eviction.action if member.eviction.is_due else None
-        return None
+        """Returns the eviction that the pod is due to go by, until it is terminating in time."""
+        return eviction.due(member) if (member := self.state.pods.get(uid)) else None
+
+    def is_marked(self, uid: str) -> bool:
+        """Returns whether the pod is chosen for eviction, even if that is not due yet."""
+        return (member := self.state.pods.get(uid)) is not None and member.eviction is not None
 
     def take_new_reasons(self) -> list[WorkloadKey]:
         """Returns the workloads whose waiting pods may have a new reason since the last call."""

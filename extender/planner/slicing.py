@@ -30,12 +30,18 @@ class Effort:
     """A count of the work that a search has done, which makes the search pause in time."""
 
     def __init__(self) -> None:
-        self.spent = self._paused_at = 0
+        self.spent = self.pauses = self._unpaused = 0
 
     def spend(self, amount: int) -> Sliced[None]:
         self.spent += amount
-        if self.spent - self._paused_at > _SLICE:
-            self._paused_at = self.spent
+        return self.pause(amount)
+
+    def pause(self, amount: int) -> Sliced[None]:
+        """Pauses in time for work that is not counted as spent, since its result is kept."""
+        self._unpaused += amount
+        if self._unpaused > _SLICE:
+            self._unpaused = 0
+            self.pauses += 1
             yield
 
 

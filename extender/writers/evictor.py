@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from extender.informers import job_pods
@@ -10,13 +11,18 @@ from extender.kube.runtime import Clock
 from extender.kube.work_queue import WorkQueue
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Pod
+from extender.planner.model.records import EvictionRecord
 from extender.planner.planner import Planner
-from extender.writers import evictions
 from extender.writers.events import Events, Level
+from extender.writers.evictions import PodEviction
 from extender.writers.suspensions import Suspensions
+from profiles import keys
+from profiles.keys import Json
 
 log = logging.getLogger(__name__)
 
+_SETTLE = 1
+"""Seconds for a new leader to take up the evictions that it finds begun."""
 _PATIENCE = 10
 """Seconds for pods to begin to terminate, once their owner is suspended or they are evicted."""
 
@@ -47,6 +53,22 @@ class Evictor:
         self._progress: dict[int, _Progress] = {}
         self._calls = asyncio.Semaphore(16)
         self.queue = WorkQueue(self._remove, longest_delay=10)
+        self._begun: dict[str, tuple[PodEviction, EvictionRecord]] = {}
+        """The pods that carry the record of an eviction, and are not terminating."""
+        self.leftovers = WorkQueue(self._undo)
+
+    def observe(self, raw: Json) -> None:
+        metadata = raw["metadata"]
+        self.forget(uid := metadata["uid"])
+        text = (metadata.get("annotations") or {}).get(keys.EVICTING)
+        if text and "deletionTimestamp" not in metadata and (record := EvictionRecord.decode(text)):
+            record = record._replace(untracked=record.untracked and job_pods.is_job_pod(raw))
+            calls = PodEviction(self._client, metadata["namespace"], metadata["name"], uid)
+            self._begun[uid] = calls, record
+            self.leftovers.add_after(uid, _SETTLE)
+
+    def forget(self, uid: str) -> None:
+        self._begun.pop(uid, None)
 
     def sync(self, uid: str) -> None:
         if (evict := self._planner.eviction_of(uid)) and evict.id not in self._progress:
@@ -56,7 +78,7 @@ class Evictor:
     async def _remove(self, key: int) -> bool:
         progress = self._progress[key]
         evict = progress.evict
-        if not (pods := [pod for pod in evict.pods if self._planner.eviction_of(pod.uid) is evict]):
+        if not (pods := [pod for pod in evict.pods if self._due(pod.uid, key)]):
             del self._progress[key]
             return True
         if not progress.is_announced:
@@ -74,7 +96,7 @@ class Evictor:
                     return False
             progress.asked_owner = True
         if self._clock() >= progress.next_try:
-            if not all(await asyncio.gather(*(self._evict(pod, evict) for pod in pods))):
+            if not await self._evict_all(pods, evict):
                 return False
             progress.next_try = self._clock() + _PATIENCE
         self.queue.add_after(key, progress.next_try - self._clock())
@@ -86,16 +108,60 @@ class Evictor:
         for pod in evict.pods:
             self._events.about_pod(pod, evict.cause, evict.message, Level.WARNING)
 
-    async def _evict(self, pod: Pod, evict: Evict) -> bool:
+    async def _evict_all(self, pods: list[Pod], evict: Evict) -> bool:
+        """Evicts a gang's last pod last, having recorded on it that the gang goes whole."""
+        last = [pod for pod in pods if pod.uid in evict.last and len(pods) > 1]
+        rest = [pod for pod in pods if pod.uid not in evict.last] if last else pods
+        for some, step in ((last, self._mark), (rest, self._evict), (last, self._evict)):
+            if not all(
+                await asyncio.gather(*(self._call(step, pod.uid, evict.id) for pod in some))
+            ):
+                return False
+        return True
+
+    async def _call(
+        self, step: Callable[[Pod, Evict], Awaitable[None]], uid: str, key: int
+    ) -> bool:
+        async with self._calls:
+            if not ((evict := self._due(uid, key)) and (pod := self._planner.pod(uid))):
+                return True
+            try:
+                await step(pod, evict)
+            except ApiError as error:
+                name = f"{pod.namespace}/{pod.name}"
+                log.warning("eviction failed", extra={"pod": name, "error": str(error)})
+                return False
+        return True
+
+    async def _mark(self, pod: Pod, evict: Evict) -> None:
+        if not (pod.eviction or pod.ending):
+            await self._calls_for(pod).mark(EvictionRecord(evict.cause, whole=True))
+
+    async def _evict(self, pod: Pod, evict: Evict) -> None:
+        untracks = job_pods.is_job(pod.parent) and not pod.ending
+        record = EvictionRecord(evict.cause, pod.uid in evict.last, untracks)
+        cap = (
+            evict.max_grace if evict.max_grace is not None and evict.max_grace < pod.grace else None
+        )
+        await self._calls_for(pod).run(record, grace=cap, force=evict.force)
+
+    async def _undo(self, uid: str) -> bool:
+        """Undoes the start of an eviction that was cancelled, or that a restart did not take up."""
+        if uid not in self._begun:
+            return True
+        if self._planner.is_marked(uid) or self._planner.is_busy:
+            self.leftovers.add_after(uid, _SETTLE)
+            return True
+        calls, record = self._begun[uid]
         try:
-            async with self._calls:
-                if self._planner.eviction_of(pod.uid) is evict:
-                    of_job = job_pods.is_job(pod.parent)
-                    await evictions.evict(
-                        self._client, pod.namespace, pod.name, pod.uid, of_job=of_job
-                    )
+            await calls.undo(record)
         except ApiError as error:
-            name = f"{pod.namespace}/{pod.name}"
-            log.warning("eviction failed", extra={"pod": name, "error": str(error)})
+            log.warning("write failed", extra={"pod": uid, "error": str(error)})
             return False
         return True
+
+    def _due(self, uid: str, key: int) -> Evict | None:
+        return evict if (evict := self._planner.eviction_of(uid)) and evict.id == key else None
+
+    def _calls_for(self, pod: Pod) -> PodEviction:
+        return PodEviction(self._client, pod.namespace, pod.name, pod.uid)

@@ -7,8 +7,9 @@ import logging
 from typing import Any, NamedTuple
 
 from extender.kube.client import ApiError, Client
+from extender.kube.runtime import Clock
 from extender.kube.work_queue import WorkQueue
-from extender.planner.model.actions import Evict
+from extender.planner.model.actions import Cause, Evict
 from extender.planner.model.records import Suspension
 from extender.planner.planner import Planner
 from extender.writers.events import Events, Level
@@ -20,7 +21,9 @@ from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)
 
-_RESYNC = 10
+_YIELDS_FOR = 300
+"""Seconds for an older gang to get its pods. The Job controller's backoff stays within a minute."""
+_RESYNC = 2
 _SETTLE = 0.1
 """Seconds. An owner's pods go together, and one look serves them all."""
 
@@ -33,13 +36,18 @@ class _Suspended(NamedTuple):
     record: Suspension
     version: str
     is_suspended: bool
+    namespace: str
+    seen_at: float
 
 
 class Suspensions:
     """The owners that Berth has suspended. Each is synced when it or one of its pods changes."""
 
-    def __init__(self, client: Client, planner: Planner, events: Events) -> None:
-        self._client, self._planner, self._events = client, planner, events
+    def __init__(self, client: Client, planner: Planner, events: Events, clock: Clock) -> None:
+        self._client, self._planner, self._events, self._clock = client, planner, events, clock
+        self._deleted: dict[str, set[str]] = {}
+        """By an owner's UID, its pods that are being deleted and are still in the API."""
+        self._owner_of: dict[str, str] = {}
         self._suspended: dict[str, _Suspended] = {}
         self.queue = WorkQueue(self._resume)
 
@@ -62,22 +70,55 @@ class Suspensions:
         for key in kind.suspend_field:
             state = (state or {}).get(key)
         path, version = _path(kind, metadata["namespace"], ref), metadata["resourceVersion"]
-        self._suspended[ref.uid] = _Suspended(path, kind, record, version, bool(state))
+        seen_at = before.seen_at if (before := self._suspended.get(ref.uid)) else self._clock()
+        self._suspended[ref.uid] = _Suspended(
+            path, kind, record, version, bool(state), metadata["namespace"], seen_at
+        )
         self.sync(ref.uid)
 
     def forget(self, uid: str) -> None:
         self._suspended.pop(uid, None)
 
+    def observe_pod(self, raw: Json) -> None:
+        """Notes a pod's change. Call it before the planner is told, which forgets a failed pod."""
+        metadata, pod = raw["metadata"], self._planner.pod(raw["metadata"]["uid"])
+        is_deleted = "deletionTimestamp" in metadata
+        owner = (pod and pod.suspendable) or (OwnerRef.of(metadata) if is_deleted else None)
+        if owner and is_deleted and metadata["uid"] not in self._owner_of:
+            self._owner_of[metadata["uid"]] = owner.uid
+            self._deleted.setdefault(owner.uid, set()).add(metadata["uid"])
+        if owner:
+            self.sync(owner.uid)
+
+    def forget_pod(self, uid: str) -> None:
+        if owner := self._owner_of.pop(uid, None):
+            self._deleted[owner].remove(uid)
+            if not self._deleted[owner]:
+                del self._deleted[owner]
+            self.sync(owner)
+        elif (pod := self._planner.pod(uid)) and pod.suspendable:
+            self.sync(pod.suspendable.uid)
+
     def sync(self, uid: str) -> None:
         if uid in self._suspended:
             self.queue.add_after(uid, _SETTLE)
 
-    async def _resume(self, uid: str) -> bool:
-        owner, pods = self._suspended.get(uid), self._planner.pods_of_owner(uid)
-        if owner is None:
+    def _must_wait(self, uid: str, owner: _Suspended) -> bool:
+        # An operator takes a deleted pod's last phase for the outcome of its work.
+        if uid in self._deleted or not all(
+            pod.succeeded for pod in self._planner.pods_of_owner(uid)
+        ):
             return True
-        if owner.is_suspended and not all(pod.succeeded for pod in pods):
-            # A pod may also stop counting with no event of its own, if Berth stops managing it.
+        yields = owner.record.cause == Cause.YIELDED and self._clock() < owner.seen_at + _YIELDS_FOR
+        return yields and self._planner.has_incomplete_gang(
+            owner.namespace, owner.record.since or 0
+        )
+
+    async def _resume(self, uid: str) -> bool:
+        if (owner := self._suspended.get(uid)) is None:
+            return True
+        if owner.is_suspended and self._must_wait(uid, owner):
+            # What it waits for may also end with no event on the owner or its pods.
             self.queue.add_after(uid, _RESYNC)
             return True
         record = owner.record._replace(is_over=True)

@@ -26,10 +26,11 @@ spec:
       || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
-      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
-      == ''berth.dev/admission''))) && (!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'')
-      || object.metadata.?annotations[?''berth.dev/asked-profile''].hasValue()) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/evicting'',
+      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck''])
+      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')))
+      && (!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'') || object.metadata.?annotations[?''berth.dev/asked-profile''].hasValue())
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
   - expression: '!object.metadata.?annotations[?''berth.dev/admission''].hasValue()'
     message: only Berth writes the annotation berth.dev/admission. Remove it.
@@ -41,9 +42,9 @@ spec:
       || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
-      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name
-      == ''berth.dev/admission''))'
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/evicting'',
+      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck''])
+      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission''))'
     message: Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.
     reason: Forbidden
   - expression: '!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'') ||
@@ -109,11 +110,13 @@ spec:
     message: only Berth removes the gate berth.dev/admission. `berth explain` says why the pod waits.
     reason: Forbidden
   - expression: 'variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'',
-      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/asked-profile'',
-      ''berth.dev/inherits'']) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/evicting'',
+      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck''])
+      || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
       == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
       !(key in [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'',
-      ''berth.dev/reason'', ''berth.dev/asked-profile'', ''berth.dev/inherits'']) || key in object.metadata.?annotations.orValue({}))
+      ''berth.dev/reason'', ''berth.dev/evicting'', ''berth.dev/asked-profile'', ''berth.dev/asked-priority'',
+      ''berth.dev/inherits'', ''berth.dev/recheck'']) || key in object.metadata.?annotations.orValue({}))
       : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
       in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
       == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,

@@ -38,9 +38,9 @@ webhooks:
   matchConditions:
   - name: is-marked
     expression: object.metadata.?annotations.orValue({}).exists(key, key in ['berth.dev/admission',
-      'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/reason', 'berth.dev/asked-profile',
-      'berth.dev/inherits']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name ==
-      'berth.dev/admission')
+      'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/reason', 'berth.dev/evicting',
+      'berth.dev/asked-profile', 'berth.dev/asked-priority', 'berth.dev/inherits', 'berth.dev/recheck'])
+      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
 - name: managed-namespaces.berth.dev
   admissionReviewVersions:
   - v1

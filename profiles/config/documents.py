@@ -46,8 +46,13 @@ class Sections:
         self._origins: dict[str, _Origin] = {}
 
     def add_text(self, source: str, content: bytes | str) -> None:
-        for document in self._read(source, content):
+        known = len(self.problems)
+        for document in (documents := self._read(source, content)):
             self.add(document)
+        # A failed pipeline writes an empty file, and that must not lift every quota.
+        if not documents and len(self.problems) == known:
+            message = "there is no configuration in it. To apply none on purpose, write {}."
+            self.problems.append(Problem((), message, source))
 
     def add(self, document: Document) -> None:
         self._add_any(document, (), document.data)

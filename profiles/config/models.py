@@ -136,6 +136,7 @@ class PreemptionPolicy(Model):
     reclaim_within_cohort: Literal["never", "lower_priority", "any"] = "never"
     borrow_within_cohort: Literal["never", "lower_priority"] = "never"
     min_runtime_seconds: Seconds = 0
+    max_grace_seconds: Seconds = 3600
 
     @field_validator("borrow_within_cohort")
     @classmethod

@@ -53,6 +53,7 @@ class GangTopologyArgs(Args):
     topology_strategy: dict[str, Any] = {}
     timeout_seconds: Annotated[Integer, Field(gt=0, le=MAX_GANG_TIMEOUT)] = 60
     repair_timeout_seconds: Count | None = None
+    ready_timeout_seconds: Count = 1800
     pin_jobs: bool = True
 
     @field_validator("topology_strategy")

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from profiles import keys
+from profiles import keys, limits
 from profiles.config import yaml_tree
 from profiles.config.problems import ConfigError, Problem
 from profiles.refusal import Refusal, quote
@@ -32,6 +32,8 @@ def max_runtime(pod: Submission) -> float | None:
             f"{keys.MAX_RUNTIME} is {quote(text)}. Use a second or more, with a unit: "
             "45s, 90m, 1h30m or 7d."
         )
+    if seconds > limits.SECONDS:
+        raise Refusal(f"{keys.MAX_RUNTIME} is {quote(text)}, and Berth's limit is ten years.")
     return seconds
 
 

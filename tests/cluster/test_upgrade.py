@@ -93,7 +93,7 @@ async def settled(restored):
 async def moving(restored):
     """Pods start and end again."""
     box = restored.box
-    box.tasks.start(box.kubelet.watch.run())
+    box.tasks.start(box.kubelet.run())
     box.follow_scheduler_file()
     await box.wait_for_scheduler()
     await until(lambda: box.client.find("/api/v1/namespaces/lab/serviceaccounts/default"))

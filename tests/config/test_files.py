@@ -117,9 +117,16 @@ def test_files_combine_and_a_section_given_twice_is_an_error():
     ]
 
 
-@pytest.mark.parametrize("text", ["", "# nothing\n", "{}", "---\n", resource("")])
-def test_an_empty_file_is_an_empty_configuration(text):
+@pytest.mark.parametrize("text", ["{}", resource("")])
+def test_an_empty_mapping_is_an_empty_configuration(text):
     assert read(text) == SchedulerConfig()
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "---\n", "\ufeff\r\n", "null"])
+@pytest.mark.parametrize("others", [(), ("{}",)], ids=["alone", "beside another"])
+def test_a_file_with_no_document_is_refused(text, others):
+    with pytest.raises(ConfigError, match=r"0\.yaml: there is no configuration in it.*write \{\}"):
+        read(text, *others)
 
 
 def test_all_errors_come_at_once_with_file_line_path_and_advice():

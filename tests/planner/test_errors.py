@@ -85,8 +85,8 @@ def test_a_workload_that_always_fails_does_not_stop_the_others(
     real = getattr(where, name)
 
     def failing(*args):
-        about = args[1].name if name == "put" else getattr(args[0], "entry", args[0])
-        if "cursed" in str(about if name == "put" else getattr(about, "workload", about).key):
+        about = args[0].entry.workload if name == "decide" else args[1]
+        if getattr(about, "key", about).name == "cursed":
             raise RuntimeError("cursed")
         return real(*args)
 

@@ -66,7 +66,8 @@ def test_scenario_12_a_stuck_victim_is_reported_and_another_is_chosen():
     start(world, "other", gpu=8, grace=30)
     start(world, "stuck", gpu=8, grace=30)
     world.pod("urgent", gpu=8, priority=9)
-    world.pod("small", gpu=1)
+    world.run()
+    world.pod("small", gpu=1, priority=9)
 
     world.run()
     assert (world.evicted, world.runs("small")) == (["stuck"], 1)
@@ -78,7 +79,7 @@ def test_scenario_12_a_stuck_victim_is_reported_and_another_is_chosen():
     world.delete("other")
     world.run()
     assert world.runs("urgent") == 1
-    assert world.status()["queues"][0]["usage"] == {"any": {"gpu": 17}}
+    assert world.status()["queues"][0]["usage"] == {"any": {"gpu": 9}}
 
 
 def test_two_preemptors_do_not_spend_one_budget_twice():

@@ -13,7 +13,7 @@ from tests.support.world import World
 
 
 def explain(world, name, **more):
-    return explanation.of(world.state, world.members(name)[0].workload, world.now, **more)
+    return at_once(explanation.of(world.state, world.members(name)[0].workload, world.now, **more))
 
 
 def short(world, name):

@@ -66,7 +66,8 @@ def test_strict_spread_finds_the_one_matching_among_many_pinned_members():
     # The last member can only take the first node, which moves every other along by one.
     shapes = [on(index, index + 1) | {"gpu": 2} for index in range(299)] + [on(0) | {"gpu": 1}]
     world.gang("g", 300, shapes=shapes, strategy="STRICT_SPREAD")
-    world.planner.step(world.now), world.planner.step(world.now)
+    while world.planner.step(world.now):
+        pass
 
     assert len(world.where("g")) == 300
 

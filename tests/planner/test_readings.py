@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from extender.planner.slicing import at_once
-from extender.planner.views import node_map, status, summary
-from tests.support import scenes
+from extender.planner.views import explain, node_map, status, summary
+from tests.support import build, scenes
 from tests.support.build import one_queue
 from tests.support.slices import calls_by_slice
 from tests.support.world import World
@@ -66,3 +66,42 @@ def test_the_books_may_change_between_any_two_slices(change):
 
         assert "last" in [row["name"] for row in rows if row]
     assert taken > 20
+
+
+def test_a_change_to_one_node_costs_the_same_in_a_cluster_of_any_size():
+    def calls_after_a_relabelling(nodes):
+        world = World(build.one_queue())
+        world.rack("r", nodes, gpus=1)
+        for kind in range(30):
+            world.pod(f"p{kind}", gpu=2, tolerations=[{"key": f"k{kind}", "operator": "Exists"}])
+        world.plan()
+
+        def relabel():
+            world.node("r-1", gpus=1, rack="elsewhere")
+            while world.planner.step(world.now):
+                yield
+
+        return sum(calls_by_slice(relabel()))
+
+    assert calls_after_a_relabelling(400) < 1.1 * calls_after_a_relabelling(20)
+
+
+def test_an_explanation_pauses_and_outlasts_its_workload():
+    world = World(build.one_queue(preemption=build.PREEMPTS))
+    world.rack("r", 100)
+    world.several("busy", 100, gpu=8, priority=5)
+    world.run()
+    world.gang("big", 100, gpu=8)
+    world.plan()
+    workload = world.members("big")[0].workload
+
+    calls = calls_by_slice(explain.of(world.state, workload, world.now))
+    assert max(calls) < sum(calls) / 5
+
+    for pauses in range(0, len(calls), len(calls) // 6):
+        work = explain.of(world.state, world.members("big")[0].workload, world.now)
+        list(itertools.islice(work, pauses))
+        world.delete("big")
+        assert at_once(work)["pods"] == 0
+        world.gang("big", 100, gpu=8)
+        world.plan()

@@ -43,7 +43,7 @@ def test_a_lost_members_quota_and_room_are_kept_even_from_higher_priority(quota,
     if restarts:
         world.restart()
     world.run()
-    world.wait(86_400)
+    world.wait(299)
     assert (world.runs("g"), world.runs("rival")) == (3, 0)
     assert world.status("g")["state"] == "repairing"
 

@@ -26,7 +26,7 @@ class Quotas:
         return (self.queues[queue].get("preemption") or {}).get(name, "never")
 
     def nominal(self, account):
-        return self._amount(account, "nominal_quota", INFINITY)
+        return self._amount(account, "nominal_quota", INFINITY if account[0] in self.queues else 0)
 
     def allows(self, usage, account):
         """Whether the account may be at this use, given that of the others."""

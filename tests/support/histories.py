@@ -51,6 +51,7 @@ class History:
             self.caller_hangs_up: 1,
             self.pod_ends: 6,
             self.stranger_lands: 1,
+            self.image_fails: 1,
             self.node_joins: 1,
             self.node_changes: 1,
             self.config_changes: 1,
@@ -133,6 +134,10 @@ class History:
                     pod.name, succeeded=True
                 )
 
+    def image_fails(self):
+        for pod in self.pick(pod for pod in self.world.pods.values() if pod.node_name):
+            self.world.change(pod.name, starting=True, start_error="its image cannot be pulled")
+
     def stranger_lands(self):
         for node in self.pick(self.world.nodes):
             self.world.pod(self.name("stranger"), on=node, scope=Scope.UNMANAGED, **self.shape())
@@ -162,11 +167,11 @@ class History:
 
     def berth_restarts(self):
         world = self.world
-        was_starting, usage = self.assumed(), dict(world.state.ledger.usage)
+        was_starting, usage = self.assumed(), world.usage()
         had_records = any(pod.record and not pod.node_name for pod in world.pods.values())
         world.restart()
         if not was_starting and not had_records:
-            assert world.state.ledger.usage == usage
+            assert world.usage() == usage
 
     def come_to_rest(self):
         """With time enough, every attempt is completed or undone, and all that fits starts."""

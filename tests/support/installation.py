@@ -55,7 +55,7 @@ class Site:
         self.kubectl = control_plane.programs / "kubectl"
         self.kubelet = _WorkloadKubelet(client, tasks)
         self.containers = Containers(client, control_plane, processes, pod_network, tasks)
-        for watch in (self.kubelet.watch, *self.containers.watches, *pod_network.watches(client)):
+        for watch in (self.kubelet, *self.containers.watches, *pod_network.watches(client)):
             tasks.start(watch.run())
         processes.log(BERTH).touch()
 

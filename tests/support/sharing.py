@@ -126,9 +126,9 @@ class Sharing:
     def berth_restarts(self):
         world = self.world
         world.run()
-        usage = dict(world.state.ledger.usage)
+        usage = world.usage()
         world.restart()
-        assert world.state.ledger.usage == usage
+        assert world.usage() == usage
 
     def evictions_stop(self):
         """Invariant 4. Each victim is replaced at once, and has no run-time limit any more."""

@@ -25,7 +25,8 @@ from extender.planner.model.actions import (
     SyncPod,
     Withhold,
 )
-from extender.planner.model.objects import DisruptionBudget, Scope
+from extender.planner.model.objects import DisruptionBudget, Scope, WorkloadKey
+from extender.planner.model.ordering import Tier
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import UNPLANNED
 from extender.planner.planner import Planner
@@ -41,7 +42,7 @@ from tests.support import audit, build
 from tests.support.writes import Writes
 
 _FACTS = ("scope", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
-_FACTS += ("takes_pin", "record")
+_FACTS += ("takes_pin", "record", "starting", "start_error")
 
 
 def owner(kind, name="owner"):
@@ -55,6 +56,15 @@ def pinnable(name="owner"):
     return owner("Job", name) | {"takes_pin": True}
 
 
+def _is_preemption(action):
+    return (
+        isinstance(action, Evict)
+        and action.preemptor
+        and action.cause is Cause.PREEMPTED
+        and not action.pods[0].ending
+    )
+
+
 class World:
     def __init__(self, config=None, **options):
         self.now = 1000.0
@@ -64,6 +74,8 @@ class World:
         self.commits, self.evicted = [], []
         self.removals, self.notices, self.budgets = [], [], {}
         self.writes = Writes()
+        self.most_bound = Counter()
+        """By workload, the most GPUs that it has run on at once."""
         self._uids = itertools.count()
 
     @property
@@ -126,16 +138,18 @@ class World:
 
     def budget(self, allowed, **labels):
         uid = str(labels)
-        self.budgets[uid] = DisruptionBudget(uid, "ns", selectors.from_labels(labels), allowed)
+        self.budgets[uid] = DisruptionBudget(
+            uid, "ns", selectors.from_labels(labels), allowed, "guard"
+        )
         self.planner.put_pdb(self.budgets[uid])
 
     def terminate(self, name):
-        for pod in self.named(name):
+        for pod in (pod for pod in self.named(name) if not pod.ending):
             self._put(pod._replace(ending=True, gone_by=self.now + pod.grace))
 
-    def reap(self):
+    def reap(self, which=lambda pod: True):
         """The pods that are ending go. Returns them."""
-        gone = [pod for pod in self.pods.values() if pod.ending]
+        gone = [pod for pod in self.pods.values() if pod.ending and which(pod)]
         for pod in gone:
             del self.pods[pod.uid]
             self.planner.drop_pod(pod.uid, self.now)
@@ -158,7 +172,10 @@ class World:
 
     def configure(self, config):
         self.config = config
-        self.planner.set_policy(Policy(SchedulerConfig.from_dict(config)), self.now)
+        past = self.planner.policy.cohort_of
+        self.planner.set_policy(
+            Policy(SchedulerConfig.from_dict(config), past_cohorts=past), self.now
+        )
 
     def restart(self):
         """As after a kill, with the pods listed before the nodes and in another order."""
@@ -236,6 +253,9 @@ class World:
                 self._put(
                     pod._replace(node_name=node, record=admission, bound_at=self.now, claim=None)
                 )
+                key = WorkloadKey.of(pod)
+                mates = (p for p in self.pods.values() if p.node_name and WorkloadKey.of(p) == key)
+                self.most_bound[key] = max(self.most_bound[key], sum(map(self.gpus, mates)))
                 taken = self._taken(with_assumed=False)
                 assert not is_sure or not self._overfull(node, pod, taken), (
                     f"{pod.name} overfilled it"
@@ -295,6 +315,14 @@ class World:
     def reason(self, name):
         return self.status(name)["reason"]
 
+    def usage(self):
+        """What is charged, once the planner has looked at every workload and admitted none."""
+        self.state.ring_alarms(self.now)
+        while self.planner.is_busy:
+            self.planner.step(self.now)
+            self._act()
+        return dict(self.state.ledger.usage)
+
     def victims(self):
         """By the names that they were submitted under."""
         return Counter(name.partition("-")[0] for name in self.evicted)
@@ -317,6 +345,33 @@ class World:
             assert all(
                 node.free.amounts.get(r, 0) == has.get(r, 0) - used[r] for r in {*has, *used}
             )
+
+    def check_what_is_held(self):
+        """Invariant 9, once the planner is at rest."""
+        quotas, on_nodes = audit.Quotas(self.config), defaultdict(Counter)
+        for each in self.state.reservations.all:
+            own = [pod for pod in self.pods.values() if WorkloadKey.of(pod) == each.owner.workload]
+            assert own, f"{each.owner} is gone, and still has a reservation"
+            alone = Counter(dict(each.plan.charges))
+            assert all(quotas.allows(alone, key) for key in alone), (
+                f"{each.owner} could never have that"
+            )
+            if each.owner.order.tier is Tier.REPAIR:
+                running = sum(self.gpus(pod) for pod in own if pod.node_name and not pod.ending)
+                gpus = sum(amount for key, amount in alone.items() if key.resource == "gpu")
+                assert gpus <= self.most_bound[each.owner.workload] - running, "more than it lost"
+            else:
+                assert each.ends_at < math.inf
+            for node, shapes in each.shapes.items():
+                on_nodes[node.name][each.plan.borrows] += sum(
+                    dict(s.requests).get(GPU, 0) for s in shapes
+                )
+        for name, held in on_nodes.items():
+            has = self.nodes[name].allocatable[GPU] if name in self.nodes else 0
+            assert max(held.values()) <= has, f"the GPUs of {name} are held twice"
+
+    def gpus(self, pod):
+        return dict(pod.shape.requests).get(GPU, 0)
 
     def check_that_nothing_more_fits(self):
         """By the planner's own search, and for plain entries by brute force as well."""
@@ -345,7 +400,7 @@ class World:
 
     def _act(self):
         actions = self.planner.take_actions()
-        if preempted := [each for each in actions if isinstance(each, Evict) and each.preemptor]:
+        if preempted := [each for each in actions if _is_preemption(each)]:
             self._check_preemption(preempted)
         for action in actions:
             if isinstance(action, Admitted):
@@ -371,12 +426,29 @@ class World:
         def evict():
             if (pod := self.pods.get(uid)) and not (pod.ending or pod.succeeded):
                 self.evicted.append(pod.name)
-                self._put(pod._replace(ending=True, gone_by=self.now + pod.grace))
+                self._put(
+                    pod._replace(ending=True, grace=grace(pod), gone_by=self.now + grace(pod))
+                )
+            elif pod and pod.ending and grace(pod) < pod.grace:
+                gone_by = pod.gone_by - pod.grace + grace(pod)
+                self._put(pod._replace(grace=grace(pod), gone_by=gone_by))
 
-        if self.planner.eviction_of(uid):
-            self.writes.send("eviction", uid, evict)
+        def grace(pod):
+            return pod.grace if action.max_grace is None else min(pod.grace, action.max_grace)
+
+        if action := self.planner.eviction_of(uid):
+            if action.force or not self._is_guarded(uid):
+                self.writes.send("eviction", uid, evict)
         elif uid in self.pods and isinstance(wanted := self.planner.desired(uid), Withhold):
             self._write_claim(self.pods[uid], wanted)
+
+    def _is_guarded(self, uid):
+        """Whether a PodDisruptionBudget makes the API server refuse the pod's eviction."""
+        pod = self.pods[uid]
+        budgets = (b for b in self.budgets.values() if selectors.matches(b.selector, pod.labels))
+        is_guarded = bool(pod.node_name) and not pod.ending and any(not b.allowed for b in budgets)
+        self.writes.mishaps |= {("eviction", "refuse")} if is_guarded else set()
+        return is_guarded
 
     def _patch(self, kind, before, after):
         """Like Berth's patches, it lands only on the version of the pod that it was made for."""
@@ -432,10 +504,15 @@ class World:
                 ends = (pod.ending and pod.gone_by) or math.inf
                 if member.eviction and not pod.ending and pod not in victims:
                     ends = member.eviction.at + pod.grace
-                is_leaving = ends < math.inf and (self.now < ends + 15 or member in awaited)
+                is_soon = self.now - 15 < ends < self.now + 300
+                is_leaving = ends < math.inf and (
+                    is_soon or member in awaited or member in reservation.awaits
+                )
                 if member.node and pod not in gone and not is_leaving:
                     taken[member.node.name].update(dict(pod.shape.requests))
-                    usage += audit.charges(pod, member.workload and member.admission)
+                    is_overdue = pod.ending and self.now >= (pod.gone_by or math.inf) + 15
+                    record = member.workload and not is_overdue and member.admission
+                    usage += audit.charges(pod, record and self._as_charged(pod, record))
             for other in claims:
                 usage += dict(other.plan.charges)
                 for node, shapes in other.shapes.items():
@@ -469,13 +546,16 @@ class World:
                 kin = (
                     p for p in victims if p is victim or p.suspendable == (victim.suspendable or 0)
                 )
-                charged = [a for pod in kin for a in audit.charges(pod, pod.record)]
+                charged = [
+                    a for pod in kin for a in audit.charges(pod, self._as_charged(pod, pod.record))
+                ]
                 assert any(before[a] > quotas.nominal(a) for a in charged), "it did not borrow"
             policy = quotas.policy(queue, name)
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
 
         pods = [assigned.member.pod for assigned in reservation.plan.assignments]
         is_plain = self._is_plain(pods, preemptor)
+        is_plain &= not any(pod.rules for pod in self.pods.values())
         if is_plain and len(self.state.reservations.all) == 1 and not preemptor.backoff:
             for workload in {self.state.pods[pod.uid].workload for pod in victims}:
                 rest = [pod for pod in victims if pod.uid not in workload.members]
@@ -537,10 +617,18 @@ class World:
         has = self.nodes[node].allocatable
         return any(taken[node][name] > has.get(name, 0) for name, _ in pod.shape.requests)
 
+    def _as_charged(self, pod, record):
+        """A pod whose queue has gone is charged to the one that it matches, or to its cohort."""
+        queues = {each["name"] for each in self.config.get("resource_queues", ())}
+        if record.queue in queues:
+            return record
+        return record._replace(queue=pod.queue if pod.queue in queues else "(orphans of all)")
+
     def _usage(self):
         usage = Counter()
         for pod in self._live():
             assumed = self.state.pods[pod.uid].assumed
             record = pod.record if pod.node_name else assumed and assumed.admission
-            usage.update(audit.charges(pod, record) if record else ())
+            if record and not (pod.ending and self.now >= (pod.gone_by or math.inf) + 15):
+                usage.update(audit.charges(pod, self._as_charged(pod, record)))
         return usage

@@ -130,7 +130,10 @@ async def test_other_gates_and_annotations_stay_and_the_clamp_is_told(send):
     assert result["spec"]["schedulingGates"] == [{"name": "theirs"}, {"name": keys.GATE}]
     assert result["metadata"]["annotations"]["a/b~c"] == "<b>"
     assert result["spec"]["priorityClassName"] == "berth-priority-49"
-    assert not result["spec"].keys() & {"priority", "preemptionPolicy"}
+    assert (result["spec"]["priority"], result["spec"]["preemptionPolicy"]) == (
+        49,
+        "PreemptLowerPriority",
+    )
     assert answer["response"]["warnings"] == [
         "priority 900 became 49: rule 6 (queue 'main') allows 0 to 49"
     ]

@@ -28,16 +28,19 @@ class GangLayout:
     The gang's own STRICT_PACK is not judged here, as callers offer one domain at a time.
     """
 
-    def __init__(self, topology: Topology, within_groups: Topology | None) -> None:
+    def __init__(
+        self, topology: Topology, within_groups: Topology | None, apart: tuple[str, ...] = ()
+    ) -> None:
+        """`apart` has further keys on which no two members may agree."""
         self.topology, self._inner = topology, within_groups or Topology()
-        self._apart = topology.keys_with(Strategy.STRICT_SPREAD)
+        self._apart = tuple(dict.fromkeys((*topology.keys_with(Strategy.STRICT_SPREAD), *apart)))
         self._apart_in_group = self._inner.keys_with(Strategy.STRICT_SPREAD)
         self._groups_apart = tuple(key for key in self._apart if key != keys.NODE_ID)
         self.group_keys = tuple(dict.fromkeys((*self._groups_apart, *self._inner.domain_keys)))
         """All of a group agree on these. Groups that keep apart each have a domain of their own."""
         self.is_strict = bool(self._apart or within_groups)
         free = (key for key, given in topology.over_labels if given is not Strategy.STRICT_PACK)
-        self._keys = tuple(dict.fromkeys((keys.NODE_ID, *free, *self._inner.labels)))
+        self._keys = tuple(dict.fromkeys((keys.NODE_ID, *free, *self._inner.labels, *apart)))
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._sizes: Counter[str] = Counter()
 

@@ -1,5 +1,6 @@
 """The node cache: each node's free resources, and indexes of which nodes suit which pods."""
 
+import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from operator import attrgetter
 
 from extender.planner.model.objects import HostPort, Node, NodeNeeds, Shape
 from extender.planner.model.records import Domain
+from extender.planner.slicing import Effort, Sliced
 from profiles import keys, selectors
 from profiles.policy import Flavor
 from profiles.selectors import Toleration
@@ -15,6 +17,8 @@ _MAX_NODE_SETS = 512
 """Pods that are each pinned to a node would otherwise leave a set each."""
 _MAX_INDEXES = 128
 _MAX_DOMAINS = 5
+_MAX_GROUPINGS = 16
+_NAME, _FREE, _IDLE = attrgetter("name"), attrgetter("free"), attrgetter("idle")
 
 
 @dataclass(slots=True)
@@ -114,29 +118,69 @@ class NodeInfo:
 
 
 class EligibleNodes:
-    """The nodes that pass a pod's selectors and taints on some flavors, whatever their room."""
+    """The nodes that pass a pod's selectors and taints on some flavors, whatever their room.
 
-    def __init__(self, nodes: list[NodeInfo], excluded: Mapping[str, int]) -> None:
-        self.nodes = nodes
-        self.node_set = frozenset(nodes)
-        self.excluded = excluded
-        """Why the flavor's other nodes are out, with their counts."""
+    It is kept up to date node by node, so that a change to one node costs only that node.
+    """
+
+    def __init__(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> None:
+        added = (Toleration.read(each) for flavor in flavors for each in flavor.tolerations)
+        self._needs, self._flavors = (
+            needs._replace(tolerations=(*needs.tolerations, *added)),
+            flavors,
+        )
+        self.nodes: list[NodeInfo] = []
+        """In the order of their names."""
+        self.node_set: set[NodeInfo] = set()
+        self.excluded: Counter[str] = Counter()
+        """Why the flavors' other nodes are out, with their counts."""
+        self.unjudged: list[NodeInfo] = []
+        self.seen = 0
+        """How many entries of the log of described nodes it has taken in."""
+        self._objections: dict[NodeInfo, str] = {}
         self._domains: dict[tuple[str, ...], dict[Domain, list[NodeInfo]]] = {}
         self._homes: dict[tuple[str, ...], dict[NodeInfo, Domain]] = {}
 
+    def judge(self, node: NodeInfo) -> None:
+        """Takes in a node that is new, changed or gone."""
+        if node in self.node_set:
+            self.node_set.remove(node)
+            _remove(self.nodes, node)
+            for domain_keys, homes in self._homes.items():
+                if (home := homes.pop(node, None)) is not None:
+                    _remove(self._domains[domain_keys][home], node)
+                    if not self._domains[domain_keys][home]:
+                        del self._domains[domain_keys][home]
+        elif why := self._objections.pop(node, None):
+            self.excluded -= Counter([why])
+        if node.spec is None or not all(in_flavor(node.spec, flavor) for flavor in self._flavors):
+            return
+        if why := self._needs.objection_to(node.spec):
+            self._objections[node] = why
+            self.excluded[why] += 1
+            return
+        self.node_set.add(node)
+        bisect.insort(self.nodes, node, key=_NAME)
+        for domain_keys, homes in self._homes.items():
+            if (home := node.domain(domain_keys)) is not None:
+                homes[node] = home
+                bisect.insort(self._domains[domain_keys].setdefault(home, []), node, key=_NAME)
+
     def domains(self, domain_keys: tuple[str, ...]) -> dict[Domain, list[NodeInfo]]:
-        if domain_keys not in self._domains:
-            found: dict[Domain, list[NodeInfo]] = {}
-            for node in self.nodes:
-                if (domain := node.domain(domain_keys)) is not None:
-                    found.setdefault(domain, []).append(node)
-            self._domains[domain_keys] = found
+        self.homes(domain_keys)
         return self._domains[domain_keys]
 
     def homes(self, domain_keys: tuple[str, ...]) -> dict[NodeInfo, Domain]:
         if domain_keys not in self._homes:
-            domains = self.domains(domain_keys).items()
-            self._homes[domain_keys] = {node: home for home, nodes in domains for node in nodes}
+            # The keys are the submitters' text, so there is no end to them.
+            if len(self._homes) >= _MAX_GROUPINGS:
+                del self._homes[oldest := next(iter(self._homes))], self._domains[oldest]
+            homes = self._homes[domain_keys] = {}
+            domains = self._domains[domain_keys] = {}
+            for node in self.nodes:
+                if (home := node.domain(domain_keys)) is not None:
+                    homes[node] = home
+                    domains.setdefault(home, []).append(node)
         return self._homes[domain_keys]
 
     def within(self, domain: Domain) -> list[NodeInfo]:
@@ -150,24 +194,30 @@ class CapacityIndex:
     """
 
     def __init__(self, shape: Shape, homes: Mapping[NodeInfo, Domain]) -> None:
-        self._shape, self._homes = shape, homes
+        self._shape, self.homes = shape, homes
         self.nodes: dict[Domain, dict[NodeInfo, int]] = {}
         """Only those with room."""
         self.totals: dict[Domain, int] = {}
-        self.seen = 0
-        """How many entries of the log of changed nodes it has counted."""
+        self.seen = self.described = 0
+        """How many entries it has counted of the logs of changed and of described nodes."""
 
     def copy(self) -> "CapacityIndex":
-        twin = CapacityIndex(self._shape, self._homes)
+        twin = CapacityIndex(self._shape, self.homes)
         twin.nodes = {domain: nodes.copy() for domain, nodes in self.nodes.items()}
         twin.totals = self.totals.copy()
         return twin
+
+    def forget(self, moved: set[NodeInfo]) -> None:
+        """Takes out nodes that may have left their domain, so that they can be counted again."""
+        for domain, nodes in self.nodes.items():
+            for node in nodes.keys() & moved:
+                self.totals[domain] -= nodes.pop(node)
 
     def count(
         self, changed: Iterable[NodeInfo], free_on: Callable[[NodeInfo], FreeResources]
     ) -> None:
         for node in changed:
-            if (domain := self._homes.get(node)) is None:
+            if (domain := self.homes.get(node)) is None:
                 continue
             nodes, count = self.nodes.setdefault(domain, {}), free_on(node).capacity(self._shape)
             self.totals[domain] = self.totals.get(domain, 0) + count - nodes.get(node, 0)
@@ -177,16 +227,37 @@ class CapacityIndex:
                 nodes.pop(node, None)
 
 
+class _Log:
+    """The nodes to which something has happened, in order. Only the latest are kept."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._latest: list[NodeInfo] = []
+
+    def add(self, node: NodeInfo, keep: int) -> None:
+        self.length += 1
+        self._latest.append(node)
+        if len(self._latest) > 2 * keep:
+            del self._latest[: len(self._latest) - keep]
+
+    def since(self, length: int) -> list[NodeInfo] | None:
+        """Returns the nodes added since the log had this length, or None if that is long ago."""
+        behind, kept = self.length - length, len(self._latest)
+        return list(dict.fromkeys(self._latest[kept - behind :])) if behind <= kept else None
+
+
 class NodeCache:
-    """All nodes, with a log of their changes and the indexes that recent searches used."""
+    """All nodes, with logs of their changes and the indexes that recent searches used."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, NodeInfo] = {}
         self._node_sets: dict[tuple[NodeNeeds, tuple[Flavor, ...]], EligibleNodes] = {}
         self._indexes: dict[tuple[EligibleNodes, Shape, tuple[str, ...], bool], CapacityIndex] = {}
-        self._changed: list[NodeInfo] = []
-        """The latest of the `changes`."""
-        self.changes = 0
+        self._changed, self._described = _Log(), _Log()
+
+    @property
+    def changes(self) -> int:
+        return self._changed.length
 
     def get_or_add(self, name: str) -> NodeInfo:
         if name not in self.by_name:
@@ -195,10 +266,8 @@ class NodeCache:
 
     def describe(self, node: NodeInfo, spec: Node | None) -> None:
         node.describe(spec)
-        self._node_sets.clear()
-        self._indexes.clear()
+        self._described.add(node, len(self.by_name))
         self._note_change(node)
-        self._forget_if_unused(node)
 
     def enter(self, node: NodeInfo, uid: str, shape: Shape) -> None:
         node.pods[uid] = shape
@@ -208,26 +277,28 @@ class NodeCache:
     def leave(self, node: NodeInfo, uid: str) -> None:
         node.free.give_back(node.pods.pop(uid))
         self._note_change(node)
-        self._forget_if_unused(node)
 
-    def changed_since(self, changes: int) -> set[NodeInfo] | None:
+    def changed_since(self, changes: int) -> list[NodeInfo] | None:
         """Returns the nodes changed since then, or None if that is too long ago to tell."""
-        behind = self.changes - changes
-        kept = len(self._changed)
-        return set(self._changed[kept - behind :]) if behind <= kept else None
+        return self._changed.since(changes)
 
     def capacity_index(
         self, eligible: EligibleNodes, shape: Shape, domain_keys: tuple[str, ...], *, idle: bool
     ) -> CapacityIndex:
-        key = eligible, shape, domain_keys, idle
-        index = self._indexes.pop(key, None)
-        behind = 0 if idle or index is None else self.changes - index.seen
-        if index is None or behind > min(len(self._changed), len(eligible.nodes)):
-            index = CapacityIndex(shape, eligible.homes(domain_keys))
-            index.count(eligible.nodes, attrgetter("idle" if idle else "free"))
-        elif behind:
-            index.count(dict.fromkeys(self._changed[-behind:]), attrgetter("free"))
-        index.seen = self.changes
+        key, homes = (eligible, shape, domain_keys, idle), eligible.homes(domain_keys)
+        index, changed = self._indexes.pop(key, None), None
+        if (
+            index
+            and index.homes is homes
+            and (moved := self._described.since(index.described)) is not None
+        ):
+            changed = moved if idle else self._changed.since(index.seen)
+            if moved:
+                index.forget(set(moved))
+        if index is None or changed is None or len(changed) > len(eligible.nodes):
+            index, changed = CapacityIndex(shape, homes), eligible.nodes
+        index.count(changed, _IDLE if idle else _FREE)
+        index.seen, index.described = self._changed.length, self._described.length
         if len(self._indexes) >= _MAX_INDEXES:
             del self._indexes[next(iter(self._indexes))]
         self._indexes[key] = index
@@ -235,39 +306,46 @@ class NodeCache:
 
     def eligible(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> EligibleNodes:
         """Returns the nodes in all of the flavors that suit a pod with the flavors' metadata."""
-        eligible = self._node_sets.get((needs, flavors))
-        if eligible is None:
-            if len(self._node_sets) >= _MAX_NODE_SETS:
-                del self._node_sets[next(iter(self._node_sets))]
-            eligible = self._node_sets[needs, flavors] = self._gather(needs, flavors)
+        eligible = self._node_set(needs, flavors)
+        while eligible.unjudged:
+            eligible.judge(eligible.unjudged.pop())
         return eligible
 
-    def _gather(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> EligibleNodes:
-        added = (Toleration.read(each) for flavor in flavors for each in flavor.tolerations)
-        needs = needs._replace(tolerations=(*needs.tolerations, *added))
-        nodes: list[NodeInfo] = []
-        excluded: Counter[str] = Counter()
-        for name in sorted(self.by_name):
-            spec = self.by_name[name].spec
-            if spec is None or not all(in_flavor(spec, flavor) for flavor in flavors):
-                continue
-            if not needs.selects(spec):
-                excluded["outside the pod's node selector or affinity"] += 1
-            elif taint := needs.barred_by(spec):
-                excluded[f"with the untolerated taint {taint.key}"] += 1
-            else:
-                nodes.append(self.by_name[name])
-        return EligibleNodes(nodes, excluded)
+    def prepare(
+        self, needs: NodeNeeds, flavors: tuple[Flavor, ...], effort: Effort
+    ) -> Sliced[None]:
+        """Does the work of `eligible` with pauses, as new needs are tried on every node."""
+        eligible = self._node_set(needs, flavors)
+        terms = needs.affinity or ()
+        cost = 1 + (sum(len(t.labels) + len(t.fields) for t in terms) + len(needs.tolerations)) // 8
+        while eligible.unjudged:
+            for _ in range(min(len(eligible.unjudged), 8)):
+                eligible.judge(eligible.unjudged.pop())
+            yield from effort.pause(2 * cost)
+
+    def _node_set(self, needs: NodeNeeds, flavors: tuple[Flavor, ...]) -> EligibleNodes:
+        eligible = self._node_sets.get((needs, flavors))
+        if eligible and eligible.seen == self._described.length:
+            return eligible
+        if eligible and (moved := self._described.since(eligible.seen)) is not None:
+            eligible.unjudged += moved
+        else:
+            if len(self._node_sets) >= _MAX_NODE_SETS:
+                del self._node_sets[next(iter(self._node_sets))]
+            eligible = self._node_sets[needs, flavors] = EligibleNodes(needs, flavors)
+            eligible.unjudged = sorted(self.by_name.values(), key=_NAME, reverse=True)
+        eligible.seen = self._described.length
+        return eligible
 
     def _note_change(self, node: NodeInfo) -> None:
-        self.changes += 1
-        self._changed.append(node)
-        if len(self._changed) > 2 * len(self.by_name):
-            del self._changed[: len(self.by_name) + 1]
-
-    def _forget_if_unused(self, node: NodeInfo) -> None:
+        self._changed.add(node, len(self.by_name))
         if node.spec is None and not node.pods:
             self.by_name.pop(node.name, None)
+
+
+def _remove(nodes: list[NodeInfo], node: NodeInfo) -> None:
+    """Removes a node from a list in the order of names, where a namesake may have joined it."""
+    del nodes[nodes.index(node, bisect.bisect_left(nodes, node.name, key=_NAME))]
 
 
 def in_flavor(spec: Node, flavor: Flavor) -> bool:

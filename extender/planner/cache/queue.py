@@ -92,6 +92,11 @@ class PendingQueue:
     def firsts(self) -> list[QueueEntry]:
         return [alike.first() for alike in self._classes.values()]
 
+    def startable(self) -> list[QueueEntry]:
+        """Returns the entries that could start, in no order."""
+        heaps = (alike.heap for alike in self._classes.values())
+        return [e for heap in heaps for _, _, e in heap if e.is_queued and e.can_start]
+
     def __iter__(self) -> Iterator[QueueEntry]:
         """Yields every entry, in order."""
         entries = sorted(item for alike in self._classes.values() for item in alike.heap)

@@ -1,5 +1,7 @@
 """Quota arithmetic: what a pod is charged, and how much each queue may still take."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
@@ -9,11 +11,12 @@ from extender.planner.cache.nodes import in_flavor
 from extender.planner.model.assignment import Choice
 from extender.planner.model.objects import Node, Pod
 from extender.planner.model.records import Admission
-from profiles.policy import Flavor, Policy, Queue, QuotaKey, ResourceGroup
-from profiles.resources import Requests
+from profiles.policy import NO_QUEUE, Flavor, Policy, Queue, Quota, QuotaKey, ResourceGroup
+from profiles.resources import QuotaResource, Requests
 
 Usage: TypeAlias = tuple[tuple[QuotaKey, int], ...]
 """Amounts in scheduler units, each under the key that it is charged to."""
+_NONE = Quota(0, 0, math.inf)
 
 
 class Quotas(Protocol):
@@ -46,20 +49,29 @@ class Quotas(Protocol):
     def share(self, queue: str, usage: Mapping[QuotaKey, int]) -> float:
         """Returns how much the queue has borrowed, as a number to order borrowers by."""
 
+    def orphanage(self, queue: str) -> Queue | None:
+        """Returns the queue, with no quota of its own, for this queue's work that none covers."""
+
 
 class CohortQuotas:
     """Quotas in flat cohorts, with Kueue's nominal quota, borrowing limit and lending limit."""
 
     def __init__(self, policy: Policy) -> None:
-        self._queues, self._limits = policy.queues, policy.quotas
-        self._cohorts: dict[str | None, list[Queue]] = {}
+        self._queues, self._limits = dict(policy.queues), dict(policy.quotas)
+        self._cohort_of = policy.cohort_of
+        self._cohorts: dict[str, list[Queue]] = {}
         for queue in policy.queues.values():
             if queue.cohort:
                 self._cohorts.setdefault(queue.cohort, []).append(queue)
+        for name, members in self._cohorts.items():
+            members.append(orphans := _orphanage(name, members))
+            self._queues[orphans.name] = orphans
+            for group in orphans.groups:
+                self._limits |= {QuotaKey(orphans.name, *key): q for key, q in group.quotas.items()}
         pools: dict[object, list[QuotaKey]] = {}
         self._contenders: dict[QuotaKey, list[QuotaKey]] = {}
-        for key in policy.quotas:
-            if cohort := policy.queues[key.queue].cohort:
+        for key in self._limits:
+            if cohort := self._queues[key.queue].cohort:
                 self._contenders[key] = pools.setdefault((cohort, key.flavor, key.resource), [])
                 self._contenders[key].append(key)
 
@@ -93,7 +105,7 @@ class CohortQuotas:
         return self._contenders.get(key) or (key,)
 
     def peers(self, queue: str) -> Sequence[Queue]:
-        return self._cohorts.get(own.cohort, ()) if (own := self._queues.get(queue)) else ()
+        return self._cohorts.get(own.cohort or "", ()) if (own := self._queues.get(queue)) else ()
 
     def share(self, queue: str, usage: Mapping[QuotaKey, int]) -> float:
         """Returns the dominant share: the largest fraction borrowed of any lendable resource."""
@@ -107,6 +119,10 @@ class CohortQuotas:
                     )
                     shares.append(taken / max(sum(self._limits[c].lendable for c in lenders), 1))
         return max(shares)
+
+    def orphanage(self, queue: str) -> Queue | None:
+        members = self._cohorts.get(self._cohort_of.get(queue) or "")
+        return members[-1] if members else None
 
 
 class Ledger:
@@ -146,6 +162,12 @@ def choice_of(queue: Queue, admission: Admission | None, node: Node | None) -> C
     )
 
 
+def covers(queue: Queue, choice: Choice, pod: Pod) -> bool:
+    """Returns whether the choice has a flavor for every group that the pod requests of."""
+    chosen = dict(choice)
+    return all(group in chosen or not group.measure(pod.shape.charged) for group in queue.groups)
+
+
 def admitted_flavor(group: ResourceGroup, flavors: tuple[tuple[str, str], ...]) -> Flavor | None:
     """Returns the group's flavor that an admission's `flavors` name, if it still has one."""
     covered = {resource.name for resource in group.resources}
@@ -165,4 +187,20 @@ def _charges(queue: str, charged: Requests, choice: Choice) -> Usage:
         (QuotaKey(queue, flavor.name, resource.name), amount)
         for group, flavor in choice
         for resource, amount in group.measure(charged)
+    )
+
+
+def _orphanage(cohort: str, members: list[Queue]) -> Queue:
+    """Returns a queue that borrows all that it uses, of whatever the cohort has a quota of."""
+    flavors: dict[QuotaResource, dict[Flavor, None]] = {}
+    for group in (group for queue in members for group in queue.groups):
+        for resource, flavor in itertools.product(group.resources, group.flavors):
+            if (flavor.name, resource.name) in group.quotas:
+                flavors.setdefault(resource, {})[flavor] = None
+    groups = tuple(
+        ResourceGroup((resource,), tuple(own), {(f.name, resource.name): _NONE for f in own})
+        for resource, own in flavors.items()
+    )
+    return dataclasses.replace(
+        NO_QUEUE, name=f"(orphans of {cohort})", groups=groups, cohort=cohort
     )

@@ -21,13 +21,15 @@ from extender.planner.cache.workload import (
     Workload,
 )
 from extender.planner.model import ordering
-from extender.planner.model.actions import Action
-from extender.planner.model.objects import DisruptionBudget, WorkloadKey
+from extender.planner.model.actions import Action, Cause
+from extender.planner.model.objects import DisruptionBudget, Node, ResourceQuota, WorkloadKey
+from extender.planner.model.phases import PodPhase
+from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission
 from profiles.policy import GangDefaults, Policy
 
 STUCK_MARGIN = 15
-"""Seconds past its grace period after which a pod is no longer counted on to leave."""
+"""Seconds past its grace period after which a pod is not counted on to leave, nor charged."""
 
 
 class PendingEviction(NamedTuple):
@@ -37,6 +39,17 @@ class PendingEviction(NamedTuple):
     why: str
     at: float
     claimant: PodInfo
+    cause: Cause
+    max_grace: int
+    force: bool
+
+
+class Stop(NamedTuple):
+    """How often a gang has been stopped at its ready timeout, and the pause after the last time."""
+
+    times: int
+    until: float
+    reason: Reason
 
 
 @dataclass(slots=True, eq=False)
@@ -51,7 +64,8 @@ class ClusterState:
     pods: dict[str, PodInfo] = field(default_factory=dict)
     workloads: dict[WorkloadKey, Workload] = field(default_factory=dict)
     pdbs: dict[str, dict[str, DisruptionBudget]] = field(default_factory=dict)
-    """By namespace and UID."""
+    resource_quotas: dict[str, dict[str, ResourceQuota]] = field(default_factory=dict)
+    """Both by namespace and UID."""
 
     # Indexes of the records above.
     ledger: quota.Ledger = field(default_factory=quota.Ledger)
@@ -59,6 +73,14 @@ class ClusterState:
     reservations: ReservationIndex = field(default_factory=ReservationIndex)
     by_owner: dict[str, dict[PodInfo, None]] = field(default_factory=dict)
     """Pods by the UID of an owner that can be suspended."""
+    by_parent: dict[str, dict[PodInfo, None]] = field(default_factory=dict)
+    """Pods by the UID of a pod that owns them."""
+    repelling: dict[PodInfo, None] = field(default_factory=dict)
+    """The pods on nodes that have required anti-affinity."""
+    incomplete: dict[str, dict[Workload, None]] = field(default_factory=dict)
+    """By namespace, the gangs that do not run and lack some of their pods."""
+    unready: dict[Workload, None] = field(default_factory=dict)
+    """The gangs past their ready timeout, which any work that needs their room may stop."""
     ending: list[tuple[float, int, PodInfo]] = field(default_factory=list)
     """The pods on nodes whose end is known, the soonest first."""
     leaving: dict[PodInfo, None] = field(default_factory=dict)
@@ -72,6 +94,8 @@ class ClusterState:
     """By the UID of a pod's controller and a flavor: until when to ask for no nodes of it."""
     unpinned: dict[str, float] = field(default_factory=dict)
     """By the UID of a Job: until when to pin none of its pods. The soonest first."""
+    stops: dict[WorkloadKey, Stop] = field(default_factory=dict)
+    """The gangs that were stopped at their ready timeout. It outlasts their pods."""
     last_served: tuple[float, float] = math.inf, 0.0
     """When the attempt that kube-scheduler reached last was admitted, and when it was reached."""
 
@@ -99,11 +123,7 @@ class ClusterState:
     def place(self, member: PodInfo, node_name: str, admission: Admission | None) -> None:
         """Gives a pod its room and its charges, in place of any that it had."""
         pod, node = member.pod, self.nodes.get_or_add(node_name)
-        queue = self.policy.queues.get((admission.queue if admission else None) or pod.queue or "")
-        charges: quota.Usage = ()
-        if queue and member.workload:
-            choice = quota.choice_of(queue, admission, node.spec)
-            charges = self.quotas.charges(pod, queue.name, choice)
+        member.queue, charges = self._account(member, admission, node.spec)
         before = member.node
         if before is not node or node.pods[pod.uid] != pod.shape or member.charges != charges:
             self._vacate(member)
@@ -113,6 +133,8 @@ class ClusterState:
             if before:
                 self.queue.wake()
         member.admission = admission
+        if pod.rules and pod.rules.anti_affinity:
+            self.repelling[member] = None
         self.note_end(member)
 
     def recharge(self, member: PodInfo) -> None:
@@ -128,7 +150,8 @@ class ClusterState:
             rivals = (other for key, _ in member.charges for other in self.quotas.contenders(key))
             self.preemption_history.forget({key.queue for key in rivals})
         self._vacate(member)
-        member.admission = None
+        member.admission = member.queue = None
+        self.repelling.pop(member, None)
         self.note_end(member)
         self.queue.wake()
         awaiting = self.reservations.stop_awaiting(member)
@@ -172,7 +195,11 @@ class ClusterState:
         old, new = workload.victim_order, None
         if admitted:
             first, admission = min(admitted, key=lambda pair: (pair[1].at, pair[0].arrival))
-            new = ordering.victim_order((m.pod for m, _ in admitted), admission, first.arrival)
+            pods, started = [member.pod for member, _ in admitted], (admission.at, first.arrival)
+            # An owner reference is a tenant's text, and counts only within its own namespace.
+            children = (m for pod in pods for m in self.by_parent.get(pod.uid, ()) if m.runs)
+            owned = [m.pod for m in children if m.pod.namespace == workload.key.namespace]
+            new = ordering.victim_order(pods, owned, started, first.queue or "")
         if new == old:
             return
         if old:
@@ -240,6 +267,31 @@ class ClusterState:
                 for entry in workload.entries:
                     self.queue.retry(entry)
 
+    def _account(
+        self, member: PodInfo, admission: Admission | None, node: Node | None
+    ) -> tuple[str | None, quota.Usage]:
+        """Returns the queue and the charges of a placed pod, under today's configuration.
+
+        If the queue that admitted it no longer covers it, the queue that it now matches pays. If
+        that does not cover it either, it borrows from its old cohort.
+        """
+        pod, admitted = member.pod, admission.queue if admission else None
+        if member.workload is None or member.phase is PodPhase.OVERDUE:
+            return admitted or pod.queue, ()
+        partial = None
+        for name in (admitted, pod.queue):
+            if queue := self.policy.queues.get(name or ""):
+                choice = quota.choice_of(queue, admission, node)
+                charged = queue.name, self.quotas.charges(pod, queue.name, choice)
+                if len(choice) == len(queue.groups) or quota.covers(queue, choice, pod):
+                    return charged
+                partial = partial or charged
+        if admitted and (orphans := self.quotas.orphanage(admitted)):
+            choice = quota.choice_of(orphans, admission, node)
+            if charges := self.quotas.charges(pod, orphans.name, choice):
+                return orphans.name, charges
+        return partial or (admitted or pod.queue, ())
+
     def _vacate(self, member: PodInfo) -> None:
         if member.node:
             self.nodes.leave(member.node, member.pod.uid)
@@ -249,10 +301,13 @@ class ClusterState:
 
 def _end_of(member: PodInfo) -> float:
     pod, admission = member.pod, member.admission
+    if eviction := member.eviction:
+        if (cap := eviction.action.max_grace) is not None and cap < pod.grace:
+            return min(eviction.at + cap, pod.gone_by or math.inf)
+        if not pod.ending:
+            return eviction.at + pod.grace
     if pod.ending:
         return pod.gone_by or math.inf
-    if member.eviction:
-        return member.eviction.at + pod.grace
     since = pod.bound_at or (admission and admission.at)
     limits = list(filter(None, (admission and admission.limit, pod.active_deadline)))
     return since + min(limits) + pod.grace if since and limits else math.inf

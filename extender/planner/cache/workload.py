@@ -45,12 +45,14 @@ class PodInfo:
     node: NodeInfo | None = None
     """The node that it is bound to, or assumed on."""
     admission: Admission | None = None
+    queue: str | None = None
+    """The queue that it is charged to."""
     charges: Usage = ()
     assumed: AssumedPod | None = None
     """Set in the phases Admitted, AtBarrier and Binding."""
     entry: QueueEntry | None = None
     eviction: Eviction | None = None
-    """Set from the phase Evicting on."""
+    """Set from the phase Evicting on, or to cut a terminating pod's grace period short."""
     ends: float = math.inf
     """When its room is sure to be free."""
     claim: Claim | None = None
@@ -336,8 +338,8 @@ class AttemptBackoff:
     avoid: set[Option] = field(default_factory=set)
     rounds: int = 0
     """How often every option has been tried."""
-    preempted_for: set[Option] = field(default_factory=set)
-    """The options that victims made way for, and that failed all the same."""
+    wasted_victims: bool = False
+    """Victims made way for it, and it failed all the same. It preempts no more until it changes."""
 
 
 class PartialBind(NamedTuple):
@@ -378,7 +380,7 @@ class Workload:
 
     # cycle.apply sets these, and a completed attempt clears the first two.
     stall_backoff: ReservationBackoff | None = None
-    preempted_for: Option | None = None
+    has_preempted: bool = False
     rests_until: float = 0
     """After a costly search that found nothing, it makes no other until then."""
 
@@ -400,6 +402,11 @@ class Workload:
     had_submitter: bool = False
     broken_since: float | None = None
     """Since when its replacements have waited."""
+    lost_since: float | None = None
+    """Since when its lost members have been off their nodes."""
+
+    # lifecycle.readiness
+    unready_since: float | None = None
 
     @property
     def gang(self) -> Gang | None:
@@ -494,23 +501,29 @@ class Workload:
                 return domain
         return None
 
-    def layout(self, without: PodInfo | None = None) -> GangLayout:
+    def layout(self, without: PodInfo | None = None, apart: tuple[str, ...] = ()) -> GangLayout:
         """Returns where the placed members are. The caller must not change it."""
         if (gang := self.gang) is None:
             return _NO_LAYOUT
-        layout, in_topology = GangLayout(gang.topology, gang.within_groups), self.in_topology()
+        layout, in_topology = (
+            GangLayout(gang.topology, gang.within_groups, apart),
+            self.in_topology(),
+        )
         for member in self.placed():
             if member.node and member is not without and in_topology(member.pod):
                 recorded = dict(member.admission.domain) if member.admission else None
                 layout.add(member.node, member.group, known=recorded)
         return layout
 
-    @property
-    def is_in_repair(self) -> bool:
-        """Whether the gang runs with fewer members than it started with, not just has grown."""
+    def owed(self) -> int:
+        """Returns how many members the running gang has lost, as opposed to having grown by."""
         admitted = [member.admission.size for member in self.running() if member.admission]
         missing = self.missing() if admitted else 0
-        return missing > 0 and self.size - missing < max(admitted)
+        return max(min(missing, max(admitted) - (self.size - missing)), 0) if missing else 0
+
+    @property
+    def is_in_repair(self) -> bool:
+        return self.owed() > 0
 
     @property
     def is_rolling_back(self) -> bool:

@@ -20,7 +20,6 @@ from extender.planner.cycle.schedule_one import Cycle
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import attempts, pins, repair
 from extender.planner.model.actions import Cause, Notice, SyncPod
-from extender.planner.model.ordering import Tier
 from extender.planner.preemption import issue
 from extender.planner.slicing import Sliced
 
@@ -35,13 +34,15 @@ def apply(cycle: Cycle, decision: Decision) -> Sliced[None]:
     match None if cycle.is_void else valid:
         case Admit(plan):
             _admit(cycle, plan)
-        case Preempt(targets):
-            _reserve_exclusively(cycle, issue.issue(state, entry, targets, cycle.now))
+        case Preempt(targets, search):
+            _reserve_exclusively(
+                cycle, issue.issue(state, entry, targets, search.allowed, cycle.now)
+            )
         case ScaleUp(plan):
             attempts.note_retry(entry.workload, plan.option)
             _reserve_exclusively(cycle, scale_up.request(state, entry, plan, cycle.now))
         case Reserve(reservation, wait):
-            backfill.reserve(state, entry, reservation, cycle.now)
+            _reserve(cycle, reservation)
             _wait(cycle, wait)
         case Wait() as wait:
             _wait(cycle, wait)
@@ -86,6 +87,17 @@ def _admit(cycle: Cycle, plan: Plan) -> None:
         state.mark_dirty(entry.workload)
 
 
+def _reserve(cycle: Cycle, new: Reservation) -> None:
+    """Puts a reservation in force, and has those that it went ahead of planned around it."""
+    old = cycle.entry.reservation
+    backfill.reserve(cycle.state, cycle.entry, new, cycle.now)
+    if old is None or old.effect != new.effect:
+        for other in _overlapping(cycle, new.plan):
+            # Only in one strict order, or two reservations could outdate each other for ever.
+            if (new.plan.borrows, new.owner.order) < (other.plan.borrows, other.owner.order):
+                _outdate_if_passed(cycle, other)
+
+
 def _reserve_exclusively(cycle: Cycle, reservation: Reservation) -> None:
     state, entry = cycle.state, cycle.entry
     state.reserve(reservation)
@@ -119,7 +131,7 @@ def _wait(cycle: Cycle, wait: Wait) -> None:
     if wait.reason:
         ends_at = entry.reservation.ends_at if entry.reservation else math.inf
         state.requeue_at(workload, ends_at if ends_at > now else math.inf)
-        if entry.tier is Tier.REPAIR and entry.is_core and entry.can_start:
+        if entry.is_core and entry.can_start and workload.lost:
             repair.start_timer(state, workload, now)
 
 

@@ -16,8 +16,9 @@ from extender.planner.fit.assigner import Assigner, FitOptions
 from extender.planner.fit.minimal_set import PASSED_OVER, MinimalSet, VictimGroup
 from extender.planner.model.objects import Scope
 from extender.planner.model.ordering import Tier
+from extender.planner.model.phases import PodPhase
 from extender.planner.slicing import Effort, Sliced
-from profiles.config.models import DEFAULT_HOLD_AFTER
+from profiles.policy import NO_QUEUE
 
 MAX_RESERVATIONS = 8
 """The most for the new work of one queue. Each costs a search whenever its nodes change."""
@@ -42,10 +43,12 @@ class BackfillPlanner:
         """Finds the earliest time by which enough pods are sure to have ended."""
         assigner = self._new_assigner()
         state, entry = assigner.view.state, assigner.entry
+        queue = state.policy.queues.get(entry.queue, NO_QUEUE)
 
         def will_go(ends: float, member: PodInfo) -> bool:
             is_own = member.workload is entry.workload and member.runs
-            return self._now < ends + STUCK_MARGIN and not is_own
+            lingers = member.pod.ending and ends > self._now + queue.preemption.max_grace_seconds
+            return self._now < ends + STUCK_MARGIN and not (is_own or lingers)
 
         minimal = MinimalSet(assigner, self._options, self._effort)
         found = yield from minimal.shortest(
@@ -100,6 +103,10 @@ class BackfillPlanner:
 def reserve(state: ClusterState, entry: QueueEntry, reservation: Reservation, now: float) -> None:
     """Puts a reservation in force. An open-ended one for new work lasts while it makes progress."""
     reservation.awaits = {member for member in reservation.awaits if member.node}
+    if entry.tier is Tier.REPAIR:
+        # What its lost members still have is not held a second time.
+        own = entry.workload.members.values()
+        reservation.awaits |= {member for member in own if member.phase is PodPhase.TERMINATING}
     if reservation.kind is ReservationKind.OPEN_ENDED and entry.tier is not Tier.REPAIR:
         backoff = entry.workload.stall_backoff = (
             entry.workload.stall_backoff or ReservationBackoff()
@@ -150,8 +157,7 @@ def _in_the_way(state: ClusterState, plan: Plan, members: list[PodInfo]) -> set[
 
 
 def _hold_after(state: ClusterState, entry: QueueEntry) -> int:
-    queue = state.policy.queues.get(entry.queue)
-    return queue.hold_after if queue else DEFAULT_HOLD_AFTER
+    return state.policy.queues.get(entry.queue, NO_QUEUE).hold_after
 
 
 def _patience(state: ClusterState, entry: QueueEntry) -> int:

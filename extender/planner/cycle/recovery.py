@@ -27,7 +27,7 @@ def resume(state: ClusterState, now: float) -> None:
         if entry.can_start and (plan := Assigner(entry, ClusterView(state)).run()):
             state.unreserve(entry.reservation)
             attempts.admit(state, entry, plan, now)
-    _finish_preemptions(state, now)
+    _finish_evictions(state, now)
 
 
 def recover(
@@ -77,17 +77,23 @@ def _resume(state: ClusterState, workload: Workload, now: float) -> list[QueueEn
     if is_quarantined or not unbound:
         return []
     repair.review(state, workload, now)
-    entries, _ = enqueue.entries_of(workload, state.quotas, now)
+    entries, _ = enqueue.entries_of(state, workload, now)
     return [entry for entry in entries if any(member.pod.record for member in entry.members)]
 
 
-def _finish_preemptions(state: ClusterState, now: float) -> None:
-    """Evicts the rest of any gang that was being preempted whole, and has lost members."""
+def _finish_evictions(state: ClusterState, now: float) -> None:
+    """Evicts the rest of any gang that was being evicted whole, and has lost members."""
     claimants = {run: m for m in state.pods.values() if m.claim for run in m.claim.gangs}
-    for workload in state.workloads.values() if claimants else ():
+    for workload in state.workloads.values():
+        if len(workload.members) == 1 and not any(m.pod.gang for m in workload.members.values()):
+            continue
         running = [member for member in workload.members.values() if member.runs]
         runs = (member.admission.run for member in running if member.admission)
         claimant = next((claimants[run] for run in runs if run in claimants), None)
+        record = next((r for m in running if (r := m.pod.eviction) and r.whole), None)
         if claimant and claimant.workload and workload.is_in_repair:
             why = f"preempted by {claimant.workload.key}"
             eviction.evict(state, running, Cause.PREEMPTED, why, now)
+        elif record and record.cause in list(Cause) and workload.is_in_repair:
+            why = "the rest of its gang was evicted"
+            eviction.evict(state, running, Cause(record.cause), why, now, force=True)

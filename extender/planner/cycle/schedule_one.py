@@ -21,8 +21,10 @@ from extender.planner.cycle.decisions import (
     ScaleUp,
     Wait,
 )
-from extender.planner.fit import failures
+from extender.planner.fit import failures, pod_filters
 from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
+from extender.planner.fit.minimal_set import Targets
+from extender.planner.fit.pod_filters import PodFilters
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import pins
 from extender.planner.model.actions import Cause
@@ -31,7 +33,10 @@ from extender.planner.model.reasons import Code, NoPreemption, Reason
 from extender.planner.preemption.candidates import Candidates
 from extender.planner.preemption.targets import Generation, TargetSearch
 from extender.planner.slicing import Effort, Sliced
+from profiles.policy import NO_QUEUE, Queue
 
+_MUCH_SOONER = 300
+"""Seconds that evicting must save, besides half of the wait, to be worth a victim."""
 _FREE_EFFORT = 2000
 _EFFORT_A_SECOND = 20_000
 """A search that costs more than is free is not repeated until it has been paid for at this rate,
@@ -51,6 +56,8 @@ class Cycle:
         self.may_borrow = borrowing or entry.tier is not Tier.NEW or not in_cohort
         self._effort, self._retry_at = Effort(), math.inf
         self._no_preemption: NoPreemption | None = None
+        self._detail = ""
+        self._filters: PodFilters | None = None
 
     @property
     def is_void(self) -> bool:
@@ -80,6 +87,11 @@ class Cycle:
         # 2. It fits, on today's nodes or on new ones.
         ends = self.now + entry.equivalence_key.time_needed if entry.can_start else math.inf
         assigner = self._assigner(ends)
+        yield from assigner.prepare(self._effort)
+        if (yield from self._is_ruled_out()) and (preempt := (yield from self._preempt())):
+            return preempt
+        # No pause may come between the search for a plan and its admission.
+        assigner = self._assigner(ends) if self._effort.pauses else assigner
         if pins.pinned(entry):
             return self._keep_to_pins(assigner)
         if plan := self._fit(assigner, ends):
@@ -93,7 +105,7 @@ class Cycle:
         if (own := entry.reservation) and own.is_exclusive:
             is_under_way = own.kind is ReservationKind.PREEMPTION and not own.is_ripe
             if is_under_way and self.now < own.ends_at:
-                return Wait(Code.PREEMPTING.reason())
+                return Wait(Code.PREEMPTING.reason(self._longest_wait(own)))
             return GiveUp(own)
 
         # 4. It would not fit an idle cluster either.
@@ -117,7 +129,7 @@ class Cycle:
             reservation = yield from self._reserve()
         is_costly = self._effort.spent > _FREE_EFFORT and self.may_borrow
         wait = Wait(
-            reason.but(self._no_preemption) if self.may_borrow else None,
+            reason.but(self._no_preemption, self._detail) if self.may_borrow else None,
             self._retry_at,
             self._effort.spent / _EFFORT_A_SECOND if is_costly else 0,
         )
@@ -125,9 +137,12 @@ class Cycle:
             return self._keep_only_quota(wait)
         return wait if reservation is entry.reservation else Reserve(reservation, wait)
 
-    def _assigner(self, ends: float = math.inf) -> Assigner:
+    def _view(self, ends: float = math.inf) -> ClusterView:
         respects = respected_by(self.entry, self._policy, borrowing=self.borrowing, ends=ends)
-        return Assigner(self.entry, ClusterView(self.state, respects))
+        return ClusterView(self.state, respects)
+
+    def _assigner(self, ends: float = math.inf) -> Assigner:
+        return Assigner(self.entry, self._view(ends))
 
     def _may_use(self, plan: Plan) -> bool:
         return self.may_borrow or not plan.borrows
@@ -189,31 +204,68 @@ class Cycle:
 
     def _preempt(self) -> Sliced[Preempt | None]:
         state, entry, backoff = self.state, self.entry, self.entry.workload.backoff
-        queue = self._policy.queues.get(entry.queue)
-        if not (queue and entry.can_start and (queue.preempts_own or queue.reclaims)):
+        queue = self._policy.queues.get(entry.queue, NO_QUEUE)
+        if not (entry.can_start and (queue.preempts_own or queue.reclaims or state.unready)):
             return None
         if not entry.preempts:
             self._no_preemption = NoPreemption.NEVER
             return None
-        if not (state.running or entry.tier is Tier.NOMINATED):
-            return None
-        borrows = state.preemption_history.may_preempt_to_borrow(Side(queue.name, entry.priority))
-        options = FitOptions(borrows, avoid=backoff.preempted_for if backoff else ())
-        pods = [member.pod for member in entry.members]
-        search = TargetSearch(
-            self._assigner, lambda: Candidates(state, queue, pods, self.now), options, self._effort
-        )
-        if entry.tier is Tier.NOMINATED or search.has_candidates():
-            found = yield from search.find()
-            yield from self._effort.spend(len(found.groups) if found else 0)
-            if found and self._may_use(found.plan):
-                return Preempt(found, search)
-        self._retry_at = search.allowed.more_at
-        if search.allowed.met_a_pdb:
-            self._no_preemption = NoPreemption.PDB
-        elif options.avoid:
+        if backoff and backoff.wasted_victims:
             self._no_preemption = NoPreemption.REFUSED
-        return None
+            return None
+        if not (state.running or state.leaving or entry.tier is Tier.NOMINATED):
+            return None
+        found, search = yield from self._search(queue)
+        if pdb := None if found else search.allowed.pdb_met:
+            # A borrower's PodDisruptionBudget delays a queue's getting its quota back, and no more.
+            overrides_at = entry.order.created + search.allowed.max_grace
+            if queue.reclaims and self.now >= overrides_at:
+                found, search = yield from self._search(queue, overrides_pdbs=True)
+            elif queue.reclaims:
+                self._retry_at = overrides_at
+            self._no_preemption = NoPreemption.PDB
+            self._detail = f" ({pdb.namespace}/{pdb.name})"
+        if found is None:
+            self._retry_at = min(self._retry_at, search.allowed.more_at)
+            return None
+        # Victims that would be gone much sooner are better than a pod that is terminating anyway.
+        leaving = (g.members[0] for g in found.groups if not (g.policy or g.members[0].eviction))
+        wait = min(max((m.ends - self.now for m in leaving), default=0), search.allowed.max_grace)
+        if wait > _MUCH_SOONER and entry.tier is not Tier.NOMINATED:
+            sooner, other = yield from self._search(
+                queue, within=min(wait / 2, wait - _MUCH_SOONER)
+            )
+            found, search = (sooner, other) if sooner else (found, search)
+        return Preempt(found, search)
+
+    def _search(
+        self, queue: Queue, *, within: float = math.inf, overrides_pdbs: bool = False
+    ) -> Sliced[tuple[Targets | None, TargetSearch]]:
+        state, entry, pods = self.state, self.entry, [member.pod for member in self.entry.members]
+
+        def candidates() -> Candidates:
+            return Candidates(
+                state, queue, pods, self.now, within=within, overrides_pdbs=overrides_pdbs
+            )
+
+        borrows = state.preemption_history.may_preempt_to_borrow(Side(queue.name, entry.priority))
+        search = TargetSearch(self._filtered, candidates, FitOptions(borrows), self._effort)
+        if not (entry.tier is Tier.NOMINATED or search.has_candidates()):
+            return None, search
+        self._filters = self._filters or (yield from pod_filters.gather(state, entry, self._effort))
+        found = yield from search.find()
+        yield from self._effort.spend(len(found.groups) if found else 0)
+        return found if found and self._may_use(found.plan) else None, search
+
+    def _filtered(self) -> Assigner:
+        return Assigner(self.entry, self._view(), self._filters)
+
+    def _is_ruled_out(self) -> Sliced[bool]:
+        """Returns whether rules about other pods bar all free room, after a failed attempt."""
+        if self.entry.workload.backoff is None or self.entry.reservation:
+            return False
+        self._filters = yield from pod_filters.gather(self.state, self.entry, self._effort)
+        return self._filters is not None and self._filtered().run() is None
 
     def _is_for_borrowing(self, reservation: Reservation) -> bool:
         """Returns whether only the entry's cycle as a borrower may change its reservation."""
@@ -243,11 +295,13 @@ class Cycle:
 
     def _keep_only_quota(self, wait: Wait) -> Wait | Reserve:
         """Drops any reservation, but a gang in repair keeps its quota even with no node to use."""
-        if self.entry.tier is not Tier.REPAIR:
-            return wait._replace(keeps_reservation=False)
-        if (own := self.entry.reservation) and not own.shapes:
-            return wait
-        return Reserve(self._open_ended(self._assigner().quota_alone()), wait)
+        if self.entry.tier is Tier.REPAIR:
+            if (own := self.entry.reservation) and not own.shapes:
+                return wait
+            plan = self._assigner().quota_alone()
+            if ClusterView(self.state, idle=True).has_quota(plan):
+                return Reserve(self._open_ended(plan), wait)
+        return wait._replace(keeps_reservation=False)
 
     def _open_ended(self, plan: Plan) -> Reservation:
         return Reservation(self.entry.key, self.entry.as_owner, ReservationKind.OPEN_ENDED, plan)
@@ -256,4 +310,24 @@ class Cycle:
         if owners := [each.owner for each in reservations_in_the_way(self.state, self.entry)]:
             first = min(owners, key=lambda owner: owner.order)
             return Code.RESERVED.reason(f" for {first.workload}")
-        return failures.reason(assigner.failures)
+        return failures.reason(assigner.failures)._replace(detail=self._overdue_pod())
+
+    def _longest_wait(self, own: Reservation) -> str:
+        last = max(own.awaits, key=lambda member: (member.ends, member.arrival))
+        if last.pod.grace <= _MUCH_SOONER:
+            return ""
+        pod = last.pod
+        return f"; pod {pod.namespace}/{pod.name} has a grace period of {pod.grace} s"
+
+    def _overdue_pod(self) -> str:
+        """Names a pod that should have gone, if the entry would fit without such pods."""
+        if not (stuck := [m for m in self.state.stuck(self.now) if m.pod.ending]):
+            return ""
+        assigner = self._assigner()
+        for member in stuck:
+            assigner.view.remove_pod(member)
+        nodes = plan.shapes_by_node() if (plan := assigner.run()) else ()
+        if pod := next((member.pod for member in stuck if member.node in nodes), None):
+            name = f"{pod.namespace}/{pod.name}"
+            return f"; pod {name} is still on node {pod.node_name} after its grace period"
+        return ""

@@ -64,7 +64,7 @@ def allowed_nodes(
         )
         assumed.victims = victims[name]
         why = f"preempted by {assumed.attempt.workload.key} under {allowed[name][0].policy}"
-        eviction.evict(state, assumed.victims, Cause.PREEMPTED, why, now)
+        eviction.evict(state, assumed.victims, Cause.PREEMPTED, why, now, max_grace=rules.max_grace)
     return plain
 
 

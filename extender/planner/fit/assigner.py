@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from extender.planner.cache import quota
@@ -14,10 +14,12 @@ from extender.planner.cache.workload import Plan, PodAssignment, PodInfo, QueueE
 from extender.planner.fit import failures
 from extender.planner.fit.greedy import PodBatch
 from extender.planner.fit.placement import Placer
+from extender.planner.fit.pod_filters import PodFilters
 from extender.planner.fit.view import ClusterView
 from extender.planner.model.assignment import Choice, Option, flavors_of
 from extender.planner.model.objects import Shape
 from extender.planner.model.records import Domain
+from extender.planner.slicing import Effort, Sliced
 from profiles import node_keys
 from profiles.policy import Flavor, QuotaKey, ResourceGroup
 from profiles.topology import Topology
@@ -52,14 +54,21 @@ FlavorAssignment: TypeAlias = Sequence[tuple[PodSet, Choice]]
 class Assigner:
     """The search for one entry's plan. It can be run again and again as its view changes."""
 
-    def __init__(self, entry: QueueEntry, view: ClusterView) -> None:
+    def __init__(
+        self, entry: QueueEntry, view: ClusterView, filters: PodFilters | None = None
+    ) -> None:
         workload, self._first = entry.workload, entry.members[0].pod
         self.entry, self.view = entry, view
         self._nodes, self._quotas = view.state.nodes, view.state.quotas
         self._queue = view.state.policy.queues.get(entry.queue)
         self._gang = workload.gang
         self._topology = self._gang.topology if self._gang else Topology()
-        self._domain, self._layout = workload.domain(), workload.layout()
+        self._domain, self._layout = (
+            workload.domain(),
+            workload.layout(apart=filters.apart if filters else ()),
+        )
+        self._filters = filters
+        self._tests: dict[Shape, Callable[[NodeInfo], bool]] = {}
         self._peers = list({(m.pod.shape, m.charges): m for m in workload.placed()}.values())
         in_topology = workload.in_topology()
         alike: dict[tuple[Shape, bool], list[PodInfo]] = {}
@@ -74,6 +83,7 @@ class Assigner:
 
     def run(self, options: FitOptions = FitOptions()) -> Plan | None:  # noqa: B008
         self._options, self.failures = options, []
+        self._tests = self._filters.tests(self.view.removed) if self._filters else {}
         if self._lacks_min_resources():
             return None
         placer = Placer(self._layout, self.view.free_on)
@@ -89,6 +99,24 @@ class Assigner:
                 )
         return None
 
+    def prepare(self, effort: Effort) -> Sliced[None]:
+        """Works out, with pauses, the sets of nodes and the counts that a run would need."""
+        for pod_set in self.pod_sets:
+            for choice in self._all_choices(pod_set):
+                began = effort.pauses
+                yield from self._nodes.prepare(pod_set.shape.needs, flavors_of(choice), effort)
+                if effort.pauses > began or len(self.pod_sets) > 2:
+                    self._index(pod_set, eligible := self._eligible(pod_set, choice))
+                    yield from effort.pause(len(eligible.nodes) // 32)
+
+    def passes_filters(self, plan: Plan) -> bool:
+        tests = self._filters.tests(self.view.removed) if self._filters else {}
+        return all(
+            tests[member.pod.shape](node)
+            for member, node, *_ in (plan.assignments if tests else ())
+            if node and member.pod.shape in tests
+        )
+
     def quota_alone(self) -> Plan:
         """Returns a plan with no nodes, on the first flavors, whether or not they have quota."""
         assignment = [(pod_set, next(self._all_choices(pod_set), ())) for pod_set in self.pod_sets]
@@ -97,9 +125,9 @@ class Assigner:
             _unplaced(assignment), Option(frozenset(), ()), charges, self.view.borrows(charges)
         )
 
-    def shortages(self) -> list[tuple[Choice, list[failures.Failure]]]:
-        """Returns, for each shape on each flavor, all that would be short if it were alone."""
-        self._options, found = FitOptions(), []
+    def shortages(self) -> Iterator[tuple[Choice, list[failures.Failure]]]:
+        """Yields, for each shape on each flavor, all that would be short if it were alone."""
+        self._options = FitOptions()
         for pod_set in self.pod_sets:
             for choice in self._all_choices(pod_set):
                 self.failures, eligible = [], self._eligible(pod_set, choice)
@@ -111,9 +139,8 @@ class Assigner:
                     self._place(
                         [(pod_set, choice)], frozenset(), Placer(self._layout, self.view.free_on)
                     )
-                found.append((choice, self.failures))
+                yield choice, self.failures
         self.failures = []
-        return found
 
     def node_sets(self) -> list[EligibleNodes]:
         return [
@@ -229,7 +256,8 @@ class Assigner:
         """Returns a node that proves that a lone pod fits. kube-scheduler picks the real one."""
         offered, only = self._offered(pod_set.members[0]), self._options.only
         nodes = self._index(pod_set, self._eligible(pod_set, choice)).nodes.get((), ())
-        for node in nodes:
+        test = self._tests.get(pod_set.shape)
+        for node in filter(test, nodes) if test else nodes:
             is_allowed = (offered is None or node.name in offered) and (
                 only is None or node in only
             )
@@ -264,6 +292,8 @@ class Assigner:
             )
             if (only := self._options.only) is not None:
                 nodes = [node for node in nodes if node in only]
+            if test := self._tests.get(pod_set.shape):
+                nodes = list(filter(test, nodes))
             # Members of different groups, or with different offers, are not interchangeable.
             alike: dict[tuple[str, frozenset[str] | None], list[PodInfo]] = {}
             for member in pod_set.members:

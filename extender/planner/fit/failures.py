@@ -60,7 +60,9 @@ class NoNode(NamedTuple):
     def __str__(self) -> str:
         if not self.eligible.excluded:
             return f"the cluster has no node{of_flavor(self.choice)}"
-        counts = ", ".join(f"{count} {why}" for why, count in self.eligible.excluded.items())
+        counts = ", ".join(
+            f"{count} {why}" for why, count in sorted(self.eligible.excluded.items())
+        )
         return f"no node{of_flavor(self.choice)} will take it ({counts})"
 
 

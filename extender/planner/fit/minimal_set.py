@@ -118,7 +118,7 @@ class MinimalSet:
             view.reset()
             self._removals.clear()
             yield from self.move(near, 1)
-            if self.has_quota(plan):
+            if self.has_quota(plan) and self.assigner.passes_filters(plan):
                 groups = near
                 # Another plan may count on the quota of those that leave anyway.
                 has_one_way &= all(group.policy for group in far)
@@ -130,7 +130,8 @@ class MinimalSet:
             self.remove([group], -1)
             if not (is_in_quota := self.has_quota(plan)) and has_one_way:
                 self._needed_by_any_plan.add(group)
-            if not (is_in_quota and view.has_room(assignments, group.nodes)):
+            fits = is_in_quota and view.has_room(assignments, group.nodes)
+            if not (fits and self.assigner.passes_filters(plan)):
                 needed.append(group)
                 self.remove([group])
             yield from self.effort.spend(2 * len(group.members) + 2)

@@ -5,7 +5,7 @@ pods which that reservation awaits have left, and its own have taken their place
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -57,6 +57,10 @@ class ClusterView:
     @property
     def is_idle(self) -> bool:
         return self._idle
+
+    @property
+    def removed(self) -> Container[PodInfo]:
+        return self._removed
 
     def reset(self) -> None:
         """Undoes every change to the view."""

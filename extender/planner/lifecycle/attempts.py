@@ -159,7 +159,7 @@ def note_bound(state: ClusterState, assumed: AssumedPod) -> None:
     if not attempt.assumed:
         state.has_new_victims = True
         workload = attempt.workload
-        workload.backoff = workload.stall_backoff = workload.preempted_for = None
+        workload.backoff, workload.stall_backoff, workload.has_preempted = None, None, False
         state.retrying.pop(workload, None)
 
 
@@ -196,8 +196,7 @@ def fail(state: ClusterState, attempt: Attempt, reason: str, now: float) -> None
     backoff.at = now + min(FIRST_RETRY * 2 ** min(backoff.rounds, 10), LAST_RETRY)
     backoff.avoid.add(attempt.option)
     state.retrying[workload] = None
-    if workload.preempted_for:
-        backoff.preempted_for.add(workload.preempted_for)
+    backoff.wasted_victims |= workload.has_preempted
     if attempt.is_core:
         repair.start_timer(state, workload, now)
 
@@ -216,6 +215,12 @@ def note_retry(workload: Workload, option: Option) -> None:
     if workload.backoff and option in workload.backoff.avoid:
         workload.backoff.avoid.clear()
         workload.backoff.rounds += 1
+
+
+def note_change(workload: Workload) -> None:
+    """Lets a workload preempt again, as what kube-scheduler refused is no longer the same."""
+    if workload.backoff and workload.backoff.wasted_victims:
+        workload.backoff.wasted_victims = workload.has_preempted = False
 
 
 def retry_soon(state: ClusterState, workload: Workload, at: float) -> None:

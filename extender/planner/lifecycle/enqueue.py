@@ -8,11 +8,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from extender.planner.cache.quota import Quotas
+from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import EquivalenceKey, PodInfo, QueueEntry, Workload
+from extender.planner.lifecycle import repair
 from extender.planner.model.objects import Pod
 from extender.planner.model.ordering import QueueOrder, Tier, queue_order
 from extender.planner.model.reasons import Code, Reason
-from profiles import keys
+from profiles import keys, limits
+from profiles.resources import Requests
 from profiles.workloads.kinds.adapter import SUBMITTER
 
 _MAX_NAMED = 3
@@ -20,7 +23,7 @@ _MAX_NAMED = 3
 _Entries = tuple[list[QueueEntry], Reason | None]
 
 
-def entries_of(workload: Workload, quotas: Quotas, now: float) -> _Entries:
+def entries_of(state: ClusterState, workload: Workload, now: float) -> _Entries:
     """Returns the workload's queue entries, and why any other waiting pod has none."""
     waiting = sorted((m for m in workload.members.values() if m.waits), key=lambda m: m.age)
     if not waiting and workload.gang is None:
@@ -31,7 +34,9 @@ def entries_of(workload: Workload, quotas: Quotas, now: float) -> _Entries:
         return [], Code.ROLLING_BACK.reason()
     if workload.backoff and now < workload.backoff.at:
         ready, blocked = [], Code.BACKOFF.reason(why=workload.backoff.reason)
-    builder = _Builder(workload, quotas)
+    if (stop := state.stops.get(workload.key)) and now < stop.until:
+        return [], stop.reason
+    builder = _Builder(workload, state.quotas, expects=now < repair.kept_until(state, workload))
     if workload.gang is None:
         return [builder.entry(ready, Tier.NEW)] if ready else [], waiting[0].pod.obstacle or blocked
     if mismatch := _mismatch(workload, ready):
@@ -44,9 +49,10 @@ def entries_of(workload: Workload, quotas: Quotas, now: float) -> _Entries:
 class _Builder:
     """Makes the queue entries of one workload."""
 
-    def __init__(self, workload: Workload, quotas: Quotas) -> None:
+    def __init__(self, workload: Workload, quotas: Quotas, *, expects: bool) -> None:
+        """`expects` says that room is still kept for replacements that do not exist yet."""
         self._workload, self._gang, self._quotas = workload, workload.gang, quotas
-        self._placed = workload.placed()
+        self._placed, self._expects = workload.placed(), expects
         self._expected = [workload.submitter] if workload.submitter else []
 
     @cached_property
@@ -63,9 +69,12 @@ class _Builder:
         core, lacking = _take(ready, short)
         if lacking:
             reason = Code.INCOMPLETE.reason(has=size - lacking.total(), size=size)
-        if workload.is_in_repair:
-            members = core + _stand_ins(workload, core, lacking)
-            return [self.entry(members, Tier.REPAIR, is_core=True)], reason
+        if too_many := _too_many_shapes(core):
+            return [], too_many
+        if (unreplaced := _unreplaced(workload, core, short)) is not None:
+            members = core + _take(unreplaced, lacking)[0]
+            if len(members) == short.total() and (self._expects or not lacking):
+                return [self.entry(members, Tier.REPAIR, is_core=True)], reason
         if lacking:
             return [], reason
         members = core if self._placed else core + self._expected
@@ -143,17 +152,49 @@ def _take(ready: list[PodInfo], wanted: Counter[str]) -> tuple[list[PodInfo], Co
     return sorted(taken, key=lambda member: member.age), +lacking
 
 
-def _stand_ins(workload: Workload, core: list[PodInfo], lacking: Counter[str]) -> list[PodInfo]:
-    """Returns the stand-ins of the lost members that have no replacement yet."""
-    replaced = Counter((member.role, member.pod.shape.requests) for member in core)
-    found, lacking = [], lacking.copy()
-    for lost in reversed(workload.lost):
-        if replaced[lost.role, lost.pod.shape.requests] > 0:
-            replaced[lost.role, lost.pod.shape.requests] -= 1
-        elif lacking[lost.role] > 0:
-            lacking[lost.role] -= 1
-            found.append(lost)
-    return found
+def _unreplaced(
+    workload: Workload, core: list[PodInfo], short: Counter[str]
+) -> list[PodInfo] | None:
+    """Returns the stand-ins of the lost members that have no replacement yet, the latest first.
+
+    A gang is owed what it lost and no more. So this returns None, and the gang queues as new work,
+    if it has grown or if a replacement asks for more than a lost member had.
+    """
+    if not workload.lost or short.total() > workload.owed():
+        return None
+    lost: dict[tuple[str, Requests], list[PodInfo]] = {}
+    for each in workload.lost:
+        lost.setdefault((each.role, each.pod.shape.charged), []).append(each)
+    queues = {member.pod.queue for member in (*workload.running(), *workload.lost)}
+    wanted = Counter((member.role, member.pod.shape.charged) for member in core)
+    # The replacements that are just like a lost member take those first.
+    for (role, asks), count in sorted(wanted.items(), key=lambda item: item[0] not in lost):
+        kinds = (kind for kind in lost if kind[0] == role and _is_within(asks, kind[1]))
+        for kind in sorted(kinds, key=lambda kind: kind[1] != asks):
+            while count and lost[kind]:
+                lost[kind].pop()
+                count -= 1
+        if count:
+            return None
+    left = {each for kind in lost.values() for each in kind}
+    is_same_queue = all(member.pod.queue in queues for member in core)
+    return [each for each in reversed(workload.lost) if each in left] if is_same_queue else None
+
+
+def _too_many_shapes(members: list[PodInfo]) -> Reason | None:
+    shapes = {member.pod.shape for member in members}
+    if len(shapes) <= limits.SHAPES:
+        return None
+    naming = sum(shape.needs.names_nodes for shape in shapes)
+    for count, limit in ((len(shapes) - naming, limits.SHAPES), (naming, limits.NAMING_SHAPES)):
+        if count > limit:
+            return Code.TOO_MANY_SHAPES.reason(count=count, limit=limit)
+    return None
+
+
+def _is_within(asks: Requests, had: Requests) -> bool:
+    amounts = dict(had)
+    return all(amount <= amounts.get(name, 0) for name, amount in asks)
 
 
 def _mismatch(workload: Workload, ready: list[PodInfo]) -> Reason | None:

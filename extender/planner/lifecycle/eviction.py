@@ -14,6 +14,8 @@ from extender.planner.model.phases import PodPhase
 from profiles import keys
 from profiles.workloads.submission import OwnerRef
 
+_MARKABLE = PodPhase.RUNNING, PodPhase.PENDING
+_LONGEST_REFUSAL = 300
 _SPARED_FOR = 300
 """Seconds for which a victim whose eviction was refused is not chosen again."""
 
@@ -27,12 +29,22 @@ def evict(
     claimant: PodInfo | None = None,
     *,
     may_suspend: bool = True,
+    max_grace: int | None = None,
+    force: bool = False,
 ) -> None:
     """Marks pods for eviction. An owner is suspended instead where all that it runs is going.
 
-    With a `claimant`, the eviction begins only once that pod's claim is stored.
+    With a `claimant`, the eviction begins only once that pod's claim is stored. A pod that is
+    terminating already is marked only to cut its grace period to `max_grace`.
     """
-    going = [m for m in members if m.phase in (PodPhase.RUNNING, PodPhase.PENDING)]
+    going = [m for m in members if m.phase in _MARKABLE or _outstays(m, max_grace)]
+    gangs = {m.workload: m for m in going if m.workload and m.pod.gang and m.runs}
+    chosen = set(going) if gangs else ()
+    last = frozenset(
+        member.pod.uid
+        for gang, member in gangs.items()
+        if len(running := gang.running()) > 1 and all(each in chosen for each in running)
+    )
     by_owner: dict[OwnerRef | None, list[PodInfo]] = {}
     for member in going:
         by_owner.setdefault(member.pod.suspendable if may_suspend else None, []).append(member)
@@ -41,8 +53,18 @@ def evict(
         if owner and cause is not Cause.OUT_OF_TIME:
             others = state.by_owner[owner.uid].keys() - own
             owner = None if any(m.runs or m.assumed for m in others) else owner
-        action = Evict(state.new_id(), tuple(m.pod for m in own), cause, message, owner, preemptor)
-        group = going if cause is Cause.PREEMPTED else ()
+        action = Evict(
+            state.new_id(),
+            tuple(m.pod for m in own),
+            cause,
+            message,
+            owner,
+            preemptor,
+            max_grace,
+            force,
+            last,
+        )
+        group = going if claimant or cause is Cause.PREEMPTED else ()
         marks.append((own, Eviction(action, now, group, is_due=claimant is None)))
     # Nothing here can fail, so that no error leaves a gang half marked.
     for own, eviction in marks:
@@ -52,9 +74,22 @@ def evict(
         for member in own:
             member.eviction = eviction
     for member in going:
-        member.enter(PodPhase.EVICTING)
+        if member.phase in _MARKABLE:
+            member.enter(PodPhase.EVICTING)
         state.note_end(member)
         state.mark_dirty(member.workload)
+
+
+def due(member: PodInfo) -> Evict | None:
+    """Returns the eviction that still calls for a write on the pod."""
+    if (eviction := member.eviction) and eviction.is_due:
+        is_done = member.phase is not PodPhase.EVICTING
+        return (
+            None
+            if is_done and not _outstays(member, eviction.action.max_grace)
+            else eviction.action
+        )
+    return None
 
 
 def settled_claimant(state: ClusterState) -> PodInfo | None:
@@ -73,8 +108,12 @@ def unpark(state: ClusterState, claimant: PodInfo) -> None:
 
 
 def review(state: ClusterState, workload: Workload, now: float) -> float:
-    """Enforces run-time limits, and cancels overdue evictions. Returns the next alarm."""
-    return min(_enforce_limit(state, workload, now), _cancel_overdue(state, workload, now))
+    """Enforces run-time limits, and deals with pods that do not leave. Returns the next alarm."""
+    return min(
+        _enforce_limit(state, workload, now),
+        _end_refusals(state, workload, now),
+        _stop_charging(state, workload, now),
+    )
 
 
 def _enforce_limit(state: ClusterState, workload: Workload, now: float) -> float:
@@ -83,44 +122,71 @@ def _enforce_limit(state: ClusterState, workload: Workload, now: float) -> float
         for member in workload.members.values()
         if member.runs and (admission := member.admission) and admission.limit
     }
-    if due := [member for member, (at, _) in ends.items() if at <= now]:
-        why = f"it has run for its {keys.MAX_RUNTIME} of {ends[due[0]][1]:g} s"
-        if owner := due[0].pod.suspendable:
-            due = [member for member in state.by_owner[owner.uid] if member.runs]
+    if late := [member for member, (at, _) in ends.items() if at <= now]:
+        why = f"it has run for its {keys.MAX_RUNTIME} of {ends[late[0]][1]:g} s"
+        if owner := late[0].pod.suspendable:
+            late = [member for member in state.by_owner[owner.uid] if member.runs]
             why += f". Resume {owner.kind} {owner.name} to run it again."
-        elif workload.shortfall(without=set(due)):
-            due = [member for member in workload.members.values() if member.runs]
-        evict(state, due, Cause.OUT_OF_TIME, why, now)
+        elif workload.shortfall(without=set(late)):
+            late = [member for member in workload.members.values() if member.runs]
+        evict(state, late, Cause.OUT_OF_TIME, why, now, force=True)
     return min((at for member, (at, _) in ends.items() if member.runs), default=math.inf)
 
 
-def _cancel_overdue(state: ClusterState, workload: Workload, now: float) -> float:
-    """Lets victims run on if none has gone by the time that their preemptor stops waiting."""
+def _end_refusals(state: ClusterState, workload: Workload, now: float) -> float:
+    """Ends evictions that are still refused when the pods should have gone.
+
+    Victims run on if none of them has gone. In any other case the pods are deleted by force.
+    """
     alarm = math.inf
     for member in workload.members.values():
         eviction = member.eviction
-        if not (eviction and eviction.group and member.phase is PodPhase.EVICTING):
+        if not (eviction and member.phase is PodPhase.EVICTING):
             continue
-        if now < member.ends + STUCK_MARGIN:
-            alarm = min(alarm, member.ends + STUCK_MARGIN)
+        # A grace period begins only once the eviction is accepted, so it is no reason to wait.
+        if now < (deadline := eviction.at + min(member.pod.grace, _LONGEST_REFUSAL) + STUCK_MARGIN):
+            alarm = min(alarm, deadline)
         elif not eviction.is_due:
             _cancel(state, eviction.group)
-        elif all(other.node and other.phase is PodPhase.EVICTING for other in eviction.group):
+        elif eviction.action.force:
+            continue
+        elif eviction.group and all(
+            m.node and m.phase is PodPhase.EVICTING for m in eviction.group
+        ):
             _cancel(state, eviction.group)
             for other in eviction.group:
                 state.actions.append(Notice(other.pod, "Spared", "its eviction was refused"))
                 if other.workload:
                     other.workload.spared_until = now + _SPARED_FOR
         else:
-            eviction.group = ()
+            eviction.action = eviction.action._replace(force=True)
     return alarm
+
+
+def _stop_charging(state: ClusterState, workload: Workload, now: float) -> float:
+    """Frees the quota, and not the room, of pods that outlast their grace, as on a dead node."""
+    alarm = math.inf
+    for member in workload.members.values():
+        if member.phase is PodPhase.TERMINATING and (gone_by := member.pod.gone_by) is not None:
+            if now < gone_by + STUCK_MARGIN:
+                alarm = min(alarm, gone_by + STUCK_MARGIN)
+            else:
+                member.enter(PodPhase.OVERDUE)
+                state.recharge(member)
+    return alarm
+
+
+def _outstays(member: PodInfo, max_grace: int | None) -> bool:
+    is_terminating = member.phase is PodPhase.TERMINATING
+    return is_terminating and max_grace is not None and member.pod.grace > max_grace
 
 
 def _cancel(state: ClusterState, members: Sequence[PodInfo]) -> None:
     for member in members:
-        if member.node and member.phase is PodPhase.EVICTING:
+        if member.node and member.eviction and not (member.pod.ending and member.eviction.is_due):
             member.eviction = None
-            member.enter(PodPhase.RUNNING)
+            if member.phase is PodPhase.EVICTING:
+                member.enter(PodPhase.RUNNING)
             state.note_end(member)
             state.mark_dirty(member.workload)
             state.has_new_victims = True

@@ -42,4 +42,7 @@ def _describe(state: ClusterState, node: NodeInfo, spec: Node | None) -> None:
     recheck(state, node, is_unplanned=True)
     # A pod that was found running is charged to the flavor that its node is in.
     for uid in list(node.pods):
-        state.recharge(state.pods[uid])
+        member, queue = state.pods[uid], state.pods[uid].queue
+        state.recharge(member)
+        if member.queue != queue:
+            state.mark_dirty(member.workload)

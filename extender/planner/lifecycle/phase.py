@@ -4,6 +4,7 @@ import math
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, ReservationKind, Workload
+from extender.planner.lifecycle import readiness
 from extender.planner.model import phases
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.phases import WorkloadPhase as Phase
@@ -11,7 +12,12 @@ from extender.planner.model.reasons import UNPLANNED, Code, Reason
 
 STATES = ("waiting", "repairing", "starting", "running")
 WAITING, REPAIRING, STARTING, RUNNING = STATES
-_STATE_IN = {Phase.STARTING: STARTING, Phase.RUNNING: RUNNING, Phase.REPAIRING: REPAIRING}
+_STATE_IN = {
+    Phase.STARTING: STARTING,
+    Phase.NOT_READY: STARTING,
+    Phase.RUNNING: RUNNING,
+    Phase.REPAIRING: REPAIRING,
+}
 
 
 def phase_of(workload: Workload, now: float) -> Phase:
@@ -19,11 +25,12 @@ def phase_of(workload: Workload, now: float) -> Phase:
     # Most workloads are lone pods, for which `missing` would cost ten times as much.
     is_lone = first is not None and first.pod.gang is None
     if first and is_lone and first.runs:
-        return Phase.RUNNING
+        return Phase.NOT_READY if first.pod.start_error else Phase.RUNNING
     if not workload.live():
         return Phase.ENDED
     if not (is_lone or workload.missing()):
-        return Phase.RUNNING
+        has_error = any(m.pod.start_error and m.runs for m in workload.members.values())
+        return Phase.NOT_READY if has_error else Phase.RUNNING
     if not (is_lone or workload.partial_bind) and workload.is_in_repair:
         return Phase.REPAIRING
     if workload.attempts:
@@ -53,7 +60,8 @@ def verdict_of(workload: Workload) -> str:
     has_waiting = any(member.waits for member in workload.members.values())
     if any(attempt.is_core or not has_waiting for attempt in workload.attempts):
         return STARTING
-    return RUNNING if state_of(workload) == RUNNING and not has_waiting else "not_now"
+    shown = state_of(workload)
+    return shown if shown in (STARTING, RUNNING) and not has_waiting else "not_now"
 
 
 def outcome_of(workload: Workload) -> str:
@@ -61,7 +69,7 @@ def outcome_of(workload: Workload) -> str:
     if state_of(workload) != WAITING:
         return "start"
     kinds = {reservation.kind for reservation in workload.reservations.values()}
-    return "preempt" if ReservationKind.PREEMPTION in kinds and workload.preempted_for else "wait"
+    return "preempt" if ReservationKind.PREEMPTION in kinds and workload.has_preempted else "wait"
 
 
 def reason_of(state: ClusterState, member: PodInfo) -> Reason:
@@ -75,6 +83,8 @@ def reason_of(state: ClusterState, member: PodInfo) -> Reason:
 
 def workload_reason(state: ClusterState, workload: Workload) -> Reason | None:
     """Returns why a workload, or a part of it, does not run yet."""
+    if why := readiness.complaint(workload, is_late=workload in state.unready):
+        return Code.NOT_READY.reason(why=why)
     is_running = state_of(workload) == RUNNING
     if workload.attempts and not is_running:
         return Code.ADMITTED.reason()

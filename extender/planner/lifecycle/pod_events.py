@@ -13,7 +13,9 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
     if member and member.pod.node_name and not pod.node_name:
         return  # The watch is behind a Binding that the planner has been told of.
     # A gang counts a member that succeeded as present, for the rest of its run.
-    is_counted = pod.node_name and pod.gang and pod.record
+    # But one that exits cleanly because it was deleted is lost, and has not finished its work.
+    had_succeeded = member and member.phase is PodPhase.SUCCEEDED
+    is_counted = pod.node_name and pod.gang and pod.record and (had_succeeded or not pod.ending)
     if (pod.ending and not pod.node_name) or (pod.succeeded and not is_counted):
         drop(state, pod.uid, now)
         return
@@ -23,7 +25,7 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
         return
     if pod.ending and member.runs and not pod.succeeded:
         repair.note_loss(member)
-    _list_under_owner(state, member, pod.suspendable)
+    _list_under_owners(state, member, pod)
     before, member.pod = member.pod, pod
     admission, key = pod.record or member.admission, WorkloadKey.of(pod)
     if not (assumed := member.assumed):
@@ -37,6 +39,8 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
         attempts.lose(state, assumed, f"pod {pod.name} was changed")
     elif pod.refusal and pod.refusal != before.refusal:
         attempts.mark_refused(state, assumed, pod.refusal, now)
+    if before.shape != pod.shape and member.workload and not pod.node_name:
+        attempts.note_change(member.workload)
     _follow_status(member)
     _join(state, member, key)
     pins.follow(state, member, now)
@@ -54,7 +58,7 @@ def drop(state: ClusterState, uid: str, now: float) -> None:
             attempts.lose(state, member.assumed, f"pod {member.pod.name} was deleted")
         repair.note_loss(member)
         state.unplace(member, now)
-        _list_under_owner(state, member, None)
+        _list_under_owners(state, member, None)
         _join(state, member, None)
         del state.pods[uid]
 
@@ -67,7 +71,7 @@ def _follow_status(member: PodInfo) -> None:
         member.enter(PodPhase.RUNNING)
     elif member.phase is PodPhase.PENDING and pod.node_name:
         member.enter(PodPhase.RUNNING)
-    if pod.succeeded or pod.ending:
+    if pod.succeeded or (pod.ending and member.phase is not PodPhase.OVERDUE):
         member.enter(PodPhase.SUCCEEDED if pod.succeeded else PodPhase.TERMINATING)
 
 
@@ -87,6 +91,7 @@ def _join(state: ClusterState, member: PodInfo, key: WorkloadKey | None) -> None
                 state.unreserve(reservation)
             del state.workloads[old.key]
             state.retrying.pop(old, None)
+            state.unready.pop(old, None)
     member.workload = key and (state.workloads.get(key) or Workload(key))
     if member.workload:
         state.workloads[member.workload.key] = member.workload
@@ -94,14 +99,30 @@ def _join(state: ClusterState, member: PodInfo, key: WorkloadKey | None) -> None
         state.mark_dirty(member.workload)
 
 
-def _list_under_owner(state: ClusterState, member: PodInfo, owner: OwnerRef | None) -> None:
-    by_owner = state.by_owner
-    if (old := member.pod.suspendable) and member in by_owner.get(old.uid, ()):
-        del by_owner[old.uid][member]
-        if not by_owner[old.uid]:
-            del by_owner[old.uid]
-    if owner:
-        by_owner.setdefault(owner.uid, {})[member] = None
+def _list_under_owners(state: ClusterState, member: PodInfo, new: Pod | None) -> None:
+    old = member.pod
+    _relist(state.by_owner, member, old.suspendable, new.suspendable if new else None)
+    if old.parent and old.parent.kind == "Pod":
+        _relist(state.by_parent, member, old.parent, None)
+    if (parent := (new or old).parent) and parent.kind == "Pod":
+        owner = state.pods.get(parent.uid)
+        if new:
+            _relist(state.by_parent, member, None, parent)
+        state.mark_dirty(owner.workload if owner else None)
+
+
+def _relist(
+    index: dict[str, dict[PodInfo, None]],
+    member: PodInfo,
+    old: OwnerRef | None,
+    new: OwnerRef | None,
+) -> None:
+    if old and member in index.get(old.uid, ()):
+        del index[old.uid][member]
+        if not index[old.uid]:
+            del index[old.uid]
+    if new:
+        index.setdefault(new.uid, {})[member] = None
 
 
 def _as_admitted(pod: Pod) -> tuple[object, ...]:

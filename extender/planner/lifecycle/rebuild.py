@@ -15,19 +15,25 @@ from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.lifecycle import node_events, pod_events
 from extender.planner.model.actions import Evict
-from extender.planner.model.objects import DisruptionBudget, Pod, Shape
+from extender.planner.model.objects import DisruptionBudget, Pod, ResourceQuota, Shape
 from extender.planner.model.phases import PodPhase
+from extender.planner.model.reasons import Reason
 from extender.planner.slicing import Sliced
 from profiles.policy import Flavor, ResourceGroup
 
 _REBUILT = {
-    PodInfo: "pod arrival workload phase node admission charges assumed entry ends",
+    PodInfo: "pod arrival workload phase node admission queue charges assumed entry ends",
     Workload: "key members alarm generation victim_order reservations phase entries reason "
     "attempts",
-    ClusterState: "policy quotas_of quotas nodes pods workloads ledger queue reservations by_owner "
-    "ending leaving running dirty alarms new_reasons actions generation last_id",
+    ClusterState: "policy quotas_of quotas nodes pods workloads ledger queue reservations "
+    "by_owner by_parent repelling incomplete unready ending leaving running "
+    "dirty alarms new_reasons actions "
+    "generation last_id",
 }
-_IMMUTABLE = (str, int, float, Enum, Pod, Evict, DisruptionBudget, Shape, Flavor, ResourceGroup)
+_IMMUTABLE = (
+    *(str, int, float, Enum, Reason, Pod, Shape, Evict),
+    *(DisruptionBudget, ResourceQuota, Flavor, ResourceGroup),
+)
 
 
 def rebuild(

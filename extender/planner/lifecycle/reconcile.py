@@ -4,7 +4,16 @@ import math
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import QueueEntry, Workload
-from extender.planner.lifecycle import attempts, enqueue, eviction, phase, pins, repair
+from extender.planner.lifecycle import (
+    attempts,
+    enqueue,
+    eviction,
+    phase,
+    pins,
+    readiness,
+    repair,
+    resource_quotas,
+)
 from extender.planner.model.actions import SyncPod
 from extender.planner.model.reasons import Code
 
@@ -19,8 +28,9 @@ def reconcile(state: ClusterState, workload: Workload, now: float) -> None:
         state.requeue_at(workload, _run_timers(state, workload, now))
         phase.update(workload, now)
     state.update_victim_order(workload)
-    entries, workload.reason = enqueue.entries_of(workload, state.quotas, now)
+    entries, workload.reason = enqueue.entries_of(state, workload, now)
     _requeue(state, workload, entries)
+    resource_quotas.review(state, workload, now)
     pins.review(state, workload, now)
     if waiting := [member for member in workload.members.values() if member.waits]:
         state.new_reasons[workload.key] = None
@@ -38,6 +48,8 @@ def _run_timers(state: ClusterState, workload: Workload, now: float) -> float:
         attempts.settle(state, workload, now),
         eviction.review(state, workload, now),
         repair.review(state, workload, now),
+        readiness.review(state, workload, now),
+        readiness.pause_ends(state, workload, now),
         workload.backoff.at if workload.backoff and now < workload.backoff.at else math.inf,
     )
 

@@ -18,6 +18,7 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
     peers = (quotas.peers(name) for name in changed for quotas in (old_quotas, state.quotas))
     touched = changed | {peer.name for each in peers for peer in each}
     has_new_profiles = (old.profiles, old.gangs) != (new.profiles, new.gangs)
+    has_new_cohorts = old.cohort_of != new.cohort_of
 
     state.preemption_history.forget(touched)
     for reservation in [r for r in state.reservations.all if r.owner.queue in touched]:
@@ -27,17 +28,22 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
     for member in state.pods.values() if touched or has_new_profiles else ():
         workload, queue = member.workload, member.admission and member.admission.queue
         queue = queue or member.pod.queue
-        if workload is None or not (queue in touched or has_new_profiles):
+        # Work that has lost its queue or its flavor may be covered again by any change.
+        is_stray = bool(changed) and member.node is not None and member.queue != queue
+        if workload is None or not (queue in touched or has_new_profiles or is_stray):
             continue
-        if queue in regrouped:
+        if member.node and (queue in regrouped or is_stray or has_new_cohorts):
             state.recharge(member)
+            state.mark_dirty(workload)
         if member.assumed and not member.assumed.attempt.committing and queue in touched:
             starting[member.assumed.attempt] = queue in regrouped
         workload.rests_until = 0
         if workload.backoff:
             workload.backoff.avoid.clear()
+            if has_new_profiles or queue in regrouped:
+                attempts.note_change(workload)
             attempts.retry_soon(state, workload, now)
-        if workload.broken_since is not None:
+        if workload.broken_since is not None or workload.unready_since is not None:
             state.mark_dirty(workload)
     for attempt in sorted(starting, key=lambda attempt: -attempt.serial):
         if starting[attempt] or _is_over_quota(state, attempt):

@@ -8,10 +8,13 @@ from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.lifecycle import eviction
 from extender.planner.model.actions import Cause
 from extender.planner.model.objects import Pod
+from extender.planner.model.phases import PodPhase
 from profiles import node_keys
 from profiles.workloads.kinds.adapter import SUBMITTER
 
 SPOT_REPAIR_TIMEOUT = 600
+KEPT_FOR = 300
+"""Seconds for which room and quota are kept for a replacement that does not exist yet."""
 
 
 def note_loss(member: PodInfo) -> None:
@@ -38,14 +41,29 @@ def review(state: ClusterState, workload: Workload, now: float) -> float:
     if next(iter(workload.members.values())).pod.gang is None:
         return math.inf
     deadline = _enforce_timeout(state, workload, now)
-    if workload.is_in_repair:
-        _guess_lost(workload)
+    if owed := workload.owed():
+        _guess_lost(workload, owed)
+        # A StatefulSet, for one, makes no replacement until the lost pod has gone.
+        if any(m.phase is PodPhase.TERMINATING for m in workload.members.values()):
+            workload.lost_since = None
+        elif workload.lost_since is None:
+            workload.lost_since = now
+        if now < (until := kept_until(state, workload)):
+            deadline = min(deadline, until)
     else:
-        workload.lost = []
+        workload.lost, workload.lost_since = [], None
     if (workload.finished or workload.had_submitter) and not workload.placed():
         workload.finished, workload.had_submitter = 0, False
     _expect_submitter(workload)
     return deadline
+
+
+def kept_until(state: ClusterState, workload: Workload) -> float:
+    """Returns when the gang stops being kept room for replacements that do not exist yet."""
+    if workload.lost_since is None:
+        return math.inf
+    timeout = state.defaults(workload).repair_timeout
+    return workload.lost_since + min(KEPT_FOR, math.inf if timeout is None else timeout)
 
 
 def _enforce_timeout(state: ClusterState, workload: Workload, now: float) -> float:
@@ -71,7 +89,7 @@ def _enforce_timeout(state: ClusterState, workload: Workload, now: float) -> flo
     return math.inf
 
 
-def _guess_lost(workload: Workload) -> None:
+def _guess_lost(workload: Workload, owed: int) -> None:
     """Takes members that were lost unseen, as before a restart, to be like most survivors."""
     unknown = workload.shortfall() - Counter(lost.role for lost in workload.lost)
     for role, count in unknown.items():
@@ -80,7 +98,7 @@ def _guess_lost(workload: Workload) -> None:
         [(shape, _)] = Counter(member.pod.shape for member in peers).most_common(1)
         like = next(member.pod for member in peers if member.pod.shape == shape)
         like = like._replace(gang=like.gang and like.gang._replace(role=role, group=""))
-        for _ in range(count):
+        for _ in range(min(count, owed - len(workload.lost))):
             uid = f"lost-{like.uid}-{len(workload.lost)}"
             workload.lost.insert(0, _stand_in(workload, like, uid))
 

@@ -54,6 +54,8 @@ class Cause(StrEnum):
     ROLLED_BACK = "StartUndone"
     NO_NODES = "ScaleUpTimedOut"
     UNPINNED = "PinGivenUp"
+    NOT_READY = "ReadyTimedOut"
+    YIELDED = "ResourceQuotaYielded"
 
 
 class Evict(NamedTuple):
@@ -66,6 +68,12 @@ class Evict(NamedTuple):
     owner: OwnerRef | None
     """The owner to suspend. With none, the pods go through the Eviction API."""
     preemptor: WorkloadKey | None
+    max_grace: int | None = None
+    """The longest grace period that the pods may have."""
+    force: bool = False
+    """A pod is deleted if a PodDisruptionBudget refuses its eviction."""
+    last: frozenset[str] = frozenset()
+    """For each gang that goes whole, the UID of the pod that goes last and records that."""
 
     @property
     def requeues(self) -> bool:

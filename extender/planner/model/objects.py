@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from extender.planner.model.reasons import Reason
-from extender.planner.model.records import Admission, Claim
+from extender.planner.model.records import Admission, Claim, EvictionRecord
 from profiles import resources, selectors
 from profiles.resources import Requests
 from profiles.selectors import Selector, Taint, Toleration
@@ -14,6 +14,7 @@ from profiles.workloads.gangs import Gang
 from profiles.workloads.submission import OwnerRef
 
 ANY_ADDRESS = "0.0.0.0"
+_NAMES = ("kubernetes.io/hostname", "metadata.name")
 NOWHERE = "-"
 """No node has this name."""
 
@@ -50,6 +51,34 @@ class NodeNeeds(NamedTuple):
     selector: Selector = ()
     affinity: tuple[Term, ...] | None = None
     tolerations: tuple[Toleration, ...] = ()
+    volumes: tuple[tuple[Term, ...], ...] = ()
+    """For each volume that only some nodes can use, the terms of which one must hold."""
+    refused_by: frozenset[str] = frozenset()
+    """The nodes whose kubelets have lately refused a pod of the same owner."""
+
+    @property
+    def names_nodes(self) -> bool:
+        """Whether it allows only a few nodes, by their names."""
+
+        def has_names(selector: Selector) -> bool:
+            return any(
+                r.key in _NAMES and r.operator == "In" and len(r.values) <= 16 for r in selector
+            )
+
+        terms = self.affinity or ()
+        return has_names(self.selector) or (
+            bool(terms) and all(has_names(t.labels + t.fields) for t in terms)
+        )
+
+    def objection_to(self, node: Node) -> str | None:
+        """Returns why the pod cannot use the node, in words that can follow a count of nodes."""
+        if not self.selects(node):
+            return "outside the pod's node selector or affinity"
+        if taint := self.barred_by(node):
+            return f"with the untolerated taint {taint.key}"
+        if not all(any(term.selects(node) for term in terms) for terms in self.volumes):
+            return "where its volumes cannot be used"
+        return "whose kubelet refused its predecessor" if node.name in self.refused_by else None
 
     def selects(self, node: Node) -> bool:
         return selectors.matches(self.selector, node.labels) and (
@@ -95,6 +124,37 @@ class Shape(NamedTuple):
         return resources.accelerators(self.requests)
 
 
+class PodTerm(NamedTuple):
+    """One term of required pod affinity or anti-affinity: which pods, and by which node label."""
+
+    key: str
+    selector: Selector
+    namespaces: frozenset[str] | None
+    """None for all."""
+
+    def selects(self, pod: "Pod") -> bool:
+        is_near = self.namespaces is None or pod.namespace in self.namespaces
+        return is_near and selectors.matches(self.selector, pod.labels)
+
+
+class Spread(NamedTuple):
+    """One topology spread constraint that must be met."""
+
+    term: PodTerm
+    max_skew: int
+    min_domains: int
+    honors_affinity: bool
+    honors_taints: bool
+
+
+class PodRules(NamedTuple):
+    """A pod's rules about where other pods are."""
+
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+
+
 class Scope(Enum):
     """How much say Berth has over a pod."""
 
@@ -128,6 +188,7 @@ class Pod(NamedTuple):
 
     # Times are in seconds, and points in time are since 1970.
     grace: int = 0
+    """Its termination grace period, or once it is deleted the one that it was deleted with."""
     bound_at: float | None = None
     gone_by: float | None = None
     """When the grace period of a deleted pod ends."""
@@ -155,7 +216,15 @@ class Pod(NamedTuple):
     pin: str | None = None
     """Until it is bound, the node that Berth has pinned it to. Its shape leaves that out."""
 
-    # What only kube-scheduler can judge.
+    starting: bool = False
+    """It is bound, and neither its containers nor an init container have started."""
+    start_error: str | None = None
+    """What its kubelet says keeps its containers from starting."""
+    eviction: EvictionRecord | None = None
+    """The record written on it by an eviction that had begun."""
+
+    # What kube-scheduler has the last word on.
+    rules: PodRules | None = None
     unforeseeable: bool = False
     """It has volume claims, device claims, pod affinity or hard spreading."""
     labels: Mapping[str, str] = {}
@@ -202,3 +271,13 @@ class DisruptionBudget(NamedTuple):
     namespace: str
     selector: Selector
     allowed: int
+    name: str = ""
+
+
+class ResourceQuota(NamedTuple):
+    """A namespace's ResourceQuota, which counts pods from their creation, gated or not."""
+
+    namespace: str
+    name: str
+    free: Mapping[str, int]
+    """By the resource of a pod's requests, how much more it allows."""

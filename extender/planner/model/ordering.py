@@ -3,12 +3,11 @@
 Each order is a sort key, and the least goes first.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from extender.planner.model.objects import Pod
-from extender.planner.model.records import Admission
 
 
 class Tier(IntEnum):
@@ -44,15 +43,23 @@ def borrower_order(order: QueueOrder, share: float) -> tuple[Tier, int, float, Q
 
 
 class VictimOrder(NamedTuple):
-    """A running workload's place among victims: the lowest priority, then the latest to start."""
+    """A running workload's place among victims: the lowest priority, then the latest to start.
+
+    A pod that owns others, such as a driver, comes after all else of its priority, as its going
+    takes those with it.
+    """
 
     priority: int
+    owns_pods: bool
     minus_start: float
     minus_arrival: int
     queue: str
     """It never breaks a tie, as arrivals are unique."""
 
 
-def victim_order(pods: Iterable[Pod], first: Admission, arrival: int) -> VictimOrder:
-    """Places a workload by its running pods, and the admission and arrival of the earliest."""
-    return VictimOrder(max(pod.priority for pod in pods), -first.at, -arrival, first.queue or "")
+def victim_order(
+    pods: Iterable[Pod], owned: Sequence[Pod], started: tuple[float, int], queue: str
+) -> VictimOrder:
+    """Places a workload by its running pods, the pods that they own, and its first pod's start."""
+    priority = max(pod.priority for pod in (*pods, *owned))
+    return VictimOrder(priority, bool(owned), -started[0], -started[1], queue)

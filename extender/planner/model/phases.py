@@ -21,6 +21,7 @@ class PodPhase(StrEnum):
     RUNNING = "Running"
     EVICTING = "Evicting"
     TERMINATING = "Terminating"
+    OVERDUE = "Overdue"
     SUCCEEDED = "Succeeded"
 
 
@@ -33,6 +34,7 @@ class WorkloadPhase(StrEnum):
     PARTLY_BOUND = "PartlyBound"
     ROLLING_BACK = "RollingBack"
     RUNNING = "Running"
+    NOT_READY = "NotReady"
     REPAIRING = "Repairing"
     ENDED = "Ended"
 
@@ -53,22 +55,24 @@ POD_TRANSITIONS = _table(
     Binding="Running Pending",
     Running="Evicting Terminating Succeeded",
     Evicting="Running Terminating Succeeded",
-    Terminating="Succeeded",
+    Terminating="Overdue",
+    Overdue="",
     Succeeded="Running",
 )
 
-# Tenants add, delete and resize at will, so Pending, Running, Repairing and Ended can follow any
-# phase. The rows restrict the phases that only the planner brings about.
+# Tenants add, delete and resize at will, so Pending, Running, NotReady, Repairing and Ended can
+# follow any phase. The rows restrict the phases that only the planner brings about.
 WORKLOAD_TRANSITIONS = _table(
     WorkloadPhase,
-    Pending="Starting RollingBack Running Repairing Ended",
-    Starting="Pending Backoff PartlyBound RollingBack Running Repairing Ended",
-    Backoff="Pending RollingBack Running Repairing Ended",
-    PartlyBound="Pending Starting Backoff RollingBack Running Repairing Ended",
-    RollingBack="Pending Backoff Running Repairing Ended",
-    Running="Pending Starting Backoff PartlyBound RollingBack Repairing Ended",
-    Repairing="Pending Starting Backoff PartlyBound RollingBack Running Ended",
-    Ended="Pending Backoff PartlyBound RollingBack Running Repairing",
+    Pending="Starting RollingBack Running NotReady Repairing Ended",
+    Starting="Pending Backoff PartlyBound RollingBack Running NotReady Repairing Ended",
+    Backoff="Pending RollingBack Running NotReady Repairing Ended",
+    PartlyBound="Pending Starting Backoff RollingBack Running NotReady Repairing Ended",
+    RollingBack="Pending Backoff Running NotReady Repairing Ended",
+    Running="Pending Starting Backoff PartlyBound RollingBack NotReady Repairing Ended",
+    NotReady="Pending Starting Backoff PartlyBound RollingBack Running Repairing Ended",
+    Repairing="Pending Starting Backoff PartlyBound RollingBack Running NotReady Ended",
+    Ended="Pending Backoff PartlyBound RollingBack Running NotReady Repairing",
 )
 
 

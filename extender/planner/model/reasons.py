@@ -33,15 +33,30 @@ class Code(Enum):
         "queue {queue} now hands its pods to Kueue or KAI, which takes only new ones. "
         "Create it again.",
     )
+    VOLUME = "VolumeNotReady", "its PersistentVolumeClaim {claim} {problem}"
     REPLACED = "Replaced", "it is being replaced, so that its successor can try another {what}"
 
     # Its gang cannot be queued.
     INCOMPLETE = "GangIncomplete", "the gang has {has} of its {size} members. Create the rest."
+    RESOURCE_QUOTA = (
+        "ResourceQuotaExceeded",
+        "the gang has {has} of its {size} members, and the namespace's ResourceQuota {name} allows "
+        "no more {resource}",
+    )
     GROUP_INCOMPLETE = "GroupIncomplete", "replica {group} has {has} of its {size} hosts"
     JOINS_LATER = "JoinsLater", "joins once the gang's first {size} members are bound"
     MISMATCH = "GangMismatch", "the gang's members disagree on {what}: {sides}. Make them the same."
     ROLLING_BACK = "RollingBack", "the members that were bound in a failed start are being evicted"
     BACKOFF = "Backoff", "will be tried again, after: {why}"
+    TOO_MANY_SHAPES = (
+        "TooManyShapes",
+        "the gang has {count} kinds of pod, and Berth plans at most {limit}. Make more of them "
+        "alike in their requests, node selectors, affinity and tolerations.",
+    )
+    STOPPED = "ReadyTimedOut", "it was stopped, and pauses for {pause} s, as {why}"
+
+    # It is bound, and does not run.
+    NOT_READY = "NotReady", "{why}"
 
     # It does not fit. `fit.failures` words what is short on each flavor.
     NEVER_FITS = "NeverFits", keys.NEVER + ": {failures}"
@@ -84,8 +99,12 @@ class Reason(NamedTuple):
         """Returns one member's reason as the reason of its whole gang."""
         return self._replace(text=f"pod {name}: {self.text}")
 
-    def but(self, clause: NoPreemption | None) -> "Reason":
-        return self._replace(text=f"{self.text}; {clause.value}") if clause else self
+    def but(self, clause: NoPreemption | None, detail: str) -> "Reason":
+        return (
+            Reason(self.code, f"{self.text}; {clause.value}", detail + self.detail)
+            if clause
+            else self
+        )
 
 
 UNPLANNED = Code.UNPLANNED.reason()

@@ -122,3 +122,25 @@ class Suspension(NamedTuple):
             return record if raw["version"] == FORMAT else None
         except (ValueError, KeyError, TypeError):
             return None
+
+
+class EvictionRecord(NamedTuple):
+    """The record on a pod whose eviction takes several writes, which tells a restart of them."""
+
+    cause: str
+    whole: bool = False
+    """Its whole gang is going, and this pod goes last."""
+    untracked: bool = False
+    """Its Job's finalizer was taken off, and must be put back if the pod stays."""
+
+    def encode(self) -> str:
+        return orjson.dumps({"version": FORMAT, **self._asdict()}).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "EvictionRecord | None":
+        try:
+            raw = orjson.loads(text)
+            record = cls(str(raw["cause"]), bool(raw["whole"]), bool(raw["untracked"]))
+            return record if raw["version"] == FORMAT else None
+        except (ValueError, KeyError, TypeError):
+            return None

@@ -17,38 +17,80 @@ from extender.planner.lifecycle import enqueue
 from extender.planner.model.objects import DisruptionBudget, Pod
 from extender.planner.model.ordering import VictimOrder
 from profiles import selectors
-from profiles.policy import Queue, QuotaKey
+from profiles.policy import NO_QUEUE, Queue, QuotaKey
 from profiles.resources import QuotaResource
 from profiles.workloads.kinds import batch
 
 WITHIN = "within_resource_queue"
 RECLAIM = "reclaim_within_cohort"
 BORROW = "borrow_within_cohort"
+NOT_READY = "readyTimeoutSeconds"
 _RUNS = attrgetter("runs")
 
 
 class Candidates:
     """The possible victims of one preemptor, at one time."""
 
-    def __init__(self, state: ClusterState, queue: Queue, pods: Sequence[Pod], now: float) -> None:
-        self._state, self._queue, self._now = state, queue, now
+    def __init__(
+        self,
+        state: ClusterState,
+        queue: Queue,
+        pods: Sequence[Pod],
+        now: float,
+        *,
+        within: float = math.inf,
+        overrides_pdbs: bool = False,
+    ) -> None:
+        """Only pods that would be gone `within` so many seconds count."""
+        self._state, self._queue, self._now, self._pods = state, queue, now, pods
         self._priority = max(pod.priority for pod in pods)
-        self._contested = {
-            (flavor.name, resource.name)
-            for group in queue.groups
-            for requests in {pod.shape.charged for pod in pods}
-            for resource, _ in group.measure(requests)
-            for flavor in group.flavors
-            if state.quotas.nominal(QuotaKey(queue.name, flavor.name, resource.name)) is not None
-        }
+        self.max_grace, self.overrides_pdbs = queue.preemption.max_grace_seconds, overrides_pdbs
+        self._within = min(within, self.max_grace)
         self.more_at = math.inf
         """When work that was passed over as too young may be taken."""
         self.has_passed_over = False
-        self.met_a_pdb = False
+        self.pdb_met: DisruptionBudget | None = None
 
     def on_their_way(self) -> list[PodInfo]:
-        """Returns the pods whose room will be free with no one evicted."""
-        return [m for m in self._state.leaving if self._now < m.ends + STUCK_MARGIN]
+        """Returns the pods whose room will be free in time with no one evicted."""
+        return [
+            m for m in self._state.leaving if self._now < m.ends + STUCK_MARGIN and self._is_soon(m)
+        ]
+
+    def _is_soon(self, member: PodInfo) -> bool:
+        """Returns whether a leaving pod goes in time, if need be by having its grace period cut."""
+        # Timestamps are whole seconds, and an eviction takes a moment to land.
+        if member.ends <= self._now + self._within + STUCK_MARGIN:
+            return True
+        if self._within < self.max_grace or not (member.pod.ending and member.admission):
+            return False
+        priority, usage = member.pod.priority, self._state.ledger.usage
+        if member.queue == self._queue.name:
+            return self._queue.preempts_own and priority < self._priority
+        is_peer = any(
+            peer.name == member.queue for peer in self._state.quotas.peers(self._queue.name)
+        )
+        borrows = any(self._state.quotas.borrowed(key, usage[key]) for key, _ in member.charges)
+        return is_peer and borrows and self._queue.reclaims and priority < self._bound(RECLAIM)
+
+    @cached_property
+    def _contested(self) -> set[tuple[str, str]]:
+        """The flavors and resources that decide who borrows: on each flavor, those that are short.
+
+        Where no quota is short, room is, and every resource that the preemptor needs counts.
+        """
+        contested, name = set(), self._queue.name
+        shapes = Counter(pod.shape.charged for pod in self._pods)
+        for group in self._queue.groups:
+            needs: Counter[str] = Counter()
+            for charged, count in shapes.items():
+                needs.update({each.name: n * count for each, n in group.measure(charged)})
+            for flavor in group.flavors:
+                keys = [QuotaKey(name, flavor.name, resource) for resource in needs]
+                keys = [key for key in keys if self._state.quotas.nominal(key) is not None]
+                short = [key for key in keys if self._after.available(key) < needs[key.resource]]
+                contested |= {key.flavor_resource for key in short or keys}
+        return contested
 
     @cached_property
     def leaving(self) -> list[VictimGroup]:
@@ -58,7 +100,7 @@ class Candidates:
     def _after(self) -> ClusterView:
         """A view of the usage once all the pods that are leaving have left."""
         after = ClusterView(self._state, lambda reservation: reservation.is_exclusive)
-        for member in self._state.leaving:
+        for member in filter(self._is_soon, self._state.leaving):
             after.remove_pod(member)
         return after
 
@@ -83,6 +125,8 @@ class Candidates:
         below = self._bound(policy)
         peers = [self._running(peer, below) for peer in self.borrowers(policy)]
         seen: set[str] = set()
+        for workload in [each for each in self._state.unready if each is not own]:
+            yield VictimGroup(tuple(filter(_RUNS, workload.members.values())), NOT_READY, True)
         for _, workload in heapq.merge(*peers):
             for group in self._groups(workload, policy, seen):
                 yield group if any(map(self._borrowed, self._charges(group))) else PASSED_OVER
@@ -95,7 +139,9 @@ class Candidates:
         taken: Counter[QuotaKey] = Counter()
         spent, seen = self._spent.copy(), set[PodInfo]()
         for group in groups:
-            if not group.policy or (group.policy == WITHIN and not self._has_pdbs(group)):
+            if group.policy in ("", NOT_READY) or (
+                group.policy == WITHIN and not self._has_pdbs(group)
+            ):
                 yield group
                 continue
             new = group._replace(members=tuple(m for m in group.members if m not in seen))
@@ -104,9 +150,9 @@ class Candidates:
             is_borrower = group.policy == WITHIN or any(
                 self._borrowed(key) > taken[key] for key in charges
             )
-            is_allowed = all(spent[b] + cost <= b.allowed for b, cost in costs.items())
-            self.met_a_pdb |= not is_allowed
-            if is_borrower and is_allowed:
+            broken = next((pdb for pdb, n in costs.items() if spent[pdb] + n > pdb.allowed), None)
+            self.pdb_met = self.pdb_met or broken
+            if is_borrower and (not broken or (self.overrides_pdbs and group.policy == RECLAIM)):
                 taken += charges
                 spent += costs
                 seen.update(new.members)
@@ -138,7 +184,11 @@ class Candidates:
             return owed
         last = {next(iter(charges)).queue: group for group, charges in theirs}
         going = [member for group, _ in theirs for member in group.members]
-        reclaiming = {a.queue for a, gap in left.items() if self._would_reclaim(a, gap, going)}
+        reclaiming = {
+            a.queue
+            for a, gap in left.items()
+            if self._borrowed(a) and self._would_reclaim(a, gap, going)
+        }
         return [last[queue] for queue in sorted(reclaiming)]
 
     def allows(self, member: PodInfo, *, borrows: bool) -> str | None:
@@ -186,7 +236,7 @@ class Candidates:
     def _is_preemptible(self, workload: Workload, members: list[PodInfo]) -> bool:
         for member in members:
             # One that was found running has no admission, and is never preempted.
-            if not member.admission:
+            if not member.admission or min(member.pod.grace, self.max_grace) > self._within:
                 return False
         # Taking one for which others have just made way would waste those.
         if workload.attempts or (
@@ -227,7 +277,7 @@ class Candidates:
         The two could then take turns for ever.
         """
         state, resource = self._state, QuotaResource.named(key.resource)
-        queue, gone = state.policy.queues[key.queue], set(going)
+        queue, gone = state.policy.queues.get(key.queue, NO_QUEUE), set(going)
         if not queue.reclaims:
             return False
         # What comes back of a victim is its minimum, and of lone pods, one.
@@ -238,7 +288,7 @@ class Candidates:
             )
             for member in going
             for gang in [member.pod.gang]
-            if member.admission and member.admission.queue == queue.name
+            if member.queue == queue.name
         }
         wants |= {
             (entry.priority, sum(resource.read(m.pod.shape.charged) for m in entry.members))

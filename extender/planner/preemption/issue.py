@@ -4,63 +4,91 @@ from extender.planner.cache.preemption_history import Side
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState, PendingEviction
 from extender.planner.cache.workload import PodInfo, QueueEntry, Reservation, ReservationKind
 from extender.planner.fit.minimal_set import Targets
-from extender.planner.lifecycle import eviction
+from extender.planner.lifecycle import eviction, readiness
 from extender.planner.model.actions import Cause, Notice, SyncPod
 from extender.planner.model.records import Claim
+from extender.planner.preemption.candidates import NOT_READY, RECLAIM, Candidates
 
+_HURRIED = "max_grace_seconds"
 _MARKED_AT_ONCE = 500
 """Groups of victims, which take a few milliseconds to mark."""
 
 
-def issue(state: ClusterState, entry: QueueEntry, found: Targets, now: float) -> Reservation:
+def issue(
+    state: ClusterState, entry: QueueEntry, found: Targets, rules: Candidates, now: float
+) -> Reservation:
     """Returns the reservation of the victims' room, for the caller to put in force."""
     claimant = next(member for member in entry.members if not member.expected)
     runs = dict.fromkeys(claimant.claim.gangs if claimant.claim else ())
     sides: set[Side] = set()
-    awaits: set[PodInfo] = set()
     by_policy: dict[str, dict[object, list[PodInfo]]] = {}
-    count, ends = 0, 0.0
+    count, ends, cap = 0, now, rules.max_grace
     for members, policy, is_whole in found.groups:
-        awaits.update(members)
         first = members[0]
         if not policy:
-            ends = max(ends, first.ends)
+            ends = max(ends, min(first.ends, now + cap))
+            if first.ends > now + cap + STUCK_MARGIN:
+                by_policy.setdefault(_HURRIED, {})[members] = [first]
             continue
         if is_whole and len(members) > 1 and first.admission:
             runs[first.admission.run] = None
         for member in members:
-            count, ends = count + 1, max(ends, now + member.pod.grace)
-            if member.workload and (order := member.workload.victim_order):
+            count, ends = count + 1, max(ends, now + min(member.pod.grace, cap))
+            if member.workload and (order := member.workload.victim_order) and policy != NOT_READY:
                 sides.add(Side(order.queue, order.priority))
-        # An owner's pods are removed together, so that it is suspended if all of them go.
-        groups = by_policy.setdefault(policy, {})
-        groups.setdefault(first.pod.suspendable or members, []).extend(members)
+        if policy == NOT_READY and first.workload:
+            readiness.note_stop(state, first.workload, now)
+        # An owner's pods are evicted together, so that it is suspended if all of them go.
+        by_policy.setdefault(policy, {}).setdefault(first.pod.suspendable or members, []).extend(
+            members
+        )
 
     claimant.claim = Claim(round(now, 3), gangs=tuple(runs))
     state.actions.append(SyncPod(claimant.pod.uid))
     who = f"{entry.workload.key} (queue {entry.queue}, priority {entry.priority})"
     for policy, groups in by_policy.items():
-        why = f"preempted by {who} under {policy}"
-        state.pending_evictions.append(PendingEviction(list(groups.values()), why, now, claimant))
+        cause, why = Cause.PREEMPTED, f"preempted by {who} under {policy}"
+        if policy == NOT_READY:
+            cause, why = (
+                Cause.NOT_READY,
+                f"its gang did not start within {policy}, and {who} needs its room",
+            )
+        force = policy == NOT_READY or (policy == RECLAIM and rules.overrides_pdbs)
+        pending = PendingEviction(list(groups.values()), why, now, claimant, cause, cap, force)
+        state.pending_evictions.append(pending)
     mark_victims(state)
     if count:
-        entry.workload.preempted_for = found.plan.option
+        entry.workload.has_preempted = True
         preemptor = Side(entry.queue, entry.priority)
-        state.preemption_history.note(preemptor, sides, borrows=found.plan.borrows)
-        state.actions.append(Notice(claimant.pod, "Preempting", f"{count} pods make way for it"))
-    kind, ends_at = ReservationKind.PREEMPTION, (ends or now) + STUCK_MARGIN
-    return Reservation(entry.key, entry.as_owner, kind, found.plan, awaits, ends_at=ends_at)
+        state.preemption_history.note(preemptor, sides, borrows=found.plan.borrows and bool(sides))
+        text = f"{count} pods make way for it" if count > 1 else "1 pod makes way for it"
+        state.actions.append(Notice(claimant.pod, "Preempting", text))
+    kind, awaits = ReservationKind.PREEMPTION, {m for group in found.groups for m in group.members}
+    return Reservation(
+        entry.key, entry.as_owner, kind, found.plan, awaits, ends_at=ends + STUCK_MARGIN
+    )
 
 
 def mark_victims(state: ClusterState) -> None:
     """Marks the next few victims. Any that has ended since it was chosen is left out."""
     allowance = _MARKED_AT_ONCE
     while state.pending_evictions and allowance:
-        groups, why, at, claimant = state.pending_evictions[0]
+        groups, why, at, claimant, cause, cap, force = state.pending_evictions[0]
         some, groups[:allowance] = groups[:allowance], []
         for group in some:
-            going = [member for member in group if member.node and member.runs]
-            eviction.evict(state, going, Cause.PREEMPTED, why, at, claimant)
+            going = [member for member in group if member.node]
+            suspends = any(member.runs for member in going)
+            eviction.evict(
+                state,
+                going,
+                cause,
+                why,
+                at,
+                claimant,
+                may_suspend=suspends,
+                max_grace=cap,
+                force=force,
+            )
         allowance -= len(some)
         if not groups:
             state.pending_evictions.popleft()

@@ -38,7 +38,7 @@ class Generation:
     def spoils(self, targets: Targets) -> bool:
         """Returns whether anything has happened to the victims, or on the nodes of the plan."""
         nodes = self._state.nodes.changed_since(self._changes)
-        if nodes is None or not nodes.isdisjoint(a.node for a in targets.plan.assignments):
+        if nodes is None or not targets.plan.shapes_by_node().keys().isdisjoint(nodes):
             return True
         return not self.lasts and any(
             self._has_changed(group, member) for group in targets.groups for member in group.members
@@ -70,6 +70,8 @@ class TargetSearch:
         self._began = Generation(self._state)
 
     def has_candidates(self) -> bool:
+        if any(member.pod.grace > self.allowed.max_grace for member in self._state.leaving):
+            return True
         groups = (self.allowed.in_order(policy, self._own) for policy in (RECLAIM, BORROW))
         return next(itertools.chain(*groups), None) is not None
 

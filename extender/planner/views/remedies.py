@@ -17,12 +17,14 @@ from extender.planner.model.objects import Pod
 from extender.planner.model.ordering import queue_order
 from extender.planner.preemption.candidates import Candidates
 from extender.planner.preemption.targets import TargetSearch
-from extender.planner.slicing import Effort, at_once
+from extender.planner.slicing import Effort, Sliced
 from extender.planner.views import shortages
 from profiles import keys, resources
 from profiles.refusal import quote
 from profiles.topology import Strategy, Topology
 
+_MOST_EFFORT = 400_000
+"""The effort after which no further search for victims is begun. It is some seconds' worth."""
 _START_MARGIN = 60
 """Seconds left for the person to read this and submit again."""
 
@@ -34,29 +36,37 @@ class Remedies:
         self, state: ClusterState, entry: QueueEntry, now: float, max_priority: int
     ) -> None:
         self._state, self._entry, self._now = state, entry, now
-        self._max_priority = max_priority
+        self._max_priority, self._effort = max_priority, Effort()
         self._is_whole = not entry.workload.placed()
 
-    def all(self, view: ClusterView) -> list[str]:
+    def all(self, view: ClusterView) -> Sliced[list[str]]:
         """Returns the remedies, with the smallest and those in the submitter's own hands first.
 
         For an entry that can never fit, the view is of an idle cluster.
         """
-        ways = (self._limit, self._priority, self._topology, self._size)
-        own = [way() for way in ways] if self._is_whole else []
-        return [*filter(None, own), *self._capacity(view)]
+        found = []
+        for way in (
+            (self._limit, self._priority, self._topology, self._size) if self._is_whole else ()
+        ):
+            found.append((yield from way()))
+        for remedy in self._capacity(view):
+            found.append(remedy)
+            yield
+        return list(filter(None, found))
 
-    def _limit(self) -> str | None:
+    def _limit(self) -> Sliced[str | None]:
         starts = [each.starts_at for each in reservations_in_the_way(self._state, self._entry)]
         if max(starts, default=math.inf) == math.inf:
             return None
         grace = max(member.pod.grace for member in self._entry.members)
         minutes = int(min(starts) - self._now - grace - _START_MARGIN) // 60
-        if minutes > 0 and self._fits(self._as_if(lambda p: p._replace(max_runtime=minutes * 60))):
+        if minutes > 0 and (
+            yield from self._fits(self._as_if(lambda p: p._replace(max_runtime=minutes * 60)))
+        ):
             return f"set {keys.MAX_RUNTIME} to {minutes}m or less, to run before the held start"
         return None
 
-    def _priority(self) -> str | None:
+    def _priority(self) -> Sliced[str | None]:
         state, entry = self._state, self._entry
         others = {reservation.owner.order.priority for reservation in state.reservations.yielding}
         others |= {order.priority for running in state.running.values() for order, _ in running}
@@ -64,25 +74,28 @@ class Remedies:
         found = None
         while levels:
             middle = len(levels) // 2
-            if (outcome := self._at_priority(levels[middle])) is None:
+            if (outcome := (yield from self._at_priority(levels[middle]))) is None:
                 levels = levels[middle + 1 :]
             else:
                 found, levels = f"set {keys.PRIORITY} to {levels[middle]}{outcome}", levels[:middle]
         return found
 
-    def _at_priority(self, priority: int) -> str | None:
+    def _at_priority(self, priority: int) -> Sliced[str | None]:
         entry = self._as_if(lambda pod: pod._replace(priority=priority))
-        if self._fits(entry):
+        if (yield from self._fits(entry)):
             return ", to go ahead of what is held"
         if not (entry.preempts and (queue := self._state.policy.queues.get(entry.queue))):
             return None
         allowed = partial(Candidates, self._state, queue, [m.pod for m in entry.members], self._now)
-        preemption = TargetSearch(lambda: self._assigner(entry), allowed, FitOptions(), Effort())
-        found = at_once(preemption.find()) if preemption.has_candidates() else None
+        preemption = TargetSearch(
+            lambda: self._assigner(entry), allowed, FitOptions(), self._effort
+        )
+        is_affordable = self._effort.spent < _MOST_EFFORT and preemption.has_candidates()
+        found = (yield from preemption.find()) if is_affordable else None
         count = sum(len(group.members) for group in found.groups if group.policy) if found else 0
         return f", which preempts {count} pod{'s' * (count > 1)}" if count else None
 
-    def _topology(self) -> str | None:
+    def _topology(self) -> Sliced[str | None]:
         if (gang := self._entry.workload.gang) is None:
             return None
         levels = dict((*gang.topology.over_labels, (keys.NODE_ID, gang.topology.over_nodes)))
@@ -93,11 +106,11 @@ class Remedies:
             def change(pod: Pod, topology: Topology = topology) -> Pod:
                 return pod._replace(gang=pod.gang and pod.gang._replace(topology=topology))
 
-            if strategy.is_strict and self._fits(self._as_if(change)):
+            if strategy.is_strict and (yield from self._fits(self._as_if(change))):
                 return f"use {looser} on {key}, in place of {strategy}"
         return None
 
-    def _size(self) -> str | None:
+    def _size(self) -> Sliced[str | None]:
         entry = self._as_if(lambda pod: pod)
         members = sorted(entry.members, key=lambda member: member.pod.shape.accelerators > 0)
         # One host of a replica is no use alone.
@@ -106,7 +119,7 @@ class Remedies:
         while high - low > 1:
             middle = (low + high) // 2
             fewer = [member for piece in pieces[:middle] for member in piece]
-            fits = self._fits(dataclasses.replace(entry, members=fewer))
+            fits = yield from self._fits(dataclasses.replace(entry, members=fewer))
             low, high = (middle, high) if fits else (low, middle)
         kept = [member for piece in pieces[:low] for member in piece]
         shapes = {member.pod.shape for member in members if not member.expected}
@@ -123,8 +136,7 @@ class Remedies:
             alone = Assigner(dataclasses.replace(self._entry, members=pod_set.members), view)
             lacks = alone.shortages()
             choice, short = min(lacks, key=lambda pair: _gravity(pair[1]), default=((), []))
-            if steps := [self._more(choice, each, view) for each in short]:
-                yield ", and ".join(steps)
+            yield ", and ".join(self._more(choice, each, view) for each in short)
 
     def _more(self, choice: Choice, failure: Failure, view: ClusterView) -> str:
         if isinstance(failure, NoQuota):
@@ -164,10 +176,12 @@ class Remedies:
         respects = respected_by(entry, self._state.policy, borrowing=False, ends=ends)
         return Assigner(entry, ClusterView(self._state, respects))
 
-    def _fits(self, entry: QueueEntry) -> bool:
+    def _fits(self, entry: QueueEntry) -> Sliced[bool]:
+        yield
         ends = self._now + max(member.pod.time_needed for member in entry.members)
         plan = self._assigner(entry, ends).run()
         if plan and plan.borrows:
+            yield
             respects = respected_by(entry, self._state.policy, borrowing=True, ends=ends)
             plan = Assigner(entry, ClusterView(self._state, respects)).run()
         return plan is not None

@@ -16,24 +16,17 @@ from extender.planner.cache.workload import Plan, PodInfo, QueueEntry, Reservati
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
 from extender.planner.model.objects import Shape
-from extender.planner.slicing import Sliced, at_once
+from extender.planner.slicing import Sliced
 
 MAX_ENTRIES = 200
 """Estimates further down the queue would rest on too much else."""
 _MAX_TRIALS = 2000
 
 
-def starts(
-    state: ClusterState, queued: Sequence[QueueEntry], now: float
-) -> dict[QueueEntry, float]:
-    """Returns estimates in seconds since 1970. Early ends and higher priorities move them."""
-    return at_once(in_slices(state, queued, now))
-
-
-def in_slices(
+def estimate(
     state: ClusterState, queued: Sequence[QueueEntry], now: float
 ) -> Sliced[dict[QueueEntry, float]]:
-    """Does what `starts` does, with pauses. An event meanwhile may put an estimate out."""
+    """Returns estimates in seconds since 1970. Early ends and higher priorities move them."""
     if not state.ending:
         return {}
     found: dict[QueueEntry, float] = {}
@@ -46,7 +39,10 @@ def in_slices(
             ReservationKind.KNOWN_START,
             ReservationKind.PREEMPTION,
         ):
-            found[entry] = max((member.ends for member in reservation.awaits), default=now)
+            at = max((member.ends for member in reservation.awaits), default=now)
+            # It may start sooner than that, in the room of work that starts before it.
+            is_known = reservation.kind is ReservationKind.KNOWN_START
+            found[entry] = min(at, found.get(entry, at)) if is_known else at
     return {entry: round(max(at, now), 3) for entry, at in found.items()}
 
 

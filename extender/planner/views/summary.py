@@ -75,7 +75,7 @@ def listing_of(state: ClusterState, now: float) -> Sliced[Listing]:
     counted = yield from take(state)
     queued = yield from slicing.in_order(counted.entries, attrgetter("order"))
     by_name = yield from slicing.in_order(counted.workloads, attrgetter("key"))
-    estimates = yield from start_times.in_slices(state, queued, now)
+    estimates = yield from start_times.estimate(state, queued, now)
     listing = Listing(counted, by_name, [], {}, {})
     lengths: Counter[str] = Counter()
     for entry in queued:
@@ -96,7 +96,7 @@ def listing_of(state: ClusterState, now: float) -> Sliced[Listing]:
 
 
 def queue_of(member: PodInfo) -> str | None:
-    return member.admission.queue if member.admission else member.pod.queue
+    return member.queue if member.node else member.pod.queue
 
 
 def first_of(workload: Workload) -> PodInfo | None:
