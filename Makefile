@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Modules are compiled as they are first imported, since most of what is installed never is.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint bench chart pins
+.PHONY: demo test test-fast lint soak bench chart pins
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -22,6 +22,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Random work and faults on a real control plane. ARGS=--help lists the options.
+soak: .venv/installed
+	$(BIN)/python -m tests.soak $(ARGS)
 
 # The figures in docs/performance.md. ARGS=--help lists the parts.
 bench: .venv/installed

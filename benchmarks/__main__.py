@@ -11,13 +11,24 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import burst, failover, full_cluster, mix, planning, readings, throughput, trace
+from benchmarks import (
+    burst,
+    failover,
+    full_cluster,
+    mix,
+    planning,
+    readings,
+    stalls,
+    throughput,
+    trace,
+)
 
 _PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "throughput": lambda given: uvloop.run(throughput.compare(given.rounds)),
     "full-cluster": lambda _: uvloop.run(full_cluster.measure()),
     "large-gangs": lambda _: planning.large_gangs(),
     "growth": lambda _: planning.growth(),
+    "stalls": lambda _: stalls.measure(),
     "churn": lambda _: planning.churn(),
     "trace": lambda given: uvloop.run(trace.compare(given.trace)),
     "mix": lambda _: mix.compare(),

@@ -145,6 +145,8 @@ def _check_limits(spec: Json) -> None:
 def _set_priority(patch: Patch, spec: Json, priority: int, own: routing.OwnClass | None) -> None:
     name = keys.priority_class(priority)
     if priority != spec.get("priority", 0) and name != spec.get("priorityClassName"):
+        if spec.get("preemptionPolicy") == keys.NO_PREEMPTION:
+            patch.set("metadata", "annotations", keys.PREEMPTION_POLICY, value=keys.NO_PREEMPTION)
         # All three must agree, and after a second call nothing fills in the last two.
         patch.set("spec", "priorityClassName", value=name)
         patch.set("spec", "priority", value=priority)
@@ -152,8 +154,6 @@ def _set_priority(patch: Patch, spec: Json, priority: int, own: routing.OwnClass
         patch.set(
             "metadata", "annotations", keys.ASKED_PRIORITY, value=str(own.value) if own else ""
         )
-        if spec.get("preemptionPolicy") == keys.NO_PREEMPTION:
-            patch.set("metadata", "annotations", keys.PREEMPTION_POLICY, value=keys.NO_PREEMPTION)
 
 
 def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> str:

@@ -59,7 +59,9 @@ def explain(
         common.show(answer, output)
         return
     for index, workload in enumerate(answer["workloads"]):
-        _print(*[""] * bool(index), f"{_name(workload)} {_VERDICTS[workload['verdict']]}.")
+        is_sick = workload.get("reason_code") == "NotReady"
+        verdict = "cannot start its containers" if is_sick else _VERDICTS[workload["verdict"]]
+        _print(*[""] * bool(index), f"{_name(workload)} {verdict}.")
         _print(*_details(workload))
     if answer["more"]:
         _print("", f"It has {answer['more']} more workloads. `berth status` lists them.")

@@ -38,7 +38,7 @@ class Kubelet:
         self._pods: dict[str, Json] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}
         self._stopping: set[str] = set()
-        self._unreachable: set[str] = set()
+        self.unreachable: set[str] = set()
         self._refusals: dict[str, str | None] = {}
         self._changes, self._calls = Notifier(), asyncio.Semaphore(8)
         self._addresses = itertools.count()
@@ -58,15 +58,15 @@ class Kubelet:
         is_silent = any((c["type"], c["status"]) == ("Ready", "Unknown") for c in conditions)
         self._refusals[name] = (node["metadata"].get("annotations") or {}).get(REFUSES)
         if is_silent:
-            self._unreachable.add(name)
-        elif name in self._unreachable:
-            self._unreachable.remove(name)
+            self.unreachable.add(name)
+        elif name in self.unreachable:
+            self.unreachable.remove(name)
             self._changes.tell()
 
     def _drop_node(self, name: str) -> None:
         """Lets the node's pods be deleted, as the pod garbage collector would see to."""
         self._refusals.pop(name, None)
-        self._unreachable.discard(name)
+        self.unreachable.discard(name)
         self._changes.tell()
 
     def _put(self, pod: Json) -> None:
@@ -151,7 +151,7 @@ class Kubelet:
         """Makes a request once the node is reachable. Returns False if it is refused."""
         delays = backoff()
         while True:
-            await self._changes.until(lambda: pod["spec"]["nodeName"] not in self._unreachable)
+            await self._changes.until(lambda: pod["spec"]["nodeName"] not in self.unreachable)
             try:
                 async with self._calls:
                     await self._client.request(method, _path(pod) + part, body, None, kind)

@@ -126,9 +126,9 @@ class Classifier(NamedTuple):
             return pod._replace(scope=Scope.PASSTHROUGH)
         if others := [gate for gate in seen.gates if gate != keys.GATE]:
             return pod._replace(obstacle=Code.GATED.reason(gates=", ".join(others)))
-        return pod if pod.node_name else self._with_nodes_ruled_out(pod, seen)
+        return pod if pod.node_name else self.with_nodes_ruled_out(pod, seen)
 
-    def _with_nodes_ruled_out(self, pod: Pod, seen: ObservedPod) -> Pod:
+    def with_nodes_ruled_out(self, pod: Pod, seen: ObservedPod) -> Pod:
         refused_by = self.refusals.get(pod.parent.uid, ()) if pod.parent else ()
         if not (seen.claims or refused_by):
             return pod

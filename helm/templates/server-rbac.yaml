@@ -6,7 +6,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "berth.clusterMetadata" "berth" | nindent 2 }}
 rules:
-# Planning, releasing, binding and evicting.
+# Planning, releasing, binding and evicting. It deletes a pod only where a PodDisruptionBudget must yield.
 - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -181,7 +181,7 @@ async def test_no_malformed_object_stops_the_loop_or_a_restart(cluster):
         stored = {"metadata": label | {"name": name}, "data": {"version.json": record}}
         kind = {"apiVersion": "v1", "kind": "ConfigMap"}
         await cluster.create(kind | stored, namespace=keys.OWN_NAMESPACE)
-    await cluster.create(pod("vast", cpu="9e18", memory="7Ei"), *gang("odd", 2, count=1))
+    await cluster.create(pod("vast", cpu="1e18", memory="1023Pi"), *gang("odd", 2, count=1))
     junk = {keys.ADMISSION: '{"version": 1, "at": []}', keys.GANG_SIZE: "many"}
     await cluster.patch_pod("odd-0", {"metadata": {"annotations": junk}})
     deep = pod("deep")
@@ -189,6 +189,7 @@ async def test_no_malformed_object_stops_the_loop_or_a_restart(cluster):
     deep["metadata"]["managedFields"] = [fields | {"fieldsV1": "deep fields"}]
     text = json.dumps(deep).replace('"deep fields"', nested(2000, "f:a"))
     pods = f"/api/v1/namespaces/{await cluster.other_namespace()}/pods"
+    await cluster.client.post(pods, pod("vaster", cpu="9e18", memory="7Ei", nodeName="bare"))
     created = await cluster.kubectl("create", "--raw", pods, "-f", "-", stdin=text)
     assert nested(2000, "f:a") in created.out
 

@@ -35,17 +35,17 @@ async def test_renaming_shrinking_and_removing_a_queue_evict_nothing(cluster):
     await cluster.waits("waiting", "queue 'team-a'")
 
     await cluster.configure(
-        team("team-a:v2", 3, profile="zone-spread", priority_policy={"min": 90})
+        team("team-a:v2", 5, profile="zone-spread", priority_policy={"min": 90})
     )
 
     [moved] = await cluster.running("waiting")
     assert notes_of(moved)[keys.QUEUE] == "team-a:v2"
     assert (moved["spec"]["priority"], moved["spec"]["schedulerName"]) == (20, "berth")
     await until(lambda: notes_of(cluster.pod("last"))[keys.QUEUE] == "team-a:v2")
-    assert (await cluster.workload("old"))["queue"] == "team-a"
+    assert (await cluster.workload("old"))["queue"] == "team-a:v2"
 
     await cluster.configure(team("team-a:v2", 1))
-    assert await cluster.usage("team-a:v2") == {"any": {"gpu": 3}}
+    assert await cluster.usage("team-a:v2") == {"any": {"gpu": 5}}
     await cluster.configure(team("team-b", 8, labels={"team": "b"}))
     await cluster.waits("last", "no scheduling rule matches")
 

@@ -241,7 +241,7 @@ async def test_a_gang_whose_volume_is_missing_starts_when_that_appears(cluster):
     await cluster.create(
         member("g", 0, 2, gpu=1), member("g", 1, 2, gpu=1, volumes=build.mount("late"))
     )
-    await cluster.waits("g", 'persistentvolumeclaim "late" not found')
+    await cluster.waits("g", "pod g-1: its PersistentVolumeClaim 'late' does not exist")
     await until(lambda: not any(keys.ADMISSION in notes_of(p) for p in cluster.pods("g")))
     assert not cluster.ever_bound("g")
 

@@ -37,7 +37,10 @@ def table(page, heading):
     [("Pod phases", phases.POD_TRANSITIONS), ("Workload phases", phases.WORKLOAD_TRANSITIONS)],
 )
 def test_the_manual_shows_the_transitions_that_the_code_allows(heading, transitions):
-    shown = {row[0]: tuple(row[-1].split(", ")) for row in table("architecture.md", heading)}
+    shown = {
+        row[0]: tuple(re.findall(r"\w+", row[-1].replace("None", "")))
+        for row in table("architecture.md", heading)
+    }
 
     assert shown == transitions
 

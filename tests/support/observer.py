@@ -4,7 +4,9 @@ It shares none of Berth's accounting: it adds up the containers' requests afresh
 """
 
 import json
+import time
 from collections import Counter
+from datetime import datetime
 from fractions import Fraction
 
 from berth.sandbox.nodes import GPU
@@ -25,6 +27,11 @@ def notes_of(pod):
 
 def is_live(pod):
     return pod["status"]["phase"] in ("Pending", "Running")
+
+
+def is_overdue(pod):
+    ends = pod["metadata"].get("deletionTimestamp")
+    return bool(ends) and datetime.fromisoformat(ends).timestamp() < time.time()
 
 
 def requests_of(pod):
@@ -107,6 +114,7 @@ class Observer:
                     for other, theirs in records
                     if node_of(other)
                     and is_live(other)
+                    and not is_overdue(other)
                     and (theirs["queue"], theirs["flavors"].get(meter)) == (record["queue"], flavor)
                 )
                 if used > limit * unit:

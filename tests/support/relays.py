@@ -1,6 +1,7 @@
 """Relays on loopback that pass calls on to the real thing, to watch them or to hold them up."""
 
 import asyncio
+import base64
 import json
 import ssl
 from collections import Counter
@@ -11,6 +12,9 @@ import aiohttp
 from aiohttp import web
 
 from berth.tls.certificates import LOOPBACK
+from extender.kube.client import ApiError
+from tests.support.build import pod
+from tests.support.cluster import until
 
 
 @asynccontextmanager
@@ -47,6 +51,8 @@ class Tap:
         self.open_binds = Counter()
         self.bind_errors = Counter()
         """By pod: how many of its next bind calls fail on the way."""
+        self.refuses_all = False
+        """Filter then passes no node, so that kube-scheduler's offer is seen and nothing bound."""
         self._stalls = {}
 
     def stall_bind(self, pod):
@@ -62,6 +68,9 @@ class Tap:
     async def handle(self, http_request):
         verb, request = http_request.match_info["path"], await http_request.json()
         pod = request.get("PodName") or request["Pod"]["metadata"]["name"]
+        if verb == "filter" and self.refuses_all:
+            self.answered.append(Call(verb, pod, request, {"NodeNames": []}))
+            return web.json_response({"NodeNames": []})
         if verb == "bind" and self.bind_errors[pod]:
             self.bind_errors[pod] -= 1
             raise web.HTTPBadGateway
@@ -103,7 +112,6 @@ class ApiRelay:
         self.fails_writes = False
         """Of each three tries at a write, one then gets a 429, and one a 500 after it lands."""
         self.failed = Counter()
-        """Refused for pods, as if Berth's role lacked their verbs."""
         self._tries = Counter()
         self._stalls, self._streams = {}, set()
 
@@ -178,3 +186,64 @@ async def api_relay(control_plane):
         async with serving(relay.handle, identity.server_context()) as port:
             relay.kubeconfig = control_plane.kubeconfig("berth", port)
             yield relay
+
+
+@asynccontextmanager
+async def labelling_webhook(cluster, labels):
+    """A webhook that runs after Berth's, and adds these labels to the namespace's pods."""
+    patch = [{"op": "add", "path": f"/metadata/labels/{k}", "value": v} for k, v in labels.items()]
+
+    async def handle(request):
+        review = await request.json()
+        asked = review.pop("request")
+        bare = (
+            []
+            if asked["object"]["metadata"].get("labels")
+            else [{"op": "add", "path": "/metadata/labels", "value": {}}]
+        )
+        encoded = base64.b64encode(json.dumps(bare + patch).encode()).decode()
+        answer = {"uid": asked["uid"], "allowed": True, "patchType": "JSONPatch", "patch": encoded}
+        return web.json_response(review | {"response": answer})
+
+    async def is_labelled():
+        return (
+            labels.items()
+            <= (await cluster.dry_run(pod("probe")))["metadata"].get("labels", {}).items()
+        )
+
+    async def is_gone():
+        with suppress(ApiError):
+            return not await is_labelled()
+
+    identity, hooks = (
+        cluster.box.control_plane.identity,
+        "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+    )
+    async with serving(handle, identity.server_context()) as port:
+        hook = {
+            "name": "labeller.example.com",
+            "clientConfig": {
+                "url": f"https://{LOOPBACK}:{port}/",
+                "caBundle": base64.b64encode(identity.authority).decode(),
+            },
+            "rules": [
+                {
+                    "apiGroups": [""],
+                    "apiVersions": ["v1"],
+                    "operations": ["CREATE"],
+                    "resources": ["pods"],
+                }
+            ],
+            "namespaceSelector": {
+                "matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}
+            },
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        await cluster.client.post(hooks, {"metadata": {"name": "labeller"}, "webhooks": [hook]})
+        await until(is_labelled)
+        try:
+            yield
+        finally:
+            await cluster.client.delete(f"{hooks}/labeller")
+            await until(is_gone)

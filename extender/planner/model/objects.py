@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from extender.planner.model.reasons import Reason
@@ -45,8 +46,8 @@ class Term(NamedTuple):
         )
 
 
-class NodeNeeds(NamedTuple):
-    """The rules by which a pod accepts or rejects a node, whatever room the node has."""
+class _NodeRules(NamedTuple):
+    """The fields of `NodeNeeds`."""
 
     selector: Selector = ()
     affinity: tuple[Term, ...] | None = None
@@ -55,6 +56,18 @@ class NodeNeeds(NamedTuple):
     """For each volume that only some nodes can use, the terms of which one must hold."""
     refused_by: frozenset[str] = frozenset()
     """The nodes whose kubelets have lately refused a pod of the same owner."""
+
+
+class NodeNeeds(_NodeRules):
+    """The rules by which a pod accepts or rejects a node, whatever room the node has."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """It is kept, as shapes are keys everywhere and the rules may have thousands of values."""
+        return tuple.__hash__(self)
 
     @property
     def names_nodes(self) -> bool:
