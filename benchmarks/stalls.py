@@ -12,6 +12,7 @@ from extender.planner.model.objects import NodeNeeds, Pod, PodRules, PodTerm, Te
 from extender.planner.views import explain
 from profiles import limits
 from profiles.selectors import Requirement, Toleration
+from profiles.topology import Topology
 
 
 def measure() -> None:
@@ -19,8 +20,9 @@ def measure() -> None:
         "A pod at the limits of node affinity and tolerations": lambda w: _costly(w.pods(1), 1),
         "A pod at the limit of anti-affinity": lambda w: _repelling(w.pods(1)),
         "A one-rack gang of 160, in 16 such kinds": lambda w: _costly(w.pods(160, 1, ONE_RACK), 16),
-        "A gang of 1,000 of one kind": lambda w: w.pods(1000, 1, ZONE_AND_RACKS),
-        "A gang of 1,000, in 16 such kinds": lambda w: _costly(w.pods(1000, 1, ZONE_AND_RACKS), 16),
+        "A gang of 1,000 in one zone": lambda w: w.pods(1000, 1, ZONE_AND_RACKS),
+        "The same, in 16 such kinds": lambda w: _costly(w.pods(1000, 1, ZONE_AND_RACKS), 16),
+        "The same, with no topology": lambda w: _costly(w.pods(1000, 1, Topology()), 16),
     }
     tables.head(
         "On 5,000 nodes with 40,000 pods", "Waiting", "`explain`", "A node changes", "Preempting"

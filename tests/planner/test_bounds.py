@@ -513,3 +513,21 @@ def test_a_gang_of_too_many_kinds_of_pod_waits_and_says_so():
     world.run()
 
     assert (world.runs("most"), world.status("more")["reason_code"]) == (16, "TooManyShapes")
+
+
+@pytest.mark.parametrize(
+    ("own_flavor", "charged_to"),
+    [("renamed", ("a", "renamed", "gpu")), ("elsewhere", ("(orphans of all)", "renamed", "gpu"))],
+)
+def test_work_whose_flavor_is_gone_is_charged_to_the_flavor_of_its_node(own_flavor, charged_to):
+    world = sharing(sharer("a", 8), nodes=1)
+    start(world, "old", gpu=8, queue="a")
+    flavors = [build.flavor("renamed"), build.flavor("elsewhere", {"pool": "none"})]
+    quotas = {"a": own_flavor, "b": "renamed"}
+    queues = [
+        build.queue(name, {each: {"gpu": 8}}, cohort_name="all") for name, each in quotas.items()
+    ]
+
+    world.configure(build.config(flavors, queues))
+
+    assert world.usage() == {charged_to: 8}

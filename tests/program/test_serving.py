@@ -102,7 +102,7 @@ async def test_serve_refuses_flags_that_do_not_go_together(flags, told, tmp_path
 async def test_render_gives_both_extender_entries_the_schedulers_certificate():
     render = "config", "render", "-f", "-", "--tls-dir=/pki/"
 
-    ran = await berth(*render, "--extender-url=https://berth:8888")
+    ran = await berth(*render, "--extender-url=https://berth:8888", stdin=b"{}")
 
     files = {"caFile": "/pki/ca.crt", "certFile": "/pki/tls.crt", "keyFile": "/pki/tls.key"}
     entries = [each["tlsConfig"] for each in yaml.safe_load(ran.out)["extenders"]]

@@ -87,7 +87,7 @@ class Cycle:
         # 2. It fits, on today's nodes or on new ones.
         ends = self.now + entry.equivalence_key.time_needed if entry.can_start else math.inf
         assigner = self._assigner(ends)
-        yield from assigner.prepare(self._effort)
+        yield from assigner.prepare(self._effort, idle_too=True)
         if (yield from self._is_ruled_out()) and (preempt := (yield from self._preempt())):
             return preempt
         # No pause may come between the search for a plan and its admission.

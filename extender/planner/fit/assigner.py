@@ -3,9 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from extender.planner.cache import quota
+from extender.planner.cache.gang_topology import GANG
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, NodeInfo
 from extender.planner.cache.quota import Usage
 from extender.planner.cache.reservations import respected_by
@@ -24,6 +26,8 @@ from profiles import node_keys
 from profiles.policy import Flavor, QuotaKey, ResourceGroup
 from profiles.topology import Topology
 
+_MANY_PAIRS = 20_000
+"""Pairs of a shape and a node, which take some tens of milliseconds to place on."""
 _MAX_ASSIGNMENTS = 64
 """Assignments of flavors to shapes to try in order. After them, only one flavor for all is."""
 
@@ -99,7 +103,7 @@ class Assigner:
                 )
         return None
 
-    def prepare(self, effort: Effort) -> Sliced[None]:
+    def prepare(self, effort: Effort, *, idle_too: bool = False) -> Sliced[None]:
         """Works out, with pauses, the sets of nodes and the counts that a run would need."""
         for pod_set in self.pod_sets:
             for choice in self._all_choices(pod_set):
@@ -107,6 +111,9 @@ class Assigner:
                 yield from self._nodes.prepare(pod_set.shape.needs, flavors_of(choice), effort)
                 if effort.pauses > began or len(self.pod_sets) > 2:
                     self._index(pod_set, eligible := self._eligible(pod_set, choice))
+                    if idle_too:
+                        keys = self._topology.domain_keys * pod_set.inside
+                        self._nodes.capacity_index(eligible, pod_set.shape, keys, idle=True)
                     yield from effort.pause(len(eligible.nodes) // 32)
 
     def passes_filters(self, plan: Plan) -> bool:
@@ -244,11 +251,18 @@ class Assigner:
                 self._index(pod_set, self._eligible(pod_set, choice))
                 for pod_set, choice in assignment
             ]
-            for domain in self._domains(assignment, indexes):
-                if (flavors, domain) not in self._options.avoid and (
-                    assignments := self._assign_nodes(assignment, indexes, domain, placer)
-                ):
-                    return assignments, domain
+            domains = [
+                d
+                for d in self._domains(assignment, indexes)
+                if (flavors, d) not in self._options.avoid
+            ]
+            for domain in domains:
+                # Once mixed shapes have used up the search, only the roomiest domain is tried.
+                if placer.is_spent and domain is not domains[-1]:
+                    continue
+                for most in self._shortlists(indexes, domain):
+                    if found := self._assign_nodes(assignment, indexes, domain, placer, most):
+                        return found, domain
         self._note_no_room(assignment)
         return None
 
@@ -278,18 +292,37 @@ class Assigner:
             return [self._domain] if totals.get(self._domain, 0) >= size else []
         return [domain for _, domain in sorted((n, d) for d, n in totals.items() if n >= size)]
 
+    def _shortlists(self, indexes: list[CapacityIndex], domain: Domain) -> list[int | None]:
+        """Returns how many of each shape's roomiest nodes to try, where None is all of them.
+
+        Many shapes on thousands of nodes take long, and a node for each pod is mostly enough.
+        """
+        pairs = sum(len(index.nodes.get(domain, ())) for index in indexes)
+        is_plain = len(self._layout.preferences(GANG)) == 1 and not (
+            self._layout.is_strict or self._peers
+        )
+        return [len(self.entry.members), None] if pairs > _MANY_PAIRS and is_plain else [None]
+
     def _assign_nodes(
         self,
         assignment: FlavorAssignment,
         indexes: list[CapacityIndex],
         domain: Domain,
         placer: Placer,
+        most: int | None,
     ) -> list[PodAssignment] | None:
+        if len(assignment) > 1 and most is None:
+            pairs = list(zip((pod_set for pod_set, _ in assignment), indexes, strict=True))
+            usable = (index.nodes.get(domain if p.inside else (), ()) for p, index in pairs)
+            if not placer.has_enough(((p.shape, len(p.members)) for p, _ in pairs), usable):
+                return None
         lots: list[tuple[PodBatch, list[PodInfo], Choice]] = []
         for (pod_set, choice), index in zip(assignment, indexes, strict=True):
-            nodes = sorted(
-                index.nodes.get(domain if pod_set.inside else (), ()), key=lambda n: n.name
+            counts = index.nodes.get(domain if pod_set.inside else (), {})
+            roomiest = (
+                sorted(counts, key=counts.__getitem__, reverse=True)[:most] if most else counts
             )
+            nodes = sorted(roomiest, key=attrgetter("name"))
             if (only := self._options.only) is not None:
                 nodes = [node for node in nodes if node in only]
             if test := self._tests.get(pod_set.shape):

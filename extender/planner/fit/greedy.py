@@ -37,10 +37,10 @@ class Draft:
         return count
 
     def capacities(self, batch: PodBatch) -> dict[NodeInfo, int]:
-        if self._free or self.layout.is_strict:
+        if self.layout.is_strict:
             return {node: count for node in batch.nodes if (count := self.capacity(node, batch))}
-        free_on, shape = self._free_on, batch.shape
-        return {node: count for node in batch.nodes if (count := free_on(node).capacity(shape))}
+        own, free_on, shape = self._free.get, self._free_on, batch.shape
+        return {n: count for n in batch.nodes if (count := (own(n) or free_on(n)).capacity(shape))}
 
     def add(self, batch: PodBatch, nodes: Iterable[NodeInfo]) -> None:
         for node, count in Counter(nodes).items():

@@ -174,8 +174,10 @@ class MinimalSet:
                 (remove_pod if count else restore_pod)(member)
 
     def _trial(self) -> Sliced[Plan | None]:
+        if (shapes := len(self.assigner.pod_sets)) > 2:
+            yield from self.assigner.prepare(self.effort)
         plan = self.assigner.run(self.options)
-        yield from self.effort.spend(_TRIAL + (len(plan.assignments) if plan else 0))
+        yield from self.effort.spend(_TRIAL * shapes + (len(plan.assignments) if plan else 0))
         return plan
 
     def move(self, groups: list[VictimGroup], step: int) -> Sliced[None]:

@@ -4,20 +4,24 @@ For members of one shape, a placement is found whenever one exists. Mixed shapes
 they are placed greedily, and then by a search with a limit on its steps.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from extender.planner.cache.gang_topology import GANG, GangLayout
 from extender.planner.cache.nodes import FreeResources, NodeInfo
 from extender.planner.fit import packing
 from extender.planner.fit.greedy import Draft, PodBatch, bulk, packed_labels, widest_first
+from extender.planner.model.objects import Shape
 from extender.planner.model.records import Domain
 from profiles import keys
 from profiles.topology import Strategy
 
 _SEARCH_STEPS = 20_000
 """Steps for one workload, over all domains and flavors: some tens of milliseconds."""
+_GREEDY_TRIES = 4000
+"""Pairs of a shape and a node, over all domains, that mixed shapes may be tried on in vain."""
 _SEARCH_MEMBERS = 200
 """The search recurses once for each member."""
 
@@ -33,10 +37,29 @@ class Placer:
     def __init__(self, layout: GangLayout, free_on: Callable[[NodeInfo], FreeResources]) -> None:
         """`layout` has the members that already have nodes."""
         self._layout, self._free_on = layout, free_on
-        self._steps = _SEARCH_STEPS
+        self._steps, self._tries = _SEARCH_STEPS, _GREEDY_TRIES
+
+    @property
+    def is_spent(self) -> bool:
+        return self._tries < 0
+
+    def has_enough(
+        self, wanted: Iterable[tuple[Shape, int]], nodes: Iterable[Iterable[NodeInfo]]
+    ) -> bool:
+        """Returns whether the nodes have, in all, as much of each resource as the pods need."""
+        short: Counter[str] = Counter()
+        for shape, count in wanted:
+            for name, amount in shape.requests:
+                short[name] += amount * count
+        frees = [self._free_on(node).amounts for node in set[NodeInfo]().union(*nodes)]
+        return all(
+            _reaches((max(free.get(name, 0), 0) for free in frees), n) for name, n in short.items()
+        )
 
     def place(self, batches: Sequence[PodBatch]) -> Placement | None:
         for within_one in self._preferred_domains(batches):
+            if self.is_spent:
+                break
             if placement := self._place(within_one):
                 return placement
         return self._place(batches)
@@ -47,7 +70,14 @@ class Placer:
         if not (lead.inside and (labels := packed_labels(self._layout))):
             return
         labels = widest_first(lead.nodes, labels)
-        need = sum(batch.size for batch in batches if batch.shape == lead.shape)
+        # Batches that ask for the same, of the same nodes, compete for what the lead counts.
+        alike = (
+            b
+            for b in batches
+            if b.shape == lead.shape
+            or (b.inside and (b.shape.requests, b.nodes) == (lead.shape.requests, lead.nodes))
+        )
+        need = sum(batch.size for batch in alike)
         capacities, layout = self._draft().capacities(lead._replace(inside=False)), self._layout
         for depth in range(len(labels), 0, -1):
             split = _split(batches, tuple(labels[:depth]))
@@ -68,6 +98,8 @@ class Placer:
                 return [nodes] if nodes else None
         elif not self._could_fit(batches):
             return None
+        elif not has_groups:
+            self._tries -= sum(len(batch.nodes) for batch in batches)
         by_size = sorted(range(len(batches)), key=lambda index: bulk(batches[index]))
         # Failing the largest first, those with the fewest nodes.
         by_choice = sorted(by_size, key=lambda index: len(batches[index].nodes))
@@ -86,13 +118,17 @@ class Placer:
 
     def _could_fit(self, batches: Sequence[PodBatch]) -> bool:
         """Returns whether each shape would fit, with no other in the way."""
+        distinct = {id(batch.nodes): batch.nodes for batch in batches}.values()
+        if not self.has_enough(((batch.shape, batch.size) for batch in batches), distinct):
+            return False
         needs: Counter[tuple[object, int]] = Counter()
         for batch in batches:
             needs[batch.shape, id(batch.nodes)] += batch.size
-        draft, examples = self._draft(), {(b.shape, id(b.nodes)): b for b in batches}
         return all(
-            sum(draft.capacities(batch._replace(inside=False)).values()) >= needs[key]
-            for key, batch in examples.items()
+            _reaches(
+                (self._free_on(node).capacity(batch.shape) for node in batch.nodes), needs[key]
+            )
+            for key, batch in {(b.shape, id(b.nodes)): b for b in batches}.items()
         )
 
     def _on_one_node(self, batches: Sequence[PodBatch]) -> Placement | None:
@@ -226,6 +262,10 @@ class _Homes:
     def _total(self, batch: PodBatch, nodes: list[NodeInfo]) -> int:
         plain = batch._replace(nodes=nodes, inside=False)
         return sum(self._draft.capacities(plain).values())
+
+
+def _reaches(amounts: Iterable[int], total: int) -> bool:
+    return any(so_far >= total for so_far in itertools.accumulate(amounts))
 
 
 def _add_all(draft: Draft, node: NodeInfo, batch: PodBatch) -> bool:

@@ -46,6 +46,7 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
     pins.follow(state, member, now)
     if pod.succeeded:
         state.unplace(member, now)
+        member.eviction = None
     elif pod.node_name:
         is_unplanned = member.node is None
         state.place(member, pod.node_name, admission)
@@ -67,7 +68,6 @@ def _follow_status(member: PodInfo) -> None:
     """Moves a bound pod to the phase that its status shows, through any that the watch skipped."""
     pod = member.pod
     if member.phase is PodPhase.SUCCEEDED and not pod.succeeded:
-        member.eviction = None
         member.enter(PodPhase.RUNNING)
     elif member.phase is PodPhase.PENDING and pod.node_name:
         member.enter(PodPhase.RUNNING)

@@ -81,7 +81,7 @@ def _summary(state: ClusterState, workload: Workload) -> Json:
 def _of_entry(
     state: ClusterState, entry: QueueEntry, now: float, max_priority: int
 ) -> Sliced[Json]:
-    yield from Assigner(entry, ClusterView(state)).prepare(Effort())
+    yield from Assigner(entry, ClusterView(state)).prepare(Effort(), idle_too=True)
     when_idle = Assigner(entry, ClusterView(state, idle=True))
     never = when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None
     respects = respected_by(entry, state.policy, borrowing=True)

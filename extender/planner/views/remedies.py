@@ -177,6 +177,7 @@ class Remedies:
         return Assigner(entry, ClusterView(self._state, respects))
 
     def _fits(self, entry: QueueEntry) -> Sliced[bool]:
+        yield from self._assigner(entry).prepare(self._effort)
         yield
         ends = self._now + max(member.pod.time_needed for member in entry.members)
         plan = self._assigner(entry, ends).run()
