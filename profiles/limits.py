@@ -6,7 +6,9 @@ Each is far above what real manifests have. docs/workloads.md lists them.
 from collections.abc import Iterator
 from typing import Any
 
-from profiles import quantity
+import orjson
+
+from profiles import quantity, resources
 from profiles.keys import Json
 from profiles.refusal import Refusal, quote
 
@@ -22,8 +24,14 @@ SHAPES = 16
 NAMING_SHAPES = 400
 """The kinds of pod in a gang's minimum: those that may use any node, and those that name a few.
 
-The planner checks these two, as no one pod shows them.
+No one pod shows these. The webhook checks what an owner's templates show, and the planner the rest.
 """
+NODE_NAMES = ("kubernetes.io/hostname", "metadata.name")
+"""The label and the field by which a pod names a node."""
+TOO_MANY_SHAPES = (
+    "the gang has {count} kinds of pod, and Berth plans at most {limit}. Make more of them "
+    "alike in their requests, node selectors, affinity and tolerations."
+)
 SECONDS = 10 * 365 * 24 * 3600
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -43,6 +51,21 @@ def check(spec: Json) -> None:
                 raise Refusal(
                     f"the pod asks for {quote(amount)} {name}, which is past Berth's limit of 1Ei."
                 )
+
+
+def shapes_of(templates: list[Json]) -> int:
+    """Returns how many kinds of pod these templates make, besides those that may name a node.
+
+    The count is a lower bound: templates past the most that a gang may have are not read.
+    """
+    shapes = set()
+    for template in templates[: SHAPES + NAMING_SHAPES]:
+        spec = resources.with_default_requests(template.get("spec") or {})
+        needs = spec.get("nodeSelector"), required(spec, "nodeAffinity"), spec.get("tolerations")
+        text = orjson.dumps([each or None for each in needs], option=orjson.OPT_SORT_KEYS)
+        if not any(name.encode() in text for name in NODE_NAMES):
+            shapes.add((resources.pod_requests({"spec": spec}), text))
+    return len(shapes)
 
 
 def required(spec: Json, kind: str) -> Any:

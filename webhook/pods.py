@@ -124,7 +124,7 @@ def _route(
         else:
             patch.set("metadata", "annotations", key, value=value)
     if (rule or gang or max_runtime) and not hands_off:
-        _check_limits(pod["spec"])
+        _check_limits(pod["spec"], gang)
         patch.append("spec", "schedulingGates", value={"name": keys.GATE})
     elif (ours := {"name": keys.GATE}) in (gates := pod["spec"].get("schedulingGates") or []):
         patch.set("spec", "schedulingGates", value=[gate for gate in gates if gate != ours])
@@ -135,7 +135,9 @@ def _route(
     return Answer(patch.operations, warnings)
 
 
-def _check_limits(spec: Json) -> None:
+def _check_limits(spec: Json, gang: gangs.Gang | None) -> None:
+    if gang and gang.spec.shapes > limits.SHAPES:
+        raise Refusal(limits.TOO_MANY_SHAPES.format(count=gang.spec.shapes, limit=limits.SHAPES))
     try:
         limits.check(spec)
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -150,7 +150,7 @@ def _of_owner(
     if size is not None:
         if spec.most is not None and size > spec.most > 0:
             raise Refusal(f"{key} is {size}, and {what} runs only {spec.most} at once. Lower it.")
-        spec = spec._replace(size=size, roles=())
+        spec = spec._replace(size=size, roles=(), shapes=spec.shapes if size >= spec.size else 0)
     named = owners[-1] if owners[-1].ref.kind == "Deployment" else unit
     return Gang(
         f"{named.ref.name}-{place.part}" if place.part else named.ref.name,

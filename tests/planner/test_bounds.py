@@ -488,6 +488,16 @@ def test_victims_are_chosen_only_where_the_preemptor_may_go(
     assert world.evicted == victims
 
 
+def test_a_pod_that_its_own_rules_bar_does_not_keep_a_like_one_from_preempting():
+    world = zones()
+
+    world.pod("barred", gpu=8, priority=9, affinity=build.affinity("podAffinity", {"app": "none"}))
+    world.pod("urgent", gpu=8, priority=9)
+    world.plan()
+
+    assert len(world.evicted) == 1
+
+
 def test_a_gang_whose_pods_repel_each_other_is_given_a_node_for_each():
     world = zones()
 

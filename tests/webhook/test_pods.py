@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import itertools
 import json
 from functools import partial
 
@@ -14,6 +15,8 @@ from hypothesis import strategies as st
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
+from profiles.refusal import Refusal
+from profiles.workloads import expand
 from profiles.workloads.submission import Owner
 from tests.support import build, fuzz
 from tests.support.build import config, flavor, member, pod, queue, rule
@@ -199,6 +202,46 @@ async def test_a_bad_gang_setting_is_refused_by_name(send, notes, told):
     message = answer["response"]["status"]["message"]
     assert next(iter(notes)) in message
     assert told in message
+
+
+def ray_of(groups):
+    return build.ray_cluster("many", *groups)
+
+
+def job_set_of(groups):
+    jobs = [
+        {
+            "name": group["groupName"],
+            "replicas": group["replicas"],
+            "template": {"spec": {"template": group["template"]}},
+        }
+        for group in groups
+    ]
+    metadata = {"name": "many", "annotations": {keys.GANG_SIZE: "all"}}
+    kind = {"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet"}
+    return kind | {"metadata": metadata, "spec": {"replicatedJobs": jobs}}
+
+
+@pytest.mark.parametrize("manifest_of", [ray_of, job_set_of])
+async def test_an_owner_with_too_many_kinds_of_pod_has_its_pods_refused(manifest_of):
+    async def route(groups):
+        [(first, owners), *_] = expand.pods_of(manifest_of(groups), map(str, itertools.count()))
+
+        class WithOwners(Surroundings):
+            async def owners(self, namespace, ref):
+                return owners
+
+        request = review.Request("call", "CREATE", "managed", "someone", first, {}, False)
+        return await pods.route(WithOwners(), request)
+
+    most = [build.ray_group(f"g{cpu}", 1, cpu=cpu) for cpu in range(1, 17)]
+    alike, empty = build.ray_group("alike", 1, cpu="2000m"), build.ray_group("empty", 0, cpu=98)
+    named = build.ray_group("named", 1, cpu=97)
+    named["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": "n1"}
+
+    assert keys.GATE in str(await route([*most, alike, empty, named]))
+    with pytest.raises(Refusal, match="has 17 kinds of pod, and Berth plans at most 16"):
+        await route([*most, build.ray_group("more", 1, cpu=99)])
 
 
 @pytest.mark.parametrize("body", [b"", b"[]", b"{}", b'{"apiVersion": "admission.k8s.io/v1"}'])

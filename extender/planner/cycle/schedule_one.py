@@ -262,9 +262,12 @@ class Cycle:
 
     def _is_ruled_out(self) -> Sliced[bool]:
         """Returns whether rules about other pods bar all free room, after a failed attempt."""
-        if self.entry.workload.backoff is None or self.entry.reservation:
+        entry, workload = self.entry, self.entry.workload
+        if workload.backoff is None or self.now < workload.rests_until:
             return False
-        self._filters = yield from pod_filters.gather(self.state, self.entry, self._effort)
+        if entry.reservation or pins.pinned(entry):
+            return False
+        self._filters = yield from pod_filters.gather(self.state, entry, self._effort)
         return self._filters is not None and self._filtered().run() is None
 
     def _is_for_borrowing(self, reservation: Reservation) -> bool:

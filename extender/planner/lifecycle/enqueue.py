@@ -125,6 +125,7 @@ class _Builder:
             (order.tier, order.priority, can_start),
             (first.queue, first.namespace, first.workload_type, self._quotas.subject(first)),
             frozenset(shapes.items()),
+            frozenset(member.pod.rules for member in members),
             all(member.pod.preempts for member in members),
             gang and (gang.topology, gang.within_groups, gang.spec.min_resources),
             reservation.kind if reservation and reservation.is_exclusive else None,

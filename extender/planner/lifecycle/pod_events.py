@@ -67,9 +67,8 @@ def drop(state: ClusterState, uid: str, now: float) -> None:
 def _follow_status(member: PodInfo) -> None:
     """Moves a bound pod to the phase that its status shows, through any that the watch skipped."""
     pod = member.pod
-    if member.phase is PodPhase.SUCCEEDED and not pod.succeeded:
-        member.enter(PodPhase.RUNNING)
-    elif member.phase is PodPhase.PENDING and pod.node_name:
+    is_revived = member.phase is PodPhase.SUCCEEDED and not pod.succeeded
+    if is_revived or (member.phase is PodPhase.PENDING and pod.node_name):
         member.enter(PodPhase.RUNNING)
     if pod.succeeded or (pod.ending and member.phase is not PodPhase.OVERDUE):
         member.enter(PodPhase.SUCCEEDED if pod.succeeded else PodPhase.TERMINATING)

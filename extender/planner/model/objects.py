@@ -9,13 +9,13 @@ from typing import NamedTuple
 from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission, Claim, EvictionRecord
 from profiles import resources, selectors
+from profiles.limits import NODE_NAMES
 from profiles.resources import Requests
 from profiles.selectors import Selector, Taint, Toleration
 from profiles.workloads.gangs import Gang
 from profiles.workloads.submission import OwnerRef
 
 ANY_ADDRESS = "0.0.0.0"
-_NAMES = ("kubernetes.io/hostname", "metadata.name")
 NOWHERE = "-"
 """No node has this name."""
 
@@ -75,7 +75,7 @@ class NodeNeeds(_NodeRules):
 
         def has_names(selector: Selector) -> bool:
             return any(
-                r.key in _NAMES and r.operator == "In" and len(r.values) <= 16 for r in selector
+                r.key in NODE_NAMES and r.operator == "In" and len(r.values) <= 16 for r in selector
             )
 
         terms = self.affinity or ()

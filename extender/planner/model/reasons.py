@@ -7,7 +7,7 @@ while the cause stays the same, because kube-scheduler retries a pod at once on 
 from enum import Enum
 from typing import NamedTuple
 
-from profiles import keys
+from profiles import keys, limits
 
 
 class Code(Enum):
@@ -48,11 +48,7 @@ class Code(Enum):
     MISMATCH = "GangMismatch", "the gang's members disagree on {what}: {sides}. Make them the same."
     ROLLING_BACK = "RollingBack", "the members that were bound in a failed start are being evicted"
     BACKOFF = "Backoff", "will be tried again, after: {why}"
-    TOO_MANY_SHAPES = (
-        "TooManyShapes",
-        "the gang has {count} kinds of pod, and Berth plans at most {limit}. Make more of them "
-        "alike in their requests, node selectors, affinity and tolerations.",
-    )
+    TOO_MANY_SHAPES = "TooManyShapes", limits.TOO_MANY_SHAPES
     STOPPED = "ReadyTimedOut", "it was stopped, and pauses for {pause} s, as {why}"
 
     # It is bound, and does not run.

@@ -30,6 +30,8 @@ class GangSpec(NamedTuple):
     min_resources: Requests = ()
     objection: str | None = None
     """Why the pods cannot be a gang, and what to change."""
+    shapes: int = 0
+    """How many kinds of pod its minimum is known to have, by its owner's templates."""
 
 
 class Membership(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from profiles import keys
+from profiles import keys, limits
 from profiles.keys import Json
 from profiles.workloads.kinds.adapter import GangSpec, Kind, Membership, OwnerSpec, count, only_gang
 
@@ -57,7 +57,14 @@ def _read_job_set(raw: Json) -> OwnerSpec:
         size = sum(count(job, "replicas", 1) * widths[job["name"]] for job in jobs)
         done = sum(finished.get(name, 0) * pods for name, pods in widths.items())
         objection = next(filter(None, (_objection(raw, job) for job in jobs)), None)
-        gang = GangSpec(size, most=size, remaining=max(size - done, 0), objection=objection)
+        made = (job["template"]["spec"] for job in jobs if count(job, "replicas", 1))
+        gang = GangSpec(
+            size,
+            most=size,
+            remaining=max(size - done, 0),
+            objection=objection,
+            shapes=limits.shapes_of([spec.get("template") or {} for spec in made if width(spec)]),
+        )
         part = jobs[0]["name"] if len(in_stages) > 1 else ""
         gangs |= {f"{name} {part}": gang for name in widths}
     return OwnerSpec(gangs, can_suspend=True)

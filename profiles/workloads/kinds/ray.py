@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import orjson
 
-from profiles import resources
+from profiles import limits, resources
 from profiles.keys import Json
 from profiles.workloads.kinds.adapter import GangSpec, Kind, Membership, OwnerSpec, count
 
@@ -29,10 +29,12 @@ def _cluster_spec(spec: Json) -> OwnerSpec:
     for group in groups:
         least = count(group, "minReplicas", 0) if autoscales else replicas(group)
         roles[group["groupName"]] = least * hosts[group["groupName"]]
+    needed = [spec.get("headGroupSpec") or {}, *(g for g in groups if roles[g["groupName"]])]
     gang = GangSpec(
         sum(roles.values()),
         roles=tuple(roles.items()) if autoscales else (),
         accelerated=any(map(_uses_accelerators, groups)),
+        shapes=limits.shapes_of([group.get("template") or {} for group in needed]),
     )
     return OwnerSpec({"": gang}, group_sizes=hosts)
 
