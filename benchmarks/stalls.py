@@ -8,14 +8,17 @@ from benchmarks import tables
 from benchmarks.objects import PREEMPTS, one_queue
 from benchmarks.planning import ONE_RACK, ZONE_AND_RACKS
 from benchmarks.virtual import Virtual
+from berth.server import gc_tuning
 from extender.planner.model.objects import NodeNeeds, Pod, PodRules, PodTerm, Term
-from extender.planner.views import explain
+from extender.planner.slicing import Sliced
+from extender.planner.views import dry_run, explain
 from profiles import limits
 from profiles.selectors import Requirement, Toleration
 from profiles.topology import Topology
 
 
 def measure() -> None:
+    gc_tuning.shorten_pauses()
     cases: dict[str, Callable[[Virtual], list[Pod]]] = {
         "A pod at the limits of node affinity and tolerations": lambda w: _costly(w.pods(1), 1),
         "A pod at the limit of anti-affinity": lambda w: _repelling(w.pods(1)),
@@ -25,7 +28,12 @@ def measure() -> None:
         "The same, with no topology": lambda w: _costly(w.pods(1000, 1, Topology()), 16),
     }
     tables.head(
-        "On 5,000 nodes with 40,000 pods", "Waiting", "`explain`", "A node changes", "Preempting"
+        "On 5,000 nodes with 40,000 pods",
+        "`check`",
+        "Waiting",
+        "`explain`",
+        "A node changes",
+        "Preempting",
     )
     for name, make in cases.items():
         tables.row(name, *map(tables.ms, _stalls(make)))
@@ -44,8 +52,17 @@ def _stalls(make: Callable[[Virtual], list[Pod]]) -> list[float]:
             world.now += 0.001
             yield
 
+    def check() -> Sliced[None]:
+        copy = yield from dry_run.of(world.state, world.now)
+        yield from dry_run.come_to_rest(copy, world.now)
+        for pod in pods:
+            copy.put_pod(pod, world.now)
+            yield
+        yield from dry_run.come_to_rest(copy, world.now)
+
+    stalls = [_longest(check())]
     world.submit(pods)
-    stalls = [_longest(steps())]
+    stalls.append(_longest(steps()))
     workload = world.state.pods[pods[0].uid].workload
     assert workload is not None
     stalls.append(_longest(explain.of(world.state, workload, world.now)))

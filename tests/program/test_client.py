@@ -1,12 +1,15 @@
-"""The API client, against a server that is busy."""
+"""The API client, against a server that is busy or falls silent."""
 
 import asyncio
+import json
 
+import aiohttp
 import pytest
 from aiohttp import web
 from kubernetes_asyncio.client import Configuration
 
 from berth.tls.certificates import LOOPBACK
+from extender.kube import watch
 from extender.kube.client import ApiError, Client
 from tests.support import relays
 from tests.support.cluster import until
@@ -52,3 +55,33 @@ async def test_calls_that_hang_leave_a_connection_for_the_lease():
         assert await client.get("/lease") == {}
         released.set()
         await slow
+
+
+async def test_a_watch_that_falls_silent_is_opened_again_where_it_stopped(monkeypatch):
+    monkeypatch.setattr(watch, "_TIMEOUT", aiohttp.ClientTimeout(sock_read=0.2))
+    asked_from, seen, over = [], [], asyncio.Event()
+
+    async def handle(request):
+        if "watch" not in request.query:
+            return web.json_response({"items": [], "metadata": {"resourceVersion": "1"}})
+        asked_from.append(version := int(request.query["resourceVersion"]))
+        item = {"metadata": {"uid": f"u{version}", "resourceVersion": str(version + 1)}}
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(json.dumps({"type": "ADDED", "object": item}).encode() + b"\n")
+        await over.wait()
+        return response
+
+    async with (
+        relays.serving(handle) as port,
+        Client(Configuration(f"http://{LOOPBACK}:{port}")) as client,
+    ):
+        running = asyncio.create_task(watch.Watch(client, "/pods", seen.append, seen.append).run())
+        try:
+            await until(lambda: len(seen) >= 2)
+        finally:
+            running.cancel()
+            over.set()
+
+    assert asked_from[:2] == [1, 2]
+    assert [item["metadata"]["uid"] for item in seen[:2]] == ["u1", "u2"]
