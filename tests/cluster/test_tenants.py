@@ -290,7 +290,8 @@ async def test_a_resource_in_git_in_snake_case_still_applies_after_the_command(c
     synced = await cluster.kubectl("apply", *flags, "-f", "-", stdin=in_git)
 
     assert synced.status == 0, synced.err
-    assert (await cluster.client.get(paths.CONFIG))["spec"].keys() >= one_queue().keys()
+    stored = (await cluster.client.get(paths.CONFIG))["spec"]
+    assert stored.keys() >= {"resource_flavors", "resource_queues", "scheduling_rules"}
 
     async def is_back():
         return (await cluster.status())["queues"][0]["quota"] == {"any": {"gpu": 1}}

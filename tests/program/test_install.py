@@ -48,7 +48,8 @@ async def test_a_wheel_and_a_git_url_each_give_a_working_berth(tmp_path):
     await succeed(*pip, "uninstall", "--yes", "berth", cwd=tmp_path)
     await succeed(*install, f"git+{source.as_uri()}", cwd=tmp_path)
     assert files(await succeed(*pip, "show", "--files", "berth", cwd=tmp_path)) == from_wheel
-    assert "Valid" in await succeed(installed, "config", "validate", "-f", "-", cwd=tmp_path)
+    (file := tmp_path / "passthrough.yaml").write_text("{}")
+    assert "Valid" in await succeed(installed, "config", "validate", "-f", file, cwd=tmp_path)
 
 
 async def test_the_demo_fails_when_its_outcome_is_wrong(monkeypatch):
