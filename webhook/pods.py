@@ -53,13 +53,13 @@ async def route(cluster: Cluster, request: Request, *, is_reinvoked: bool = Fals
     own = _own_class(cluster, pod)
     try:
         rule = routing.rule_for(policy, submission)
-        routing.priority_for(submission, rule, own)
+        priority, clamped = routing.priority_for(submission, rule, own) or (None, "")
     except Refusal:
         notes = pod["metadata"].get("annotations") or {}
         if is_reinvoked and "priority" in pod["spec"] and keys.RECHECK not in notes:
             return _ask_again(pod)
         raise
-    return _route(policy, submission, pod, rule, own)
+    return _route(policy, submission, pod, rule, own, priority=priority, clamped=clamped)
 
 
 def _ask_again(pod: Json) -> Answer:
@@ -81,10 +81,12 @@ def _route(
     pod: Json,
     rule: Rule | None,
     own: routing.OwnClass | None,
+    *,
+    priority: int | None,
+    clamped: str,
 ) -> Answer:
     asked = routing.asked_profile(policy, submission)
     profile = routing.profile_for(policy, submission, rule)
-    priority, clamped = routing.priority_for(submission, rule, own) or (None, "")
     hands_off = rule is not None and rule.queue.hands_off
     is_foreign = routing.is_foreign(policy, submission)
     node = pod["spec"].get("nodeName")
