@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
-from profiles import keys, node_keys, selectors
+from profiles import keys, node_keys, quantity, selectors, times
 from profiles.config import builtin, instance_config, models
 from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError, Problem
@@ -91,6 +91,41 @@ class ResourceGroup:
         ]
 
 
+class Budget(NamedTuple):
+    """How much a queue or a cohort may use in each period."""
+
+    period: times.Period
+    amounts: tuple[tuple[QuotaResource, int], ...]
+    """In scheduler units times seconds."""
+
+
+class Cohort(NamedTuple):
+    """A node of the tree of cohorts."""
+
+    name: str
+    parent: str | None = None
+    weight: float = 1
+    quotas: Mapping[tuple[str, str], "CohortQuota"] = {}
+    """By flavor and resource."""
+    budget: Budget | None = None
+
+
+class CohortQuota(NamedTuple):
+    """A cohort's own quota and its limits, in scheduler units."""
+
+    nominal: int = 0
+    lending_limit: float = math.inf
+    borrowing_limit: float = math.inf
+
+
+class FairSharing(NamedTuple):
+    """The settings of fair sharing."""
+
+    half_life: float
+    """Seconds. At 0, only present use counts."""
+    preempts: bool
+
+
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Queue:
     """A resource queue: its quotas, its cohort and its preemption policies."""
@@ -101,6 +136,10 @@ class Queue:
     preemption: models.PreemptionPolicy
     hold_after: int
     """Seconds that its work waits before capacity is held with no known start."""
+    weight: float = 1
+    user_limits: tuple[tuple[QuotaResource, int], ...] = ()
+    """What each of its users may have at once, in scheduler units."""
+    budget: Budget | None = None
 
     @property
     def preempts_own(self) -> bool:
@@ -129,6 +168,7 @@ class Rule:
     queue: Queue
     profile: str | None
     priority: models.PriorityPolicy | None
+    user_label: str | None
 
 
 class GangDefaults(NamedTuple):
@@ -155,8 +195,14 @@ class Policy:
         single_scheduler: bool = False,
         past_profiles: Iterable[Profile] = (),
         past_cohorts: Mapping[str, str | None] = {},
+        user_is_a_label: bool = False,
     ) -> None:
-        """`past_profiles` and `past_cohorts` are those of earlier versions, oldest first."""
+        """`past_profiles` and `past_cohorts` are those of earlier versions, oldest first.
+
+        `user_is_a_label` is for a version stored by a release that had no users. In its selectors,
+        `user` is a label like any other.
+        """
+        self.user_is_a_label = user_is_a_label
         self.config = config
         self.single_scheduler = single_scheduler
         self.is_empty = not any(config.dump().values())
@@ -165,6 +211,13 @@ class Policy:
         """Policies share the objects of the flavors and queues that they define alike."""
         self.cohort_of = {**past_cohorts, **{name: q.cohort for name, q in self.queues.items()}}
         """By the name of a present or a former queue."""
+        named = (*(q.cohort for q in self.queues.values()), *(c.parent for c in config.cohorts))
+        self.cohorts = {name: Cohort(name) for name in named if name}
+        self.cohorts |= {cohort.name: _cohort(cohort) for cohort in config.cohorts}
+        fair = config.fair_sharing
+        self.fair_sharing = fair and FairSharing(
+            times.duration(fair.half_life) or 0, fair.preemption
+        )
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {
             QuotaKey(queue.name, *key): quota
@@ -181,6 +234,7 @@ class Policy:
                 self.queues[rule.resource_queue],
                 rule.profile and self.rename(rule.profile),
                 rule.priority_policy,
+                rule.user_label,
             )
             for number, rule in enumerate(config.scheduling_rules, 1)
         )
@@ -192,7 +246,11 @@ class Policy:
         """Closed to new pods. A waiting pod cannot change its profile, so it keeps one of these."""
         known = self.profiles | self.retired
         self.gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
-        rules = [(r.selector, r.queue.name, r.queue.hands_off, r.priority) for r in self.rules]
+        rules: list[object] = [
+            (r.selector, r.queue.name, r.queue.hands_off, r.priority, r.user_label)
+            for r in self.rules
+        ]
+        rules.append(user_is_a_label and config.selects_on_user)
         self.routing = sys.intern(repr((rules, list(self.profiles), self.gangs, single_scheduler)))
         """Equal for policies that give every existing pod the same queue, priority and gang."""
 
@@ -284,8 +342,47 @@ def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
         )
         for group in queue.resource_groups
     )
-    made = Queue(queue.name, groups, queue.cohort_name, queue.preemption, queue.hold_after_seconds)
+    per_user = ((QuotaResource.named(name), most) for name, most in queue.user_limits.items())
+    made = Queue(
+        queue.name,
+        groups,
+        queue.cohort_name,
+        queue.preemption,
+        queue.hold_after_seconds,
+        float(quantity.parse(str(queue.weight))),
+        tuple((resource, resource.limit(most)) for resource, most in per_user),
+        _budget(queue.budget),
+    )
     return _shared(made, queue, *(flavor for group in groups for flavor in group.flavors))
+
+
+def _cohort(cohort: models.Cohort) -> Cohort:
+    def limit(quota: models.ResourceQuota, amount: int | float | str | None) -> float:
+        return math.inf if amount is None else QuotaResource.named(quota.name).limit(amount)
+
+    quotas = {
+        (flavor.name, quota.name): CohortQuota(
+            QuotaResource.named(quota.name).limit(quota.nominal_quota or 0),
+            limit(quota, quota.lending_limit),
+            limit(quota, quota.borrowing_limit),
+        )
+        for group in cohort.resource_groups
+        for flavor in group.flavors
+        for quota in flavor.resources
+    }
+    weight = float(quantity.parse(str(cohort.weight)))
+    return Cohort(cohort.name, cohort.parent, weight, quotas, _budget(cohort.budget))
+
+
+def _budget(given: Json | None) -> Budget | None:
+    if given is None:
+        return None
+    amounts = []
+    for key, hours in given.items():
+        if key != "period":
+            resource = QuotaResource.named(key.removesuffix("_hours").strip())
+            amounts.append((resource, math.floor(resource.exactly(hours) * times.HOUR)))
+    return Budget(given.get("period", "month"), tuple(amounts))
 
 
 def _shared(made: T, definition: BaseModel, *parts: Flavor) -> T:

@@ -46,12 +46,16 @@ class QuotaResource(NamedTuple):
     def read(self, requests: Requests) -> int:
         return sum(amount for resource, amount in requests if resource in self.counts)
 
-    def limit(self, quota: str | int | float) -> int:
-        """Returns a quota in scheduler units, rounded down so that it is never exceeded."""
+    def exactly(self, quota: str | int | float) -> Fraction:
+        """Returns an amount of the configuration in scheduler units."""
         value = quantity.parse(str(quota))
         # `memory_gb: 64Gi` says its own unit.
         in_bytes = self.name == "memory_gb" and isinstance(quota, str) and quota[-1].isalpha()
-        return math.floor(value if in_bytes else value * self.unit)
+        return value if in_bytes else value * self.unit
+
+    def limit(self, quota: str | int | float) -> int:
+        """Returns a quota in scheduler units, rounded down so that it is never exceeded."""
+        return math.floor(self.exactly(quota))
 
     def display(self, amount: int) -> int | float:
         value = Fraction(amount, self.unit)

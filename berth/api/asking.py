@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from extender.kube.runtime import Pacer, rfc_3339
+from extender.kube.runtime import Pacer
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import WorkloadKey
 from extender.planner.slicing import Sliced
 from profiles.keys import Json
+from profiles.times import rfc_3339
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from aiohttp import web
 from berth.api.asking import paced
 from berth.api.shared_reads import Shared
 from extender.engine import Engine
-from extender.kube.runtime import rfc_3339
 from extender.planner.cache.state import ClusterState
 from extender.planner.slicing import Sliced
 from extender.planner.views import node_map, status, summary
 from extender.planner.views.status import Selection
 from profiles.keys import Json
 from profiles.refusal import quote, suggest
+from profiles.times import rfc_3339
 
 _ROWS_TO_A_PIECE = 200
 

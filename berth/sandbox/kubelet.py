@@ -9,9 +9,10 @@ from datetime import datetime
 
 from extender.kube.client import ApiError, Client, pod_path
 from extender.kube.retry import backoff
-from extender.kube.runtime import Notifier, Tasks, rfc_3339
+from extender.kube.runtime import Notifier, Tasks
 from extender.kube.watch import Watch
 from profiles.keys import Json
+from profiles.times import rfc_3339
 
 RUN_SECONDS = "sandbox.berth.dev/run-seconds"
 """A pod with this annotation succeeds after so long. Others run until they are deleted."""

@@ -11,12 +11,13 @@ from berth.config.versions import ConfigVersion
 from berth.server import active_policy, config_admission
 from extender.kube.client import ApiError, Client
 from extender.kube.retry import backoff, retry
-from extender.kube.runtime import Tasks, rfc_3339
+from extender.kube.runtime import Tasks
 from extender.kube.watch import Watch
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
 from profiles.policy import Policy
+from profiles.times import rfc_3339
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
-_LAST_MOMENT = 253_402_300_799
 _SLICE = 0.002
 _TURNS = 4
 """Iterations of the event loop: as many as a call takes from its arrival to its answer."""
@@ -115,10 +113,3 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
     for task in tasks:
         if not task.cancelled():
             task.result()
-
-
-def rfc_3339(seconds: float | None) -> str | None:
-    """Returns a time as Kubernetes writes it, or None for none or for one past the year 9999."""
-    if seconds is None or seconds > _LAST_MOMENT:
-        return None
-    return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -7,9 +7,9 @@ from collections import deque
 from enum import Enum, auto
 
 from extender.kube.client import ApiError, Client
-from extender.kube.runtime import rfc_3339
 from extender.planner.model.objects import Pod
 from profiles.keys import Json
+from profiles.times import rfc_3339
 from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)

@@ -9,59 +9,32 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    PlainValidator,
     ValidationInfo,
     field_validator,
 )
 
-from profiles import keys, quantity, resources, selectors
 from profiles.config import instance_config
 from profiles.config.fields import Integer, LabelKey, LabelValue, Model, Name, Text
 from profiles.config.kube_profile import KubeSettings
-from profiles.refusal import quote, suggest
+from profiles.config.values import (
+    Amount,
+    Budget,
+    Duration,
+    Flag,
+    Priority,
+    Resource,
+    Seconds,
+    Weight,
+)
 
 OPERATORS = {"in": "In", "not_in": "NotIn", "exists": "Exists", "does_not_exist": "DoesNotExist"}
 """Kubernetes' spelling of each operator, which is accepted too."""
 
 DEFAULT_HOLD_AFTER = 600
 
-_NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
-
 
 def _read_operator(value: Any) -> Any:
     return next((ours for ours, theirs in OPERATORS.items() if value == theirs), value)
-
-
-def _read_resource(text: str) -> str:
-    name, short_names = text.strip(), (*_NATIVE_RESOURCES, *resources.ALIASES)
-    qualified = "/" in name or name.startswith("hugepages-")
-    if name in short_names or (qualified and selectors.is_label_key(name)):
-        return name
-    raise ValueError(
-        f"{quote(name)} is not a resource. {suggest(name, short_names)} "
-        "Full names such as nvidia.com/gpu work too."
-    )
-
-
-def _read_amount(value: Any) -> int | float | str:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
-        raise ValueError("expected a number or a quantity such as 64Gi")
-    amount = quantity.parse(str(value))
-    if amount < 0:
-        raise ValueError(f"{value} is negative. Use 0 for none, or leave it out for no limit.")
-    if amount >= 2**63:
-        raise ValueError(f"{value} is too large. Leave it out for no limit.")
-    if (amount * 1000).denominator != 1:
-        raise ValueError(f"{value} has more than three decimals. Round it.")
-    return value
-
-
-Resource = Annotated[str, AfterValidator(_read_resource)]
-Amount = Annotated[
-    int | float | str, PlainValidator(_read_amount, json_schema_input_type=float | str)
-]
-Priority = Annotated[Integer, Field(ge=0, le=keys.MAX_PRIORITY)]
-Seconds = Annotated[Integer, Field(ge=0, lt=2**31)]
 
 
 class MatchExpression(Model):
@@ -97,6 +70,14 @@ class Autoscaling(Model):
     timeout_seconds: Annotated[Integer, Field(gt=0, lt=2**31)] = 900
 
 
+class NodeTaint(Model):
+    """A taint that a pod must tolerate to be given a flavor."""
+
+    key: LabelKey
+    value: LabelValue = ""
+    effect: Literal["NoSchedule", "NoExecute", "PreferNoSchedule"] = "NoSchedule"
+
+
 class ResourceFlavor(Model):
     """A named class of nodes, against which quota is counted."""
 
@@ -104,6 +85,7 @@ class ResourceFlavor(Model):
     selector: list[MatchExpression] = []
     advanced_instance_config: Annotated[dict[str, Any], AfterValidator(instance_config.check)] = {}
     autoscaling: Autoscaling | None = None
+    node_taints: list[NodeTaint] = []
 
 
 class ResourceQuota(Model):
@@ -146,6 +128,12 @@ class PreemptionPolicy(Model):
         return value
 
 
+class FlavorFungibility(Model):
+    """A queue's rule for when to go on to its next flavor."""
+
+    when_can_borrow: Literal["may_stop_search", "try_next_flavor"] = "may_stop_search"
+
+
 class ResourceQueue(Model):
     """A queue, with its quotas, cohort and preemption policy."""
 
@@ -154,6 +142,36 @@ class ResourceQueue(Model):
     preemption: PreemptionPolicy = PreemptionPolicy()
     resource_groups: list[ResourceGroup] = []
     hold_after_seconds: Seconds = DEFAULT_HOLD_AFTER
+    weight: Weight = 1
+    user_limits: dict[Resource, Amount] = {}
+    budget: Budget | None = None
+    state: Literal["open", "paused", "draining"] = "open"
+    queueing_strategy: Literal["best_effort_fifo", "strict_fifo"] = "best_effort_fifo"
+    flavor_fungibility: FlavorFungibility = FlavorFungibility()
+
+
+class Cohort(Model):
+    """A node of the tree of cohorts. Its quota is extra to that of its members."""
+
+    name: Name
+    parent: Name | None = None
+    weight: Weight = 1
+    resource_groups: list[ResourceGroup] = []
+    budget: Budget | None = None
+
+
+class FairSharing(Model):
+    """The settings of fair sharing, which is on wherever they are given."""
+
+    half_life: Duration = "7d"
+    preemption: Flag = False
+
+
+class WorkloadPriorityClass(Model):
+    """A name for a priority, which work asks for with Kueue's `priority-class` label."""
+
+    name: Name
+    value: Priority
 
 
 class PriorityPolicy(Model):
@@ -183,6 +201,8 @@ class SchedulingRule(Model):
     resource_queue: Name
     profile: Name | None = None
     priority_policy: PriorityPolicy | None = None
+    user_label: LabelKey | None = None
+    resume_suspended: Flag = False
 
 
 class Spec(KubeSettings):
@@ -192,3 +212,6 @@ class Spec(KubeSettings):
     resource_flavors: list[ResourceFlavor] = []
     resource_queues: list[ResourceQueue] = []
     scheduling_rules: list[SchedulingRule] = []
+    cohorts: list[Cohort] = []
+    fair_sharing: FairSharing | None = None
+    priority_classes: list[WorkloadPriorityClass] = []

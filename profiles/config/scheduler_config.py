@@ -41,6 +41,10 @@ class SchedulerConfig(Spec):
             key: value for key, value in theirs.items() if key in kube
         }
 
+    @property
+    def selects_on_user(self) -> bool:
+        return any(each.key == "user" for rule in self.scheduling_rules for each in rule.selector)
+
     @classmethod
     def _from_sections(cls, sections: Sections) -> Self:
         found = list(references.check(sections.raw))

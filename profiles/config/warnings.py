@@ -1,5 +1,6 @@
 """Warnings about what is valid in a configuration, and probably not what its author meant."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from profiles import keys
@@ -14,6 +15,7 @@ def warnings_for(config: SchedulerConfig, *, single_scheduler: bool = False) -> 
         *_about_rules(config),
         *_about_flavors(config),
         *_about_queues(config),
+        *_about_cohorts(config),
         *_about_profiles(config, single_scheduler),
     ]
 
@@ -60,6 +62,10 @@ def _about_queues(config: SchedulerConfig) -> Iterator[str]:
         for flavor in config.resource_flavors
         if instance_config.read(flavor.advanced_instance_config).hands_off
     }
+    sizes = Counter(queue.cohort_name for queue in config.resource_queues)
+    sizes.update(cohort.parent for cohort in config.cohorts)
+    sizes.update(each.name for each in config.cohorts if each.parent or each.resource_groups)
+    preempts_fairly = config.fair_sharing is not None and config.fair_sharing.preemption
     for queue in config.resource_queues:
         name = f"queue {quote(queue.name)}"
         for group in queue.resource_groups:
@@ -71,11 +77,24 @@ def _about_queues(config: SchedulerConfig) -> Iterator[str]:
                         f"{name}: {', '.join(unlimited)} on flavor {quote(flavor.name)} is "
                         "unlimited, as it has no nominal_quota"
                     )
-        peers = sum(other.cohort_name == queue.cohort_name for other in config.resource_queues)
-        if queue.cohort_name and peers == 1:
+        if queue.cohort_name and sizes[queue.cohort_name] == 1:
             yield f"{name} is alone in cohort {quote(queue.cohort_name)}, so it cannot borrow"
         if queue.preemption.reclaim_within_cohort != "never" and not queue.cohort_name:
             yield f"{name}: reclaim_within_cohort has no effect without a cohort_name"
+        if queue.preemption.borrow_within_cohort != "never" and preempts_fairly:
+            yield f"{name}: borrow_within_cohort has no effect, as fair sharing preempts instead"
+
+
+def _about_cohorts(config: SchedulerConfig) -> Iterator[str]:
+    queues, listed = config.resource_queues, {cohort.name for cohort in config.cohorts}
+    named = {*(queue.cohort_name for queue in queues), *(c.parent for c in config.cohorts)}
+    for name in sorted(listed - named):
+        yield f"cohort {quote(name)} has no members, so nothing is under its budget or limits"
+    for name in sorted(filter(None, named - listed)) if listed else ():
+        yield f"cohort {quote(name)} is not under cohorts, so it is a root with no quota of its own"
+    reclaims = any(queue.preemption.reclaim_within_cohort != "never" for queue in queues)
+    if config.fair_sharing and config.fair_sharing.preemption and not reclaims:
+        yield "fair_sharing.preemption has no effect, as no queue sets reclaim_within_cohort"
 
 
 def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from profiles import keys, limits
+from profiles import keys, limits, times
 from profiles.config import yaml_tree
 from profiles.config.problems import ConfigError, Problem
 from profiles.refusal import Refusal, quote
@@ -12,8 +12,6 @@ from profiles.workloads.submission import Submission
 
 MAX_GANG_SIZE = 10_000
 _MAX_TOPOLOGY_LENGTH = 4096
-_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-_SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([dhms])"
 
 
 def size(key: str, text: str) -> int:
@@ -26,8 +24,7 @@ def max_runtime(pod: Submission) -> float | None:
     """Returns the pod's run-time limit in seconds, or None if it has none."""
     if (text := pod.annotation(keys.MAX_RUNTIME)) is None:
         return None
-    spans = re.findall(_SPAN, text) if re.fullmatch(f"(?:{_SPAN}){{1,4}}", text.strip()) else []
-    if (seconds := sum(float(number) * _SECONDS[unit] for number, unit in spans)) < 1:
+    if (seconds := times.duration(text) or 0) < 1:
         raise Refusal(
             f"{keys.MAX_RUNTIME} is {quote(text)}. Use a second or more, with a unit: "
             "45s, 90m, 1h30m or 7d."

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from extender.informers import convert, job_pods
-from extender.kube.runtime import rfc_3339
 from profiles import limits
 from profiles.refusal import Refusal
+from profiles.times import rfc_3339
 from profiles.workloads.submission import OwnerRef
 from tests.support import build
 from tests.support.build import REQUIRED, expression, node_affinity, pod
