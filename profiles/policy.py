@@ -142,6 +142,11 @@ class Queue:
     budget: Budget | None = None
 
     @property
+    def behaviour(self) -> object:
+        """A value that is equal for queues which treat equal work alike, given equal quota."""
+        return self.preemption, self.hold_after
+
+    @property
     def preempts_own(self) -> bool:
         return self.preemption.within_resource_queue != "never"
 
@@ -215,8 +220,8 @@ class Policy:
         self.cohorts = {name: Cohort(name) for name in named if name}
         self.cohorts |= {cohort.name: _cohort(cohort) for cohort in config.cohorts}
         fair = config.fair_sharing
-        self.fair_sharing = fair and FairSharing(
-            times.duration(fair.half_life) or 0, fair.preemption
+        self.fair_sharing = (
+            FairSharing(times.duration(fair.half_life) or 0, fair.preemption) if fair else None
         )
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {

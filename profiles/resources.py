@@ -43,8 +43,16 @@ class QuotaResource(NamedTuple):
     def named(cls, name: str) -> "QuotaResource":
         return cls(name, ALIASES.get(name, (name,)), {"cpu": 1000, "memory_gb": _GIB}.get(name, 1))
 
-    def read(self, requests: Requests) -> int:
+    def read(self, requests: Iterable[tuple[str, int]]) -> int:
         return sum(amount for resource, amount in requests if resource in self.counts)
+
+    def total(self, amounts: Mapping[str, float]) -> float:
+        return sum(amounts.get(name, 0) for name in self.counts)
+
+    def hours(self, amount: float) -> int | float:
+        """Returns scheduler units times seconds as resource-hours, to six decimals."""
+        hours = round(amount / self.unit / 3600, 6)
+        return int(hours) if hours == int(hours) else hours
 
     def exactly(self, quota: str | int | float) -> Fraction:
         """Returns an amount of the configuration in scheduler units."""

@@ -5,13 +5,13 @@ deliver events, and kube-scheduler's calls, between any two steps.
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
-from extender.planner.cache.quota import CohortQuotas, Quotas
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import AssumedPod, PodInfo
-from extender.planner.cycle import recovery
+from extender.planner.cycle import fair_order, recovery
 from extender.planner.cycle.apply import apply
 from extender.planner.cycle.decisions import Wait
 from extender.planner.cycle.schedule_one import Cycle
@@ -38,6 +38,7 @@ from extender.planner.model.actions import (
     Withhold,
 )
 from extender.planner.model.objects import DisruptionBudget, Node, Pod, ResourceQuota, WorkloadKey
+from extender.planner.model.past_use import PastRow, PastUse
 from extender.planner.model.reasons import Code, Reason
 from extender.planner.preemption import issue
 from extender.planner.slicing import Sliced
@@ -55,10 +56,8 @@ class Planner:
     Only `views` reads `state` from outside. An error replaces it with a rebuilt one.
     """
 
-    def __init__(
-        self, policy: Policy, quotas_of: Callable[[Policy], Quotas] = CohortQuotas
-    ) -> None:
-        self.state = ClusterState(policy, quotas_of, quotas_of(policy))
+    def __init__(self, policy: Policy) -> None:
+        self.state = ClusterState(policy)
         self._paused: tuple[Cycle, Sliced[None]] | None = None
 
     # Events from the cluster.
@@ -94,6 +93,10 @@ class Planner:
     def put_resource_quota(self, uid: str, quota: ResourceQuota | None) -> None:
         resource_quotas.put(self.state, uid, quota)
 
+    def restore_use(self, past: PastUse, now: float) -> Sliced[None]:
+        """Takes on the use that an earlier leader stored. Run it to its end before `resume`."""
+        yield from self.state.use.restore(past, now)
+
     def resume(self, now: float) -> None:
         """Takes up what was under way before a restart. Call it once the first lists are in."""
         self._change(None, now, lambda: recovery.resume(self.state, now))
@@ -103,6 +106,7 @@ class Planner:
     def step(self, now: float) -> bool:
         """Does one piece of work. Returns False if there is none until an event or `next_alarm`."""
         state, culprit = self.state, None
+        state.now = now
         try:
             state.ring_alarms(now)
             # Reconciling comes first, so that every cycle finds the queue true to the pods.
@@ -115,6 +119,10 @@ class Planner:
                 issue.mark_victims(state)
             elif state.parked and (claimant := eviction.settled_claimant(state)):
                 eviction.unpark(state, claimant)
+            elif not self._is_in_cycle and fair_order.is_outdated(state, now):
+                fair_order.update(state, now)
+            elif not self._is_in_cycle and state.has_new_victims:
+                self._retry_preemptors()
             elif running := self._current_cycle(now):
                 cycle, work = running
                 culprit, cycle.now = cycle.entry.workload.key, now
@@ -126,7 +134,10 @@ class Planner:
         return True
 
     def next_alarm(self) -> float | None:
-        return self.state.alarms[0][0] if self.state.alarms else None
+        state = self.state
+        alarms = state.alarms[0][0] if state.alarms else math.inf
+        first = min(alarms, state.queue.next_alarm(), fair_order.next_sample(state))
+        return first if first < math.inf else None
 
     def take_actions(self) -> list[Action]:
         actions, self.state.actions = self.state.actions, []
@@ -216,6 +227,9 @@ class Planner:
     def pod(self, uid: str) -> Pod | None:
         return member.pod if (member := self.state.pods.get(uid)) else None
 
+    def past_use(self, now: float) -> Iterator[PastRow]:
+        return self.state.use.rows(now)
+
     def pods_of_owner(self, uid: str) -> list[Pod]:
         return [member.pod for member in self.state.by_owner.get(uid, ())]
 
@@ -272,23 +286,25 @@ class Planner:
         self.state.has_new_victims = True
         self.state.generation += 1
 
+    @property
+    def _is_in_cycle(self) -> bool:
+        return self._paused is not None and not self._paused[0].is_void
+
+    def _retry_preemptors(self) -> None:
+        state = self.state
+        state.has_new_victims = False
+        for entry in state.queue.heads():
+            queue = state.policy.queues.get(entry.queue)
+            if queue and (queue.preempts_own or queue.reclaims):
+                state.queue.retry(entry)
+
     def _current_cycle(self, now: float) -> tuple[Cycle, Sliced[None]] | None:
-        if self._paused and not self._paused[0].is_void:
+        if self._is_in_cycle:
             return self._paused
         state, self._paused = self.state, None
-        if state.has_new_victims:
-            state.has_new_victims = False
-            for entry in state.queue.firsts():
-                queue = state.policy.queues.get(entry.queue)
-                if queue and (queue.preempts_own or queue.reclaims):
-                    state.queue.retry(entry)
-        first = state.queue.next()
-        head = first or state.queue.next_borrower(
-            lambda q: state.quotas.share(q, state.ledger.usage)
-        )
-        if head is None:
+        if (head := state.queue.next(now, state.ledger.changes)) is None:
             return None
-        cycle = Cycle(state, head, now, borrowing=first is None)
+        cycle = Cycle(state, head.entry, now, height=head.height)
         return cycle, _run(cycle)
 
     def _call(self, pod: Pod, now: float, verb: Callable[[PodInfo], T]) -> T | None:
@@ -301,6 +317,7 @@ class Planner:
         """Changes the state. After an error it rebuilds the state, and tries once more."""
         for _ in range(2):
             try:
+                self.state.now = now
                 return change()
             except Exception:
                 self._recover(about and (WorkloadKey.of(about) or about.uid), now)
@@ -322,5 +339,6 @@ def _run(cycle: Cycle) -> Sliced[None]:
     # Deciding changes nothing, so the state is sound and only this entry is set aside.
     except Exception:
         log.exception("planning failed", extra={"workload": str(cycle.entry.workload.key)})
+        cycle.state.nodes.forget_searches()
         decision = Wait(_FAILED)
     yield from apply(cycle, decision)

@@ -40,7 +40,7 @@ def test_the_invariants_hold_through_any_history(kind, seed):
     assert (state.parked, state.reservations.all) == ({}, {})
     assert state.nodes.by_name.keys() == world.nodes.keys()
     assert not any(node.pods for node in state.nodes.by_name.values())
-    assert state.queue.next() is None
+    assert not state.queue.firsts()
 
 
 def test_the_histories_reach_every_phase_and_the_hard_cases():

@@ -1,30 +1,63 @@
-"""The invariants hold under every mix of policies."""
+"""The invariants hold under every mix of policies and trees."""
 
 from collections import Counter
 
+import pytest
+
+from extender.planner.cycle import decisions
+from extender.planner.cycle.schedule_one import Cycle
 from extender.planner.model.actions import Cause
-from tests.support.sharing import Sharing
+from extender.planner.slicing import at_once
+from tests.support.sharing import Crowd, Organisation, Sharing
+
+POLICIES = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_cohort"}
 
 
-def test_the_invariants_hold_under_every_mix_of_policies():
-    causes = Counter()
-    for seed in range(100):
+def check_that_no_class_is_overlooked(world):
+    """A class that is not a head gets no cycle, so a cycle must be of no use to it."""
+    state, heads = world.state, world.state.queue.heads()
+    hidden = [entry for entry in state.queue.firsts() if entry not in heads]
+    for entry in hidden if not any(e.workload.rests_until > world.now for e in heads) else ():
+        cycle = Cycle(state, entry, world.now, height=state.tree.node(entry.queue).root.height)
+        assert not isinstance(at_once(cycle.decide()), decisions.Admit | decisions.Preempt)
+    return len(hidden)
+
+
+def play(kind, seed):
+    history, hidden = kind(seed), 0
+    world = history.world
+    for _ in range(30):
+        history.move()
+        if world.state.shares.fair and history.chance.random() < 0.5:
+            world.run()
+            hidden += check_that_no_class_is_overlooked(world)
+    history.evictions_stop()
+    for pod in list(world.pods.values()):
+        world.delete(pod.name)
+    world.plan()
+    state, index = world.state, world.state.reservations
+    assert not (state.ledger.usage or state.pods or state.workloads or state.by_owner)
+    assert not (state.ending or state.leaving or state.running or state.queue.firsts())
+    assert not (index.all or index.on_node or index.on_key or index.awaiting or index.of_queue)
+    assert not (state.use.current or any(tally.rate for tally in state.use.users.values()))
+    if tournament := state.queue.tournament:
+        assert not (tournament.seats or tournament.heads)
+    return world.removals, hidden
+
+
+@pytest.mark.parametrize(
+    ("kind", "seeds", "reached"),
+    [
+        (Sharing, 100, {*POLICIES, Cause.OUT_OF_TIME}),
+        (Organisation, 100, {*POLICIES, "fair_sharing", Cause.OUT_OF_TIME}),
+        (Crowd, 30, {"reclaim_within_cohort", "fair_sharing", "hidden"}),
+    ],
+)
+def test_the_invariants_hold_under_every_mix_of_policies(kind, seeds, reached):
+    seen = Counter()
+    for seed in range(seeds):
         print("seed", seed)
-        history = Sharing(seed)
-        for _ in range(30):
-            history.move()
-        history.evictions_stop()
-        world = history.world
-        causes.update(each.message.split()[-1] for each in world.removals if each.preemptor)
-        causes.update(each.cause for each in world.removals)
-
-        for pod in list(world.pods.values()):
-            world.delete(pod.name)
-        world.plan()
-        state, index = world.state, world.state.reservations
-        assert not (state.ledger.usage or state.pods or state.workloads or state.by_owner)
-        assert not (state.ending or state.leaving or state.running or state.queue.firsts())
-        assert not (index.all or index.on_node or index.on_key or index.awaiting)
-
-    policies = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_cohort"}
-    assert causes.keys() >= {*policies, Cause.OUT_OF_TIME}, causes
+        removals, hidden = play(kind, seed)
+        seen.update({"hidden": hidden})
+        seen.update(each.policy or each.cause for each in removals)
+    assert set(+seen) >= reached, seen

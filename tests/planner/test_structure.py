@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from extender.planner.cache.quota import CohortQuotas
 from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.cycle import decisions
 from extender.planner.cycle.schedule_one import Cycle
@@ -16,7 +15,6 @@ from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Code
 from extender.planner.slicing import at_once
 from extender.planner.views import dry_run
-from profiles.policy import QuotaKey
 from tests.support.build import PREEMPTS, one_queue
 from tests.support.histories import Unreliable
 from tests.support.preempting import preempting, start
@@ -127,7 +125,7 @@ def test_deciding_changes_nothing():
                 world.planner.step(world.now)
             before = fingerprint(world.state)
             for entry in world.state.queue.firsts():
-                cycle = Cycle(world.state, entry, world.now + 700, borrowing=True)
+                cycle = Cycle(world.state, entry, world.now + 700, height=1)
                 decided.add(type(at_once(cycle.decide())))
             assert fingerprint(world.state) == before
             world.plan()
@@ -162,39 +160,10 @@ def test_a_dry_run_copies_a_field_that_it_has_never_heard_of(monkeypatch, kind):
         at_once(dry_run.of(world.state, world.now))
 
 
-class PerUser(CohortQuotas):
-    """A further limit: two GPUs for each value of the label `user`, over all queues."""
-
-    def subject(self, pod):
-        return pod.labels["user"]
-
-    def charges(self, pod, queue, choice):
-        own = super().charges(pod, queue, choice)
-        return (*own, *((QuotaKey(self.subject(pod), "*", key.resource), n) for key, n in own))
-
-    def nominal(self, key):
-        return 2 if key.flavor == "*" else super().nominal(key)
-
-    def available(self, key, used):
-        return 2 - used(key) if key.flavor == "*" else super().available(key, used)
-
-
 def planned(world):
     while world.planner.step(world.now):
         pass
     return {member.pod.name for member in world.state.pods.values() if member.node}
-
-
-def test_a_further_limit_needs_only_the_quota_interface():
-    world = World(one_queue(gpu=8), quotas_of=PerUser)
-    world.node("n")
-    world.several("ann", 3, gpu=1, labels={"user": "ann"})
-    world.pod("bob", gpu=1, labels={"user": "bob"})
-
-    assert planned(world) == {"ann-0", "ann-1", "bob"}
-    assert world.status("ann-2")["reason_code"] == "InsufficientQuota"
-    world.delete("ann-0")
-    assert planned(world) == {"ann-1", "ann-2", "bob"}
 
 
 def test_a_pod_can_be_charged_for_what_takes_no_room_on_its_node():

@@ -10,13 +10,18 @@ INFINITY = float("inf")
 
 
 class Quotas:
+    """An account is a queue, a flavor and a resource. A cohort's has a 1-tuple in first place."""
+
     def __init__(self, config):
         self.queues = {queue["name"]: queue for queue in config.get("resource_queues", ())}
         self.flavors = {flavor["name"]: flavor for flavor in config.get("resource_flavors", ())}
+        self.fair = config.get("fair_sharing")
+        cohorts = {(cohort["name"],): cohort for cohort in config.get("cohorts", ())}
+        self._nodes = self.queues | cohorts
         self._entries = {
-            (queue["name"], flavor["name"], quota["name"]): quota
-            for queue in self.queues.values()
-            for group in queue["resource_groups"]
+            (name, flavor["name"], quota["name"]): quota
+            for name, node in self._nodes.items()
+            for group in node.get("resource_groups", ())
             for flavor in group["flavors"]
             for quota in flavor["resources"]
             if quota["nominal_quota"] is not None
@@ -25,31 +30,55 @@ class Quotas:
     def policy(self, queue, name):
         return (self.queues[queue].get("preemption") or {}).get(name, "never")
 
+    def path(self, name):
+        node = self._nodes.get(name, {"cohort_name": "all"} if isinstance(name, str) else {})
+        parent = node.get("cohort_name") or node.get("parent")
+        return [name, *(self.path((parent,)) if parent else ())]
+
     def nominal(self, account):
+        if isinstance(account[0], tuple):
+            lent = (self._lent(each) for each in self._members(account))
+            return self._amount(account, "nominal_quota", 0) + sum(lent)
         return self._amount(account, "nominal_quota", INFINITY if account[0] in self.queues else 0)
+
+    def use(self, usage, account):
+        if isinstance(account[0], str):
+            return usage[account]
+        return sum(self._drawn(usage, each) for each in self._members(account))
 
     def allows(self, usage, account):
         """Whether the account may be at this use, given that of the others."""
-        if account not in self._entries:
-            return True
-        if usage[account] > self.nominal(account) + self._amount(
-            account, "borrowing_limit", INFINITY
-        ):
-            return False
-        cohort = self.queues[account[0]].get("cohort_name")
-        peers = [
-            other
-            for other in self._entries
-            if other == account
-            or (
-                cohort
-                and other[1:] == account[1:]
-                and self.queues[other[0]].get("cohort_name") == cohort
-            )
-        ]
-        lent = {peer: self._amount(peer, "lending_limit", self.nominal(peer)) for peer in peers}
-        drawn = {peer: max(0, usage[peer] - (self.nominal(peer) - lent[peer])) for peer in peers}
-        return drawn[account] == 0 or sum(drawn.values()) <= sum(lent.values())
+        for name in self.path(account[0]) if account in self._entries else ():
+            each, is_root = (name, *account[1:]), len(self.path(name)) == 1
+            limit = 0 if is_root else self._amount(each, "borrowing_limit", INFINITY)
+            if self.use(usage, each) > self.nominal(each) + limit:
+                return False
+            if not self._drawn(usage, each):
+                break
+        return True
+
+    def borrows(self, usage, name, account):
+        """Whether this queue or cohort borrows the account's flavor and resource."""
+        return self.use(usage, (name, *account[1:])) > self.nominal((name, *account[1:]))
+
+    def owner(self, usage, accounts):
+        """How many steps up from their queue the accounts first borrow nothing."""
+        limited = [each for each in accounts if each in self._entries]
+        path = self.path(limited[0][0]) if limited else [None]
+        within = (not any(self.borrows(usage, name, a) for a in limited) for name in path)
+        return next((steps for steps, holds in enumerate(within) if holds), len(path))
+
+    def _members(self, account):
+        names = (name for name in self._nodes if self.path(name)[1:2] == [account[0]])
+        members = ((name, *account[1:]) for name in names)
+        found = [each for each in members if isinstance(each[0], tuple) or each in self._entries]
+        return [*found, (f"(orphans of {account[0][0]})", *account[1:])]
+
+    def _lent(self, account):
+        return min(self.nominal(account), self._amount(account, "lending_limit", INFINITY))
+
+    def _drawn(self, usage, account):
+        return max(0, self.use(usage, account) - (self.nominal(account) - self._lent(account)))
 
     def _amount(self, account, key, default):
         value = self._entries.get(account, {}).get(key)
@@ -64,8 +93,11 @@ def charges(pod, record):
     )
 
 
-def fits(pods, nodes, taken, usage, quotas, *, may_borrow):
-    """By brute force, for identical pods on one flavor, in one rack if they ask for that."""
+def fits(pods, nodes, taken, usage, quotas, *, reach=INFINITY):
+    """By brute force, for identical pods on one flavor, in one rack if they ask for that.
+
+    `reach` is how many steps up the tree they may borrow from.
+    """
     first = pods[0]
     requests, in_one_rack = dict(first.shape.requests), first.gang and first.gang.topology.labels
     for group in quotas.queues[first.queue]["resource_groups"]:
@@ -77,10 +109,8 @@ def fits(pods, nodes, taken, usage, quotas, *, may_borrow):
             accounts = [account for account in accounts if RESOURCES[account[2]][0] in requests]
             for account in accounts:
                 after[account] += requests[RESOURCES[account[2]][0]] * len(pods)
-            if not all(
-                quotas.allows(after, a) and (may_borrow or after[a] <= quotas.nominal(a))
-                for a in accounts
-            ):
+            is_allowed = all(quotas.allows(after, account) for account in accounts)
+            if not is_allowed or quotas.owner(after, accounts) > reach:
                 continue
             selector = quotas.flavors[flavor["name"]]["selector"]
             usable = [

@@ -1,4 +1,4 @@
-"""Seeded random histories of three queues in one cohort, under every mix of policies."""
+"""Seeded random histories of queues that share, under every mix of policies."""
 
 import random
 
@@ -6,12 +6,14 @@ from berth.sandbox.nodes import RACK
 from tests.support.build import config, flavor, queue
 from tests.support.world import World, owner
 
-QUEUES, POOLS = ("a", "b", "c"), ("x", "y")
+POOLS = ("x", "y")
 LOWER = "lower_priority"
 
 
 class Sharing:
     """The world checks invariants 1, 2, 3 and 7 at each move, and 5 at a restart."""
+
+    queues, quotas = ("a", "b", "c"), (4, 8, 2, 0, 12, None)
 
     def __init__(self, seed):
         self.chance, self.count = random.Random(seed), 0
@@ -42,14 +44,14 @@ class Sharing:
         self.world.plan()
 
     def new_config(self):
-        queues = [self.new_queue(name) for name in QUEUES]
+        queues = [self.new_queue(name) for name in self.queues]
         return config([flavor(pool, {"pool": pool}) for pool in POOLS], queues)
 
     def new_queue(self, name):
         choice = self.chance.choice
 
         def quota():
-            nominal = choice([4, 8, 2, 0, 12, None])
+            nominal = choice(self.quotas)
             lends = choice([None, None, 0, 2]) if nominal else None
             borrows = choice([None, None, 0, 4])
             return {"nominal_quota": nominal, "lending_limit": lends, "borrowing_limit": borrows}
@@ -73,9 +75,12 @@ class Sharing:
         options = list(options)
         return [self.chance.choice(options)] if options else []
 
+    def submitter(self):
+        return {"queue": self.chance.choice(self.queues), "priority": self.chance.choice(range(4))}
+
     def workload_arrives(self):
         choice, name = self.chance.choice, self.name("w")
-        facts = {"queue": choice(QUEUES), "priority": choice(range(4)), "gpu": choice([2, 1, 4, 8])}
+        facts = self.submitter() | {"gpu": choice([2, 1, 4, 8])}
         facts |= {"grace": choice([0, 30]), "limit": choice([None, None, 100, 1000])}
         facts |= choice([{}, {}, owner("Job", name), owner("RayJob", name)])
         size, spare = choice(range(4)), choice(range(3))
@@ -143,3 +148,70 @@ class Sharing:
             if quiet == 4:
                 return
         raise AssertionError(f"evictions never stop: {world.evicted[-12:]}")
+
+
+class Organisation(Sharing):
+    """The same on random trees of cohorts, with weights, users, limits and fair sharing."""
+
+    queues, quotas = ("a", "b", "c", "d"), (0, 0, 2, 4, 4, 8, 8, 2, None)
+
+    def new_config(self):
+        choice = self.chance.choice
+        parents = {"all": None, "p": "all", "q": choice(["all", "all", "p"])}
+        cohorts = [self.new_cohort(name, parent) for name, parent in parents.items()]
+        drawn = super().new_config() | {"cohorts": cohorts}
+        for each in drawn["resource_queues"]:
+            each |= {"cohort_name": choice("ppqq") if choice(range(5)) else "all"}
+            each |= {"weight": choice([1, 1, 2, 0.5, 0])}
+            each |= choice([{}, {}, {}, {"user_limits": {"gpu": choice([4, 8])}}])
+            each |= choice([{}] * 5 + [{"budget": {"gpu_hours": choice([1, 4]), "period": "day"}}])
+        fair = {"half_life": choice(["7d", "10m", 0]), "preemption": choice([True, True, False])}
+        return drawn | ({"fair_sharing": fair} if choice(range(4)) else {})
+
+    def new_cohort(self, name, parent):
+        choice = self.chance.choice
+        limits = {
+            "lending_limit": choice([None, None, 2]),
+            "borrowing_limit": choice([None, None, 4]),
+        }
+        quotas = {pool: {"gpu": {"nominal_quota": choice([0, 0, 4, 8])}} for pool in POOLS}
+        for each in quotas.values() if parent else ():
+            each["gpu"] |= limits
+        return queue(name, quotas, parent=parent, weight=choice([1, 1, 3]))
+
+    def new_queue(self, name):
+        drawn = super().new_queue(name)
+        if self.chance.random() < 0.5:
+            drawn["preemption"]["reclaim_within_cohort"] = "any"
+        return drawn
+
+    def workload_arrives(self):
+        if self.chance.random() < 0.5:
+            super().workload_arrives()
+        else:
+            facts = self.submitter() | {"gpu": self.chance.choice([1, 2, 4])}
+            self.world.several(self.name("w"), self.chance.randint(1, 6), **facts)
+
+    def submitter(self):
+        return super().submitter() | {"user": self.chance.choice(["ann", "bob", "cy"])}
+
+
+class Crowd(Organisation):
+    """Many queues that are alike, and few kinds of work, so that most classes are not heads."""
+
+    queues = tuple("abcdefgh")
+
+    def new_config(self):
+        drawn = super().new_config()
+        like = drawn["resource_queues"][0]
+        for each in drawn["resource_queues"]:
+            quota = {"x": {"gpu": self.chance.choice([0, 0, 2, 4])}}
+            each |= queue(
+                each["name"], quota, preemption=like["preemption"], hold_after_seconds=600
+            )
+        return drawn | {"fair_sharing": drawn.get("fair_sharing", {})}
+
+    def workload_arrives(self):
+        for _ in range(3):
+            facts = self.submitter() | {"priority": self.chance.choice([0, 0, 1])}
+            self.world.several(self.name("w"), 2, gpu=self.chance.choice([2, 2, 4]), **facts)

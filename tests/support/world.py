@@ -12,6 +12,7 @@ from functools import partial
 
 from berth.sandbox.nodes import GPU, RACK
 from extender.informers import convert
+from extender.planner.fit import limits
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import phase
@@ -42,7 +43,7 @@ from tests.support import audit, build
 from tests.support.writes import Writes
 
 _FACTS = ("scope", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
-_FACTS += ("takes_pin", "record", "starting", "start_error")
+_FACTS += ("takes_pin", "record", "starting", "start_error", "user")
 
 
 def owner(kind, name="owner"):
@@ -59,17 +60,17 @@ def pinnable(name="owner"):
 def _is_preemption(action):
     return (
         isinstance(action, Evict)
-        and action.preemptor
+        and action.policy
         and action.cause is Cause.PREEMPTED
         and not action.pods[0].ending
     )
 
 
 class World:
-    def __init__(self, config=None, **options):
+    def __init__(self, config=None):
         self.now = 1000.0
         self.config = config or build.one_queue()
-        self.planner = Planner(Policy(SchedulerConfig.from_dict(self.config)), **options)
+        self.planner = Planner(Policy(SchedulerConfig.from_dict(self.config)))
         self.nodes, self.pods = {}, {}
         self.commits, self.evicted = [], []
         self.removals, self.notices, self.budgets = [], [], {}
@@ -179,7 +180,7 @@ class World:
 
     def restart(self):
         """As after a kill, with the pods listed before the nodes and in another order."""
-        self.planner, self.commits = Planner(self.state.policy, self.state.quotas_of), []
+        self.planner, self.commits = Planner(self.state.policy), []
         for pod in reversed(self.pods.values()):
             self.planner.put_pod(pod, self.now)
         for node in self.nodes.values():
@@ -373,10 +374,19 @@ class World:
     def gpus(self, pod):
         return dict(pod.shape.requests).get(GPU, 0)
 
+    def gpus_of(self, queue, user=None):
+        """The GPUs that are admitted or bound in a queue, for one user or for all."""
+        charged = (pod for pod in self._live() if self.state.pods[pod.uid].charges)
+        return sum(self.gpus(p) for p in charged if p.queue == queue and user in (None, p.user))
+
     def check_that_nothing_more_fits(self):
         """By the planner's own search, and for plain entries by brute force as well."""
         state, quotas = self.state, audit.Quotas(self.config)
-        for entry in (each for each in state.queue if each.can_start):
+        for entry in (
+            each
+            for each in state.queue
+            if each.can_start and not limits.exceeded(state, each, self.now)
+        ):
             others = ClusterView(state, partial(operator.is_not, entry.reservation))
             assert Assigner(entry, others).run() is None
             pods, taken, usage = (
@@ -390,7 +400,7 @@ class World:
                     for shape in shapes:
                         taken[node.name].update(dict(shape.requests))
             if self._is_plain(pods, entry.workload):
-                assert not audit.fits(pods, self.nodes, taken, usage, quotas, may_borrow=True)
+                assert not audit.fits(pods, self.nodes, taken, usage, quotas)
 
     def _is_plain(self, pods, workload):
         """Whether brute force knows all of its constraints, and is quick enough."""
@@ -469,6 +479,9 @@ class World:
         for member in filter(None, (self.state.pods.get(pod.uid) for pod in admitted.pods)):
             for account in audit.charges(member.pod, member.assumed and member.admission):
                 assert quotas.allows(usage, account), f"an admission exceeded {account}"
+        for pod in admitted.pods:
+            limit = quotas.queues.get(pod.queue, {}).get("user_limits", {}).get("gpu", math.inf)
+            assert not self.gpus(pod) or self.gpus_of(pod.queue, pod.user) <= limit, "over a limit"
 
     def _write_claim(self, pod, wanted):
         needs = pod.shape.needs
@@ -484,7 +497,8 @@ class World:
         quotas, preemptor = audit.Quotas(self.config), self.state.workloads[decisions[0].preemptor]
         assert all(decision.cause is Cause.PREEMPTED for decision in decisions)
         victims = [pod for decision in decisions for pod in decision.pods]
-        if preemptor.faults:
+        # kube-scheduler's own choice of victims comes with no plan.
+        if preemptor.faults or any(m.assumed and m.assumed.victims for m in preemptor.live()):
             return
         first = self.state.pods[victims[0].uid]
         [reservation] = [each for each in preemptor.reservations.values() if first in each.awaits]
@@ -533,13 +547,14 @@ class World:
                 for r, _ in assigned.member.pod.shape.requests
             )
 
-        borrows = any(
-            usage[account] > quotas.nominal(account) for account, _ in reservation.plan.charges
-        )
+        steps = quotas.owner(usage, [account for account, _ in reservation.plan.charges])
         _, before = without([])
         for victim in victims:
             assert victim.scope is Scope.MANAGED and victim.record, "a victim had no admission"
-            name = "borrow_within_cohort" if borrows else "reclaim_within_cohort"
+            own, theirs = quotas.path(queue), quotas.path(victim.record.queue)
+            reclaims = own[min(steps, len(own) - 1)] not in theirs
+            is_fair = quotas.fair is not None and quotas.fair.get("preemption")
+            name = "reclaim_within_cohort" if reclaims or is_fair else "borrow_within_cohort"
             if victim.record.queue == queue:
                 name = "within_resource_queue"
             else:
@@ -549,7 +564,10 @@ class World:
                 charged = [
                     a for pod in kin for a in audit.charges(pod, self._as_charged(pod, pod.record))
                 ]
-                assert any(before[a] > quotas.nominal(a) for a in charged), "it did not borrow"
+                side = [each for each in theirs if each not in own]
+                assert any(all(quotas.borrows(before, n, a) for n in side) for a in charged), (
+                    "it did not borrow"
+                )
             policy = quotas.policy(queue, name)
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
 
@@ -559,11 +577,9 @@ class World:
         if is_plain and len(self.state.reservations.all) == 1 and not preemptor.backoff:
             for workload in {self.state.pods[pod.uid].workload for pod in victims}:
                 rest = [pod for pod in victims if pod.uid not in workload.members]
-                may_borrow = borrows or all(pod.record.queue == queue for pod in rest)
+                reach = math.inf if all(pod.record.queue == queue for pod in rest) else steps
                 if not any(pod.suspendable for pod in victims):
-                    spared = audit.fits(
-                        pods, self.nodes, *without(rest), quotas, may_borrow=may_borrow
-                    )
+                    spared = audit.fits(pods, self.nodes, *without(rest), quotas, reach=reach)
                     assert not spared, f"{workload.key} was evicted needlessly"
 
     def _check_commit(self, commit):

@@ -251,6 +251,8 @@ class NodeCache:
 
     def __init__(self) -> None:
         self.by_name: dict[str, NodeInfo] = {}
+        self.capacity: Counter[str] = Counter()
+        """What all nodes together can give."""
         self._node_sets: dict[tuple[NodeNeeds, tuple[Flavor, ...]], EligibleNodes] = {}
         self._indexes: dict[tuple[EligibleNodes, Shape, tuple[str, ...], bool], CapacityIndex] = {}
         self._changed, self._described = _Log(), _Log()
@@ -265,6 +267,8 @@ class NodeCache:
         return self.by_name[name]
 
     def describe(self, node: NodeInfo, spec: Node | None) -> None:
+        self.capacity.subtract(node.spec.allocatable if node.spec else {})
+        self.capacity.update(spec.allocatable if spec else {})
         node.describe(spec)
         self._described.add(node, len(self.by_name))
         self._note_change(node)
@@ -277,6 +281,11 @@ class NodeCache:
     def leave(self, node: NodeInfo, uid: str) -> None:
         node.free.give_back(node.pods.pop(uid))
         self._note_change(node)
+
+    def forget_searches(self) -> None:
+        """Drops the sets and indexes that searches keep, as after an error in one of them."""
+        self._node_sets.clear()
+        self._indexes.clear()
 
     def changed_since(self, changes: int) -> list[NodeInfo] | None:
         """Returns the nodes changed since then, or None if that is too long ago to tell."""

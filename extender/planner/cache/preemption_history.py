@@ -29,6 +29,10 @@ class PreemptionHistory:
     def __bool__(self) -> bool:
         return bool(self._has_struck or self._rounds)
 
+    @property
+    def queues(self) -> set[str]:
+        return {side.queue for side in (*self._has_struck, *self._rounds)}
+
     def note(self, preemptor: Side, victims: set[Side], *, borrows: bool) -> None:
         for victim in victims & self._has_struck:
             if victim.priority >= preemptor.priority:

@@ -1,206 +1,170 @@
-"""Quota arithmetic: what a pod is charged, and how much each queue may still take."""
+"""Quota arithmetic on the tree of cohorts: what is used, available and borrowed, as in Kueue.
 
-import dataclasses
-import itertools
+Each function reads usage through a `Used`, so the same code serves the ledger and any what-if.
+"""
+
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
-from typing import Protocol, TypeAlias
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias
 
-from extender.planner.cache.nodes import in_flavor
-from extender.planner.model.assignment import Choice
-from extender.planner.model.objects import Node, Pod
-from extender.planner.model.records import Admission
-from profiles.policy import NO_QUEUE, Flavor, Policy, Queue, Quota, QuotaKey, ResourceGroup
-from profiles.resources import QuotaResource, Requests
+from extender.planner.cache.charges import Usage
+from extender.planner.cache.cohort_tree import Account, CohortTree, TreeNode
+from extender.planner.model.objects import Pod
+from profiles.policy import Queue, QuotaKey
 
-Usage: TypeAlias = tuple[tuple[QuotaKey, int], ...]
-"""Amounts in scheduler units, each under the key that it is charged to."""
-_NONE = Quota(0, 0, math.inf)
+Used: TypeAlias = Callable[[Account], int]
+Changes: TypeAlias = Iterable[tuple[QuotaKey, int]]
 
+ANY_HEIGHT = 99
+"""A height above that of any tree, for a search that may borrow from anywhere."""
 
-class Quotas(Protocol):
-    """The limits on usage. The planner asks nothing else about quota, and this holds no state.
-
-    A further limit is a further key in `charges`, with its own `nominal` and `available`.
-    """
-
-    def charges(self, pod: Pod, queue: str, choice: Choice) -> Usage:
-        """Returns what the pod costs in the queue, on these flavors."""
-
-    def subject(self, pod: Pod) -> Hashable:
-        """Returns whatever `charges` reads of a pod besides its shape."""
-
-    def nominal(self, key: QuotaKey) -> int | None:
-        """Returns the amount that can be used without borrowing, or None if there is no limit."""
-
-    def available(self, key: QuotaKey, used: Callable[[QuotaKey], int]) -> float:
-        """Returns how much more can be used. It may be negative if a quota has shrunk."""
-
-    def borrowed(self, key: QuotaKey, used: int) -> int:
-        """Returns the part of this usage that is borrowed."""
-
-    def contenders(self, key: QuotaKey) -> Sequence[QuotaKey]:
-        """Returns the keys whose usage bears on what is available to this one, itself included."""
-
-    def peers(self, queue: str) -> Sequence[Queue]:
-        """Returns the queues that lend to each other with this one, itself included, or none."""
-
-    def share(self, queue: str, usage: Mapping[QuotaKey, int]) -> float:
-        """Returns how much the queue has borrowed, as a number to order borrowers by."""
-
-    def orphanage(self, queue: str) -> Queue | None:
-        """Returns the queue, with no quota of its own, for this queue's work that none covers."""
+_LEAST_WEIGHT = 1e-9
+"""It stands for a weight of 0, so that such borrowers are still ordered among themselves."""
 
 
-class CohortQuotas:
-    """Quotas in flat cohorts, with Kueue's nominal quota, borrowing limit and lending limit."""
+class Overlay:
+    """Usage with some changes on top. A cohort uses what its members use above what they keep."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._queues, self._limits = dict(policy.queues), dict(policy.quotas)
-        self._cohort_of = policy.cohort_of
-        self._cohorts: dict[str, list[Queue]] = {}
-        for queue in policy.queues.values():
-            if queue.cohort:
-                self._cohorts.setdefault(queue.cohort, []).append(queue)
-        for name, members in self._cohorts.items():
-            members.append(orphans := _orphanage(name, members))
-            self._queues[orphans.name] = orphans
-            for group in orphans.groups:
-                self._limits |= {QuotaKey(orphans.name, *key): q for key, q in group.quotas.items()}
-        pools: dict[object, list[QuotaKey]] = {}
-        self._contenders: dict[QuotaKey, list[QuotaKey]] = {}
-        for key in self._limits:
-            if cohort := self._queues[key.queue].cohort:
-                self._contenders[key] = pools.setdefault((cohort, key.flavor, key.resource), [])
-                self._contenders[key].append(key)
+    __slots__ = ("_base", "_more", "_tree")
 
-    def charges(self, pod: Pod, queue: str, choice: Choice) -> Usage:
-        return _charges(queue, pod.shape.charged, choice)
+    def __init__(self, tree: CohortTree, base: Used, changes: Changes = ()) -> None:
+        self._tree, self._base = tree, base
+        self._more: dict[Account, int] = {}
+        self.add(changes)
 
-    def subject(self, pod: Pod) -> Hashable:
-        return None
+    def used(self, account: Account) -> int:
+        return self._base(account) + self._more.get(account, 0)
 
-    def nominal(self, key: QuotaKey) -> int | None:
-        return own.nominal if (own := self._limits.get(key)) else None
-
-    def available(self, key: QuotaKey, used: Callable[[QuotaKey], int]) -> float:
-        """Each queue puts what it lends into one pool, and keeps the rest.
-
-        Whatever a queue uses above what it keeps comes out of the pool, its own lending included.
-        """
-        if (own := self._limits.get(key)) is None:
-            return math.inf
-        pool = 0
-        for contender in self.contenders(key):
-            nominal, lendable, _ = self._limits[contender]
-            pool += min(lendable, nominal - used(contender))
-        kept = max(own.nominal - own.lendable - used(key), 0)
-        return min(kept + max(pool, 0), own.ceiling - used(key))
-
-    def borrowed(self, key: QuotaKey, used: int) -> int:
-        return max(used - own.nominal, 0) if (own := self._limits.get(key)) else 0
-
-    def contenders(self, key: QuotaKey) -> Sequence[QuotaKey]:
-        return self._contenders.get(key) or (key,)
-
-    def peers(self, queue: str) -> Sequence[Queue]:
-        return self._cohorts.get(own.cohort or "", ()) if (own := self._queues.get(queue)) else ()
-
-    def share(self, queue: str, usage: Mapping[QuotaKey, int]) -> float:
-        """Returns the dominant share: the largest fraction borrowed of any lendable resource."""
-        shares = [0.0]
-        for group in self._queues[queue].groups if queue in self._queues else ():
-            for resource in group.resources:
-                own = [QuotaKey(queue, flavor.name, resource.name) for flavor in group.flavors]
-                if taken := sum(self.borrowed(key, usage.get(key, 0)) for key in own):
-                    lenders = (
-                        c for key in own if key in self._limits for c in self.contenders(key)
-                    )
-                    shares.append(taken / max(sum(self._limits[c].lendable for c in lenders), 1))
-        return max(shares)
-
-    def orphanage(self, queue: str) -> Queue | None:
-        members = self._cohorts.get(self._cohort_of.get(queue) or "")
-        return members[-1] if members else None
+    def add(self, changes: Changes, sign: int = 1) -> None:
+        for key, change in changes:
+            account, amount = self._tree.accounts.get(key), sign * change
+            while account and amount:
+                passed_up = _passed_up(account, self.used(account), amount)
+                self._more[account] = self._more.get(account, 0) + amount
+                account, amount = account.parent, passed_up
 
 
 class Ledger:
     """The usage of every quota key by the pods that are bound or admitted."""
 
-    def __init__(self) -> None:
+    def __init__(self, tree: CohortTree) -> None:
         self.usage: dict[QuotaKey, int] = {}
         """It has no zeros. A quota may shrink below it."""
+        self.changes = 0
+        self.set_tree(tree)
 
-    def add(self, charges: Usage) -> None:
-        for key, amount in charges:
-            self.usage[key] = self.usage.get(key, 0) + amount
+    def set_tree(self, tree: CohortTree) -> None:
+        self._totals = Overlay(tree, nothing, self.usage.items())
+        self.used: Used = self._totals.used
+        self.changes += 1
 
-    def remove(self, charges: Usage) -> None:
+    def add(self, charges: Usage, sign: int = 1) -> None:
+        self._totals.add(charges, sign)
+        self.changes += 1
         for key, amount in charges:
-            self.usage[key] -= amount
+            self.usage[key] = self.usage.get(key, 0) + sign * amount
             if not self.usage[key]:
                 del self.usage[key]
 
 
-def choice_of(queue: Queue, admission: Admission | None, node: Node | None) -> Choice:
-    """Returns the flavors to charge a placed pod to, which may not be those that admitted it.
+class Need(NamedTuple):
+    """What some pods ask of one resource, before their flavors are chosen."""
 
-    Where the queue has lost the admitted flavor, the first flavor of the pod's node takes over.
+    resource: str
+    amount: int
+    flavors: tuple[str, ...]
+    """The flavors on which their queue has a limit on it."""
+    is_limited: bool
+    """That is all of its flavors."""
+
+    def accounts(self, node: TreeNode) -> list[Account]:
+        return [node.accounts[flavor, self.resource] for flavor in self.flavors]
+
+    def headroom(self, node: TreeNode, used: Used) -> float:
+        """Returns the most of it that a node on the queue's path has without borrowing."""
+        free = sum(max(account.quota - used(account), 0) for account in self.accounts(node))
+        return free if self.is_limited else math.inf
+
+
+def nothing(_: Account) -> int:
+    return 0
+
+
+def available(account: Account, used: Used) -> float:
+    """Returns how much more can be used. It may be negative if a limit has shrunk."""
+    use = used(account)
+    if account.parent is None:
+        return min(max(account.quota - use, 0), account.ceiling - use)
+    shared = max(available(account.parent, used), 0)
+    return min(max(account.kept - use, 0) + shared, account.ceiling - use)
+
+
+def borrowed(account: Account, used: Used) -> int:
+    return max(used(account) - account.quota, 0)
+
+
+def borrowed_by(node: TreeNode, used: Used) -> dict[str, int]:
+    """Returns what a node borrows of each resource, over all flavors."""
+    amounts: dict[str, int] = {}
+    for account in node.accounts.values():
+        if (over := used(account) - account.quota) > 0:
+            amounts[account.resource] = amounts.get(account.resource, 0) + over
+    return amounts
+
+
+def height(tree: CohortTree, charges: Changes, used: Used) -> int:
+    """Returns how far away new charges would borrow, or 0 if they stay within their queue's quota.
+
+    That is the height of the nearest cohort whose own quota has room for them, or else the root's.
     """
-    kept = _admitted_choice(queue, admission.flavors if admission else ())
-    if len(kept) == len(queue.groups) or node is None:
-        return kept
-    found = dict(kept)
-    return tuple(
-        (group, flavor)
-        for group in queue.groups
-        if (
-            flavor := found.get(group)
-            or next((f for f in group.flavors if in_flavor(node, f)), None)
-        )
-    )
+    wanted = [(account, need) for key, need in charges if (account := tree.accounts.get(key))]
+    if not wanted:
+        return 0
+    for node in wanted[0][0].node.path:
+        if all(not need or used(account) + need <= account.quota for account, need in wanted):
+            return node.height
+        wanted = [(a.parent, _passed_up(a, used(a), need)) for a, need in wanted if a.parent]
+    return max(node.height, 1)
 
 
-def covers(queue: Queue, choice: Choice, pod: Pod) -> bool:
-    """Returns whether the choice has a flavor for every group that the pod requests of."""
-    chosen = dict(choice)
-    return all(group in chosen or not group.measure(pod.shape.charged) for group in queue.groups)
+def share_of(node: TreeNode, amounts: Iterable[tuple[str, float]]) -> float:
+    """Returns the dominant share: the largest fraction that these are of what can be lent to it."""
+    return max((amount / max(node.lendable.get(r, 0), 1) for r, amount in amounts), default=0)
 
 
-def admitted_flavor(group: ResourceGroup, flavors: tuple[tuple[str, str], ...]) -> Flavor | None:
-    """Returns the group's flavor that an admission's `flavors` name, if it still has one."""
-    covered = {resource.name for resource in group.resources}
-    names = [flavor for name, flavor in flavors if name in covered]
-    return next((flavor for flavor in group.flavors if flavor.name in names), None)
+def weighted(share: float, weight: float) -> float:
+    return share / max(weight, _LEAST_WEIGHT)
 
 
-@lru_cache(maxsize=1024)
-def _admitted_choice(queue: Queue, flavors: tuple[tuple[str, str], ...]) -> Choice:
-    return tuple((group, f) for group in queue.groups if (f := admitted_flavor(group, flavors)))
+def share(node: TreeNode, used: Used) -> float:
+    """Returns Kueue's weighted share: the dominant share that a node borrows, over its weight."""
+    return weighted(share_of(node, borrowed_by(node, used).items()), node.weight)
 
 
-@lru_cache(maxsize=4096)
-def _charges(queue: str, charged: Requests, choice: Choice) -> Usage:
-    """Returns one shared object for all the pods that cost the same."""
-    return tuple(
-        (QuotaKey(queue, flavor.name, resource.name), amount)
-        for group, flavor in choice
-        for resource, amount in group.measure(charged)
-    )
+def share_with(node: TreeNode, needs: Iterable[Need], used: Used) -> float:
+    """Returns the least weighted share that a node could have with this more, on any flavors."""
+    amounts: dict[str, float] = dict(borrowed_by(node, used))
+    for need in needs:
+        more = max(need.amount - need.headroom(node, used), 0)
+        amounts[need.resource] = amounts.get(need.resource, 0) + more
+    return weighted(share_of(node, amounts.items()), node.weight)
 
 
-def _orphanage(cohort: str, members: list[Queue]) -> Queue:
-    """Returns a queue that borrows all that it uses, of whatever the cohort has a quota of."""
-    flavors: dict[QuotaResource, dict[Flavor, None]] = {}
-    for group in (group for queue in members for group in queue.groups):
-        for resource, flavor in itertools.product(group.resources, group.flavors):
-            if (flavor.name, resource.name) in group.quotas:
-                flavors.setdefault(resource, {})[flavor] = None
-    groups = tuple(
-        ResourceGroup((resource,), tuple(own), {(f.name, resource.name): _NONE for f in own})
-        for resource, own in flavors.items()
-    )
-    return dataclasses.replace(
-        NO_QUEUE, name=f"(orphans of {cohort})", groups=groups, cohort=cohort
-    )
+def needs_of(queue: Queue, pods: Iterable[Pod]) -> list[Need]:
+    shapes, needs = Counter(pod.shape.charged for pod in pods), []
+    for group in queue.groups:
+        for resource in group.resources:
+            if amount := sum(resource.read(charged) * count for charged, count in shapes.items()):
+                own = tuple(
+                    f.name for f in group.flavors if (f.name, resource.name) in group.quotas
+                )
+                needs.append(Need(resource.name, amount, own, len(own) == len(group.flavors)))
+    return needs
+
+
+def _passed_up(account: Account, use: int, amount: int) -> int:
+    """Returns by how much the parent's use changes when this account's does."""
+    if not (kept := account.kept):
+        return amount
+    return max(use + amount - kept, 0) - max(use - kept, 0)

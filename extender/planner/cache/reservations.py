@@ -1,14 +1,12 @@
-"""The reservations that are in force, and the rule for who must respect which."""
+"""The reservations that are in force, with their indexes."""
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Container
 from typing import TypeVar
 
+from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.nodes import NodeInfo
-from extender.planner.cache.quota import Quotas
-from extender.planner.cache.workload import Plan, PodInfo, QueueEntry, Reservation, ReservationKind
-from extender.planner.model.ordering import Tier
-from profiles.policy import Policy, QuotaKey
+from extender.planner.cache.workload import Plan, PodInfo, Reservation
+from profiles.policy import QuotaKey
 
 K = TypeVar("K")
 
@@ -20,6 +18,7 @@ class ReservationIndex:
         self.all: dict[Reservation, None] = {}
         self.yielding: dict[Reservation, None] = {}
         """Those that are not exclusive."""
+        self.of_queue: dict[str, dict[Reservation, None]] = {}
         self.on_node: dict[NodeInfo, dict[Reservation, None]] = {}
         self.on_key: dict[QuotaKey, dict[Reservation, None]] = {}
         self.awaiting: dict[PodInfo, dict[Reservation, None]] = {}
@@ -29,6 +28,7 @@ class ReservationIndex:
         self.changes += 1
         reservation.shapes = reservation.plan.shapes_by_node()
         self.all[reservation] = None
+        self.of_queue.setdefault(reservation.owner.queue, {})[reservation] = None
         if not reservation.is_exclusive:
             self.yielding[reservation] = None
         for node in reservation.shapes:
@@ -41,6 +41,7 @@ class ReservationIndex:
     def remove(self, reservation: Reservation) -> None:
         self.changes += 1
         del self.all[reservation]
+        _unlist(self.of_queue, reservation.owner.queue, reservation)
         self.yielding.pop(reservation, None)
         for node in reservation.shapes:
             _unlist(self.on_node, node, reservation)
@@ -62,39 +63,19 @@ class ReservationIndex:
             reservation.awaits.remove(member)
         return awaiting
 
-    def overlapping(self, plan: Plan, quotas: Quotas) -> set[Reservation]:
+    def in_pools(self, pools: Container[object], tree: CohortTree) -> list[Reservation]:
+        """Returns the reservations of quota in any of these pools."""
+        found = [key for key in self.on_key if tree.pool(key) in pools]
+        found.sort(key=lambda key: account.number if (account := tree.accounts.get(key)) else 0)
+        return list({reservation: None for key in found for reservation in self.on_key[key]})
+
+    def overlapping(self, plan: Plan, tree: CohortTree) -> set[Reservation]:
         """Returns the reservations that share a node or a quota with the plan."""
         if not self.all:
             return set()
-        keys = (contender for key, _ in plan.charges for contender in quotas.contenders(key))
         found = [self.on_node.get(node, ()) for node in plan.shapes_by_node()]
-        return set[Reservation]().union(*found, *(self.on_key.get(key, ()) for key in keys))
-
-
-def respected_by(
-    entry: QueueEntry, policy: Policy, *, borrowing: bool, ends: float = math.inf
-) -> Callable[[Reservation], bool]:
-    """Returns a test of whether the entry must keep off a reservation.
-
-    `ends` is when the entry's pods are sure to be gone, if they start now.
-    """
-    own, queue = entry.reservation, policy.queues.get(entry.queue)
-
-    def respects(reservation: Reservation) -> bool:
-        owner = reservation.owner
-        if reservation is own or reservation.is_exclusive or (own and own.is_exclusive):
-            return reservation.is_exclusive and reservation is not own
-        if reservation.kind is ReservationKind.KNOWN_START and ends <= reservation.starts_at:
-            return False
-        if owner.queue == entry.queue or reservation.plan.borrows == borrowing:
-            return owner.order < entry.order
-        if owner.order.tier is Tier.REPAIR and not borrowing:
-            # Only a lender that may take its quota back by force takes it from a gang in repair.
-            other = policy.queues.get(owner.queue)
-            return not (queue and other and queue.reclaims and queue.cohort == other.cohort)
-        return borrowing
-
-    return respects
+        pools = {tree.pool(key) for key, _ in plan.charges}
+        return set(self.in_pools(pools, tree)).union(*found)
 
 
 def _unlist(index: dict[K, dict[Reservation, None]], key: K, reservation: Reservation) -> None:

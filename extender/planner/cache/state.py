@@ -4,15 +4,18 @@ import bisect
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.planner.cache import quota
+from extender.planner.cache.charges import Usage, charges_of, choice_of, covers
+from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.nodes import NodeCache
 from extender.planner.cache.preemption_history import PreemptionHistory
 from extender.planner.cache.queue import PendingQueue
+from extender.planner.cache.quota import Ledger
 from extender.planner.cache.reservations import ReservationIndex
+from extender.planner.cache.shares import Shares
+from extender.planner.cache.use import Counted, Use, ends_at
 from extender.planner.cache.workload import (
     Eviction,
     PodInfo,
@@ -21,15 +24,19 @@ from extender.planner.cache.workload import (
     Workload,
 )
 from extender.planner.model import ordering
-from extender.planner.model.actions import Action, Cause
+from extender.planner.model.actions import Action, Cause, Metered
 from extender.planner.model.objects import DisruptionBudget, Node, ResourceQuota, WorkloadKey
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission
-from profiles.policy import GangDefaults, Policy
+from profiles.policy import NO_QUEUE, GangDefaults, Policy
 
 STUCK_MARGIN = 15
 """Seconds past its grace period after which a pod is not counted on to leave, nor charged."""
+
+
+_ROUNDING = 2
+"""Seconds by which a pod's end may move as its time of binding is rounded."""
 
 
 class PendingEviction(NamedTuple):
@@ -42,6 +49,7 @@ class PendingEviction(NamedTuple):
     cause: Cause
     max_grace: int
     force: bool
+    policy: str
 
 
 class Stop(NamedTuple):
@@ -57,8 +65,9 @@ class ClusterState:
     """The planner's cache of the cluster, with its queue, its timers and its pending actions."""
 
     policy: Policy
-    quotas_of: Callable[[Policy], quota.Quotas]
-    quotas: quota.Quotas
+    now: float = 0
+    """The time of the latest event or step."""
+    tree: CohortTree = field(init=False)
 
     nodes: NodeCache = field(default_factory=NodeCache)
     pods: dict[str, PodInfo] = field(default_factory=dict)
@@ -68,8 +77,10 @@ class ClusterState:
     """Both by namespace and UID."""
 
     # Indexes of the records above.
-    ledger: quota.Ledger = field(default_factory=quota.Ledger)
-    queue: PendingQueue = field(default_factory=PendingQueue)
+    ledger: Ledger = field(init=False)
+    use: Use = field(init=False)
+    shares: Shares = field(init=False)
+    queue: PendingQueue = field(init=False)
     reservations: ReservationIndex = field(default_factory=ReservationIndex)
     by_owner: dict[str, dict[PodInfo, None]] = field(default_factory=dict)
     """Pods by the UID of an owner that can be suspended."""
@@ -101,6 +112,8 @@ class ClusterState:
 
     # Work to do.
     dirty: dict[Workload, None] = field(default_factory=dict)
+    reranked: dict[tuple[str, str | None], None] = field(default_factory=dict)
+    """The queues, each with a user or none, whose place in the fair order may have changed."""
     alarms: list[tuple[float, int, WorkloadKey]] = field(default_factory=list)
     pending_evictions: deque[PendingEviction] = field(default_factory=deque)
     parked: dict[PodInfo, list[Eviction]] = field(default_factory=dict)
@@ -116,6 +129,21 @@ class ClusterState:
     """It grows with every change to a workload or to a PodDisruptionBudget."""
     last_id: int = 0
 
+    def __post_init__(self) -> None:
+        self.tree = CohortTree(self.policy)
+        self.ledger, self.use = Ledger(self.tree), Use(self.policy, self.tree)
+        self.shares = Shares(self.policy, self.tree, self.ledger, self.use)
+        self.queue = PendingQueue(self.policy, self.tree, self.shares)
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy, self.tree = policy, CohortTree(policy)
+        self.ledger.set_tree(self.tree)
+        self.use.set_policy(policy, self.tree, self.now)
+        self.shares = Shares(policy, self.tree, self.ledger, self.use)
+        self.queue.set_policy(policy, self.tree, self.shares)
+        for name in self.tree.queues:
+            self.rerank(name)
+
     def new_id(self) -> int:
         self.last_id += 1
         return self.last_id
@@ -124,8 +152,8 @@ class ClusterState:
         """Gives a pod its room and its charges, in place of any that it had."""
         pod, node = member.pod, self.nodes.get_or_add(node_name)
         member.queue, charges = self._account(member, admission, node.spec)
-        before = member.node
-        if before is not node or node.pods[pod.uid] != pod.shape or member.charges != charges:
+        before, is_recharged = member.node, member.charges != charges
+        if before is not node or node.pods[pod.uid] != pod.shape or is_recharged:
             self._vacate(member)
             member.node, member.charges = self.nodes.get_or_add(node_name), charges
             self.nodes.enter(member.node, pod.uid, pod.shape)
@@ -133,6 +161,7 @@ class ClusterState:
             if before:
                 self.queue.wake()
         member.admission = admission
+        self._count(member, is_recharged=is_recharged)
         if pod.rules and pod.rules.anti_affinity:
             self.repelling[member] = None
         self.note_end(member)
@@ -147,9 +176,9 @@ class ClusterState:
             return
         has_ended_by_itself = member.pod.node_name and member.admission and not member.eviction
         if has_ended_by_itself and self.preemption_history:
-            rivals = (other for key, _ in member.charges for other in self.quotas.contenders(key))
-            self.preemption_history.forget({key.queue for key in rivals})
+            self.preemption_history.forget(self._rivals(member))
         self._vacate(member)
+        self._count(member, is_recharged=True)
         member.admission = member.queue = None
         self.repelling.pop(member, None)
         self.note_end(member)
@@ -210,6 +239,9 @@ class ClusterState:
         if new:
             bisect.insort(self.running.setdefault(new.queue, []), (new, workload))
         workload.victim_order = new
+        for name in {order.queue for order in (old, new) if order}:
+            if self.policy.queues.get(name, NO_QUEUE).preempts_own:
+                self.rerank(name)
 
     def owner_of(self, reservation: Reservation) -> Workload:
         return self.workloads[reservation.owner.workload]
@@ -221,6 +253,7 @@ class ClusterState:
             self.reservations.remove(old)
         own[new.id] = new
         self.reservations.add(new)
+        self.rerank(new.owner.queue, new.owner.user)
         # Even a new one bears on which plan others find, and so on whether that plan borrows.
         if old is None or old.effect != new.effect:
             self.queue.wake()
@@ -230,6 +263,13 @@ class ClusterState:
             del self.owner_of(reservation).reservations[reservation.id]
             self.reservations.remove(reservation)
             self.queue.wake()
+            self.rerank(reservation.owner.queue, reservation.owner.user)
+            if reservation.is_promised:
+                self._ease_limits(reservation.owner.queue, reservation.owner.user, budgets=True)
+
+    def rerank(self, queue: str, user: str | None = None) -> None:
+        if self.shares.fair:
+            self.reranked[queue, user] = None
 
     def mark_stale(self, reservation: Reservation) -> None:
         """Has a reservation planned again, after a change that its plan may not survive."""
@@ -269,7 +309,7 @@ class ClusterState:
 
     def _account(
         self, member: PodInfo, admission: Admission | None, node: Node | None
-    ) -> tuple[str | None, quota.Usage]:
+    ) -> tuple[str | None, Usage]:
         """Returns the queue and the charges of a placed pod, under today's configuration.
 
         If the queue that admitted it no longer covers it, the queue that it now matches pays. If
@@ -281,22 +321,70 @@ class ClusterState:
         partial = None
         for name in (admitted, pod.queue):
             if queue := self.policy.queues.get(name or ""):
-                choice = quota.choice_of(queue, admission, node)
-                charged = queue.name, self.quotas.charges(pod, queue.name, choice)
-                if len(choice) == len(queue.groups) or quota.covers(queue, choice, pod):
+                choice = choice_of(queue, admission, node)
+                charged = queue.name, charges_of(queue.name, pod.shape.charged, choice)
+                if len(choice) == len(queue.groups) or covers(queue, choice, pod):
                     return charged
                 partial = partial or charged
-        if admitted and (orphans := self.quotas.orphanage(admitted)):
-            choice = quota.choice_of(orphans, admission, node)
-            if charges := self.quotas.charges(pod, orphans.name, choice):
+        if admitted and (orphans := self.tree.orphanage(admitted)):
+            choice = choice_of(orphans, admission, node)
+            if charges := charges_of(orphans.name, pod.shape.charged, choice):
                 return orphans.name, charges
         return partial or (admitted or pod.queue, ())
+
+    def _count(self, member: PodInfo, *, is_recharged: bool) -> None:
+        """Brings the tallies in line with a pod, and reports it if it runs or has run."""
+        pod, old = member.pod, member.counted
+        new = member.counted = _as_counted(member)
+        if (old and old.is_bound) or (new and new.is_bound):
+            evict = member.eviction.action if member.eviction else None
+            if new != old or is_recharged or evict:
+                runs = bool(new and new.is_bound)
+                self.actions.append(
+                    Metered(pod, member.queue, member.charges, runs, evict, self.now)
+                )
+        if new != old:
+            for each, sign in ((old, -1), (new, 1)):
+                if each:
+                    self.use.count(each, sign, self.now)
+        is_same = old and new and old[:3] == new[:3]
+        if old and not (new and is_same and (new.ends or 0) + _ROUNDING >= (old.ends or 0)):
+            self._ease_limits(old.queue, old.user, budgets=old.ends is not None)
+        for each in filter(None, (old, new)) if is_recharged or not is_same else ():
+            self.rerank(each.queue, each.user)
+            # An admission changes the fair order, and may put work that holds room over a limit.
+            limits = self.policy.queues.get(each.queue, NO_QUEUE).user_limits
+            if self.shares.fair or limits or self.tree.has_budgets:
+                self.queue.wake()
+
+    def _ease_limits(self, queue: str, user: str, *, budgets: bool) -> None:
+        self.queue.unpark((queue, user))
+        for node in self.tree.node(queue).path if budgets and self.tree.has_budgets else ():
+            self.queue.unpark(node)
+
+    def _rivals(self, member: PodInfo) -> set[str]:
+        """Returns those of the queues with a history of preemption that share the pod's quota."""
+        return {
+            queue
+            for queue in self.preemption_history.queues
+            for key, _ in member.charges
+            if self.tree.pool(key._replace(queue=queue)) == self.tree.pool(key)
+        }
 
     def _vacate(self, member: PodInfo) -> None:
         if member.node:
             self.nodes.leave(member.node, member.pod.uid)
-        self.ledger.remove(member.charges)
+        self.ledger.add(member.charges, -1)
         member.node, member.charges = None, ()
+
+
+def _as_counted(member: PodInfo) -> Counted | None:
+    pod, admission = member.pod, member.admission
+    if not (member.node and member.workload) or member.phase is PodPhase.OVERDUE:
+        return None
+    since = pod.bound_at or (admission and admission.at)
+    ends = ends_at(since, admission and admission.limit, pod.active_deadline) if since else None
+    return Counted(member.queue or "", pod.user, pod.shape.charged, bool(pod.node_name), ends)
 
 
 def _end_of(member: PodInfo) -> float:

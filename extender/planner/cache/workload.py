@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from extender.planner.cache.charges import Usage
 from extender.planner.cache.gang_topology import GangLayout
 from extender.planner.cache.nodes import NodeInfo
-from extender.planner.cache.quota import Usage
+from extender.planner.cache.use import Counted
 from extender.planner.model import phases
 from extender.planner.model.actions import Evict
 from extender.planner.model.assignment import Choice, Option
@@ -48,6 +49,7 @@ class PodInfo:
     queue: str | None = None
     """The queue that it is charged to."""
     charges: Usage = ()
+    counted: Counted | None = None
     assumed: AssumedPod | None = None
     """Set in the phases Admitted, AtBarrier and Binding."""
     entry: QueueEntry | None = None
@@ -178,7 +180,10 @@ class Eviction:
 class EquivalenceKey(NamedTuple):
     """A key that is equal for queue entries which either all fit or all do not."""
 
-    kind: Hashable
+    demand: Hashable
+    """What the entry asks for, whoever asks."""
+    submitter: Hashable
+    """Its queue and namespace, and whatever else the queue's order and limits read of it."""
     time_needed: float
     """It matters only beside a reservation with a known start."""
 
@@ -206,7 +211,7 @@ class QueueEntry:
 
     @property
     def as_owner(self) -> ReservationOwner:
-        return ReservationOwner(self.workload.key, self.queue, self.order)
+        return ReservationOwner(self.workload.key, self.queue, self.user, self.order)
 
     @property
     def tier(self) -> Tier:
@@ -219,6 +224,10 @@ class QueueEntry:
     @property
     def queue(self) -> str:
         return self.members[0].pod.queue or ""
+
+    @property
+    def user(self) -> str:
+        return self.members[0].pod.user
 
     @property
     def preempts(self) -> bool:
@@ -243,7 +252,8 @@ class Plan(NamedTuple):
     assignments: list[PodAssignment]
     option: Option
     charges: Usage
-    borrows: bool
+    borrows: int
+    """The height of the cohort that it borrows from, or 0."""
 
     @property
     def scales(self) -> bool:
@@ -268,10 +278,11 @@ class ReservationKind(StrEnum):
 
 
 class ReservationOwner(NamedTuple):
-    """Whom a reservation is for. Its queue and order decide who must respect the reservation."""
+    """Whom a reservation is for. Its queue, user and order decide who must respect it."""
 
     workload: WorkloadKey
     queue: str
+    user: str
     order: QueueOrder
 
 
@@ -301,6 +312,11 @@ class Reservation:
     def is_exclusive(self) -> bool:
         """Whether work of any priority must keep off it."""
         return self.kind in (ReservationKind.PREEMPTION, ReservationKind.SCALE_UP)
+
+    @property
+    def is_promised(self) -> bool:
+        """Whether it counts against its user's limits and its budgets, as an admission does."""
+        return self.is_exclusive or self.owner.order.tier is Tier.REPAIR
 
     @property
     def effect(self) -> object:

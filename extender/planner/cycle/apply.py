@@ -2,7 +2,8 @@
 
 import math
 
-from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.precedence import place_of, respected_by
+from extender.planner.cache.shares import SortKey
 from extender.planner.cache.state import STUCK_MARGIN
 from extender.planner.cache.workload import Plan, Reservation, ReservationKind
 from extender.planner.cycle import backfill, scale_up
@@ -59,7 +60,7 @@ def _validate(cycle: Cycle, decision: Decision) -> Sliced[Decision | None]:
     match decision:
         case Preempt(targets, search):
             found = yield from search.confirm(targets)
-            if found and (cycle.may_borrow or not found.plan.borrows):
+            if found and found.plan.borrows <= cycle.reach:
                 return Preempt(found, search)
         case Reserve(reservation):
             if ClusterView(cycle.state).is_eligible(reservation.plan):
@@ -94,8 +95,13 @@ def _reserve(cycle: Cycle, new: Reservation) -> None:
     if old is None or old.effect != new.effect:
         for other in _overlapping(cycle, new.plan):
             # Only in one strict order, or two reservations could outdate each other for ever.
-            if (new.plan.borrows, new.owner.order) < (other.plan.borrows, other.owner.order):
+            if _place(cycle, new) < _place(cycle, other):
                 _outdate_if_passed(cycle, other)
+
+
+def _place(cycle: Cycle, reservation: Reservation) -> tuple[int, SortKey]:
+    height = reservation.plan.borrows
+    return height, place_of(cycle.state, reservation.owner, height)
 
 
 def _reserve_exclusively(cycle: Cycle, reservation: Reservation) -> None:
@@ -110,13 +116,13 @@ def _reserve_exclusively(cycle: Cycle, reservation: Reservation) -> None:
 
 def _overlapping(cycle: Cycle, plan: Plan) -> list[Reservation]:
     index = cycle.state.reservations
-    found = index.overlapping(plan, cycle.state.quotas) if index.yielding else ()
+    found = index.overlapping(plan, cycle.state.tree) if index.yielding else ()
     return [reservation for reservation in index.yielding if reservation in found]
 
 
 def _outdate_if_passed(cycle: Cycle, other: Reservation) -> None:
     """Has a reservation planned again if the entry went ahead of it."""
-    if not respected_by(cycle.entry, cycle.state.policy, borrowing=cycle.borrowing)(other):
+    if not respected_by(cycle.entry, cycle.state, height=cycle.height)(other):
         cycle.state.mark_stale(other)
 
 
@@ -126,7 +132,7 @@ def _wait(cycle: Cycle, wait: Wait) -> None:
         state.unreserve(entry.reservation)
     if wait.rest:
         workload.rests_until = now + wait.rest
-    state.queue.block(entry, wait.reason, cycle.case)
+    state.queue.block(entry, wait.reason, cycle.case, wait.limit)
     state.requeue_at(workload, wait.retry_at)
     if wait.reason:
         ends_at = entry.reservation.ends_at if entry.reservation else math.inf

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from extender.planner.cache.precedence import place_of
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import (
     Plan,
@@ -143,17 +144,32 @@ def open_ended_due(state: ClusterState, entry: QueueEntry) -> float:
     return max(due, backoff.resumes_at) if backoff else due
 
 
-def may_reserve(state: ClusterState, entry: QueueEntry) -> bool:
-    """Returns whether the entry is among the first few of its queue to want a reservation."""
-    orders = (r.owner.order for r in state.reservations.yielding if r.owner.queue == entry.queue)
-    return sum(o.tier is not Tier.REPAIR and o < entry.order for o in orders) < MAX_RESERVATIONS
+def may_reserve(state: ClusterState, entry: QueueEntry, height: int) -> bool:
+    """Returns whether the entry is among the first few to want a reservation.
+
+    Those are counted in its queue, or for a borrower under fair sharing, among all borrowers.
+    """
+    rivals = state.reservations.of_queue.get(entry.queue, {})
+    if height and state.shares.fair:
+        root = state.tree.node(entry.queue).root
+        rivals = {
+            each: None
+            for each in state.reservations.yielding
+            if each.plan.borrows == height and state.tree.node(each.owner.queue).root is root
+        }
+    if len(rivals) < MAX_RESERVATIONS:
+        return True
+    own = place_of(state, entry.as_owner, height)
+    ahead = (r for r in rivals if not r.is_promised and place_of(state, r.owner, height) < own)
+    return sum(1 for _ in ahead) < MAX_RESERVATIONS
 
 
 def _in_the_way(state: ClusterState, plan: Plan, members: list[PodInfo]) -> set[PodInfo]:
-    shapes, quotas = plan.shapes_by_node(), state.quotas
-    limited = (key for key, _ in plan.charges if quotas.nominal(key) is not None)
-    shared = {contender for key in limited for contender in quotas.contenders(key)}
-    return {m for m in members if m.node in shapes or any(key in shared for key, _ in m.charges)}
+    shapes, tree = plan.shapes_by_node(), state.tree
+    pools = {tree.pool(key) for key, _ in plan.charges if key in tree.accounts}
+    return {
+        m for m in members if m.node in shapes or any(tree.pool(k) in pools for k, _ in m.charges)
+    }
 
 
 def _hold_after(state: ClusterState, entry: QueueEntry) -> int:

@@ -1,6 +1,7 @@
 """What a scheduling cycle can decide for one queue entry. `cycle.apply` carries it out."""
 
 import math
+from collections.abc import Hashable
 from typing import NamedTuple, TypeAlias
 
 from extender.planner.cache.workload import Plan, Reservation
@@ -33,11 +34,13 @@ class Wait(NamedTuple):
     """The entry stays in the queue until something changes, or until `retry_at`."""
 
     reason: Reason | None
-    """None if it is only deferred until work within its nominal quota has been tried."""
+    """None if it is only deferred until work that borrows from nearer has been tried."""
     retry_at: float = math.inf
     rest: float = 0
     """Seconds before it may make another costly search."""
     keeps_reservation: bool = True
+    limit: Hashable = None
+    """The key of a limit that it is over. Nothing else that changes is of use to it."""
 
 
 class Reserve(NamedTuple):

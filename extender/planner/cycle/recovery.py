@@ -2,6 +2,7 @@
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PartialBind, PodInfo, QueueEntry, Workload
+from extender.planner.fit import limits
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import attempts, enqueue, eviction, repair
@@ -24,7 +25,8 @@ def resume(state: ClusterState, now: float) -> None:
     for workload in dict.fromkeys(m.workload for m in state.pods.values() if m.waits):
         resumed += _resume(state, workload, now) if workload else ()
     for entry in sorted(resumed, key=lambda entry: entry.order):
-        if entry.can_start and (plan := Assigner(entry, ClusterView(state)).run()):
+        may_start = entry.can_start and not limits.exceeded(state, entry, now)
+        if may_start and (plan := Assigner(entry, ClusterView(state)).run()):
             state.unreserve(entry.reservation)
             attempts.admit(state, entry, plan, now)
     _finish_evictions(state, now)
@@ -93,7 +95,9 @@ def _finish_evictions(state: ClusterState, now: float) -> None:
         record = next((r for m in running if (r := m.pod.eviction) and r.whole), None)
         if claimant and claimant.workload and workload.is_in_repair:
             why = f"preempted by {claimant.workload.key}"
-            eviction.evict(state, running, Cause.PREEMPTED, why, now)
+            eviction.evict(
+                state, running, Cause.PREEMPTED, why, now, preemptor=claimant.workload.key
+            )
         elif record and record.cause in list(Cause) and workload.is_in_repair:
             why = "the rest of its gang was evicted"
             eviction.evict(state, running, Cause(record.cause), why, now, force=True)

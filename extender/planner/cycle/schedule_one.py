@@ -6,8 +6,9 @@ Nothing here changes the state.
 import math
 from functools import cached_property
 
+from extender.planner.cache.precedence import respected_by
 from extender.planner.cache.preemption_history import Side
-from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Plan, QueueEntry, Reservation, ReservationKind
 from extender.planner.cycle import backfill, scale_up
@@ -21,7 +22,7 @@ from extender.planner.cycle.decisions import (
     ScaleUp,
     Wait,
 )
-from extender.planner.fit import failures, pod_filters
+from extender.planner.fit import failures, limits, pod_filters
 from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
 from extender.planner.fit.minimal_set import Targets
 from extender.planner.fit.pod_filters import PodFilters
@@ -46,14 +47,14 @@ which is about a fifth of a core."""
 class Cycle:
     """One entry's scheduling cycle. The planner moves `now` on after each pause."""
 
-    def __init__(
-        self, state: ClusterState, entry: QueueEntry, now: float, *, borrowing: bool
-    ) -> None:
-        """`borrowing` says that all work within its nominal quota has been tried."""
-        self.state, self.entry, self.now, self.borrowing = state, entry, now, borrowing
+    def __init__(self, state: ClusterState, entry: QueueEntry, now: float, *, height: int) -> None:
+        """All work that borrows from nearer than `height`, or not at all, has been tried."""
+        self.state, self.entry, self.now, self.height = state, entry, now, height
         self._policy, self._began, self._began_at = state.policy, Generation(state), now
-        in_cohort = bool(state.quotas.peers(entry.queue))
-        self.may_borrow = borrowing or entry.tier is not Tier.NEW or not in_cohort
+        self._is_last = height >= state.tree.node(entry.queue).root.height
+        self._is_last |= entry.tier is not Tier.NEW
+        self.reach = ANY_HEIGHT if self._is_last else height
+        """How far away a plan may borrow in this cycle."""
         self._effort, self._retry_at = Effort(), math.inf
         self._no_preemption: NoPreemption | None = None
         self._detail = ""
@@ -72,14 +73,16 @@ class Cycle:
     @cached_property
     def case(self) -> object:
         """A key shared by entries that differ only in run-time limits which make no difference."""
-        kind, time_needed = self.entry.equivalence_key
+        demand, submitter, time_needed = self.entry.equivalence_key
         starts = [r.starts_at for r in self.state.reservations.yielding if r.starts_at < math.inf]
-        return kind, sum(self.now + time_needed <= at for at in starts), self.borrowing
+        return demand, submitter, sum(self.now + time_needed <= at for at in starts), self.height
 
     def decide(self) -> Sliced[Decision]:
         state, entry = self.state, self.entry
 
-        # 1. An equivalent entry ahead of this one has just failed to fit.
+        # 1. It is over a limit, or an equivalent entry ahead of it has just failed to fit.
+        if over := limits.exceeded(state, entry, self.now):
+            return self._wait_for_limit(over)
         if (cached := state.queue.cached_result(self.case, entry)) and not entry.reservation:
             due = backfill.open_ended_due(state, entry)
             return Wait(cached.reason, due if cached.reason and due > self.now else math.inf)
@@ -127,9 +130,9 @@ class Cycle:
             return GiveUp(reservation)
         else:
             reservation = yield from self._reserve()
-        is_costly = self._effort.spent > _FREE_EFFORT and self.may_borrow
+        is_costly = self._effort.spent > _FREE_EFFORT and self._is_last
         wait = Wait(
-            reason.but(self._no_preemption, self._detail) if self.may_borrow else None,
+            reason.but(self._no_preemption, self._detail) if self._is_last else None,
             self._retry_at,
             self._effort.spent / _EFFORT_A_SECOND if is_costly else 0,
         )
@@ -137,24 +140,34 @@ class Cycle:
             return self._keep_only_quota(wait)
         return wait if reservation is entry.reservation else Reserve(reservation, wait)
 
+    def _wait_for_limit(self, over: limits.Exceeded) -> Decision:
+        """Gives up all that the entry holds, unless it is a running gang's."""
+        entry = self.entry
+        if any(member.claim for member in entry.members):
+            return GiveUp(entry.reservation, claims=True)
+        if pins.pinned(entry) and not entry.workload.keeps_records:
+            return Replace(Cause.UNPINNED)
+        keeps = entry.tier is Tier.REPAIR
+        return Wait(over.reason, over.until, keeps_reservation=keeps, limit=over.eased_by)
+
     def _view(self, ends: float = math.inf) -> ClusterView:
-        respects = respected_by(self.entry, self._policy, borrowing=self.borrowing, ends=ends)
+        respects = respected_by(self.entry, self.state, height=self.height, ends=ends)
         return ClusterView(self.state, respects)
 
     def _assigner(self, ends: float = math.inf) -> Assigner:
         return Assigner(self.entry, self._view(ends))
 
     def _may_use(self, plan: Plan) -> bool:
-        return self.may_borrow or not plan.borrows
+        return plan.borrows <= self.reach
 
     def _fit(self, assigner: Assigner, ends: float) -> Plan | None:
         plan = self._first_plan(assigner)
         if plan and not self._may_use(plan) and self.state.reservations.yielding:
-            # As a borrower it must respect more reservations. If those stop it, try its own quota.
-            respects = respected_by(self.entry, self._policy, borrowing=True, ends=ends)
+            # As a borrower it must respect more reservations. If those stop it, try nearer quota.
+            respects = respected_by(self.entry, self.state, height=plan.borrows, ends=ends)
             as_borrower = Assigner(self.entry, ClusterView(self.state, respects))
             if not as_borrower.run(FitOptions(scales=self._policy.autoscaling)):
-                return assigner.run(FitOptions(borrows=False))
+                return assigner.run(FitOptions(borrows=self.reach))
         return plan
 
     def _first_plan(self, assigner: Assigner) -> Plan | None:
@@ -249,7 +262,9 @@ class Cycle:
             )
 
         borrows = state.preemption_history.may_preempt_to_borrow(Side(queue.name, entry.priority))
-        search = TargetSearch(self._filtered, candidates, FitOptions(borrows), self._effort)
+        search = TargetSearch(
+            self._filtered, candidates, FitOptions(ANY_HEIGHT if borrows else 0), self._effort
+        )
         if not (entry.tier is Tier.NOMINATED or search.has_candidates()):
             return None, search
         self._filters = self._filters or (yield from pod_filters.gather(state, entry, self._effort))
@@ -283,18 +298,22 @@ class Cycle:
         state, entry, own = self.state, self.entry, self.entry.reservation
         is_only_quota = own and entry.tier is Tier.REPAIR and not own.shapes
         is_current = own and not (own.is_stale or self.now >= own.ends_at or is_only_quota)
-        if own and (is_current or self._is_for_borrowing(own)):
+        if own and self._is_for_borrowing(own):
+            return own
+        may_reserve = entry.tier is Tier.REPAIR or backfill.may_reserve(state, entry, self.height)
+        # The fair order changes, so a reservation may have fallen too far behind.
+        if is_current and (may_reserve or not state.shares.fair):
             return own
         found, due = None, backfill.open_ended_due(state, entry)
         if self.now < due:
             self._retry_at = min(self._retry_at, due)
-        if entry.tier is Tier.REPAIR or backfill.may_reserve(state, entry):
-            options = FitOptions(borrows=self.may_borrow)
+        if may_reserve:
+            options = FitOptions(borrows=self.reach)
             planner = backfill.BackfillPlanner(self._assigner, options, self._effort, self.now)
             found = (yield from planner.at_known_start()) if state.ending else None
             if found is None and self.now >= due:
                 found = yield from planner.open_ended()
-        return found or (entry.reservation if is_only_quota or not self.may_borrow else None)
+        return found or (entry.reservation if is_only_quota or not self._is_last else None)
 
     def _keep_only_quota(self, wait: Wait) -> Wait | Reserve:
         """Drops any reservation, but a gang in repair keeps its quota even with no node to use."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from extender.planner.cache.quota import Usage
+from extender.planner.cache import quota
+from extender.planner.cache.charges import Usage
+from extender.planner.cache.quota import Overlay
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import AssumedPod, PodInfo
 from extender.planner.extension.filter import could_use
@@ -44,7 +46,8 @@ def allowed_nodes(
     if not preemptor.pod.preempts:
         return []
     rules = Candidates(state, queue, [preemptor.pod], now)
-    borrows = any(state.quotas.borrowed(k, state.ledger.usage[k]) for k, _ in preemptor.charges)
+    others = Overlay(state.tree, state.ledger.used, ((key, -n) for key, n in preemptor.charges))
+    borrows = quota.height(state.tree, preemptor.charges, others.used)
     allowed = {
         name: groups
         for name in harmless
@@ -63,8 +66,18 @@ def allowed_nodes(
             allowed, key=lambda n: (max(m.pod.priority for m in victims[n]), len(victims[n]))
         )
         assumed.victims = victims[name]
-        why = f"preempted by {assumed.attempt.workload.key} under {allowed[name][0].policy}"
-        eviction.evict(state, assumed.victims, Cause.PREEMPTED, why, now, max_grace=rules.max_grace)
+        key, policy = assumed.attempt.workload.key, allowed[name][0].policy
+        why = f"preempted by {key} under {policy}"
+        eviction.evict(
+            state,
+            assumed.victims,
+            Cause.PREEMPTED,
+            why,
+            now,
+            max_grace=rules.max_grace,
+            preemptor=key,
+            policy=policy,
+        )
     return plain
 
 
@@ -74,11 +87,12 @@ def _are_of_its_queue(preemptor: PodInfo, victims: list[PodInfo], uids: Sequence
 
 
 def _as_groups(
-    rules: Candidates, victims: list[PodInfo], wanted: Usage, borrows: bool
+    rules: Candidates, victims: list[PodInfo], wanted: Usage, borrows: int
 ) -> list[VictimGroup]:
     """Returns the victims as groups, or none unless policies and PDBs allow all to be taken."""
     groups = [
-        VictimGroup((victim,), rules.allows(victim, borrows=borrows) or "") for victim in victims
+        VictimGroup((victim,), rules.policy_for(victim, borrows=borrows) or "")
+        for victim in victims
     ]
     is_allowed = all(group.policy for group in groups) and not rules.offenders(
         groups, wanted, borrows=borrows

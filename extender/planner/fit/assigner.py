@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
-from extender.planner.cache import quota
+from extender.planner.cache.charges import Usage, admitted_flavor, charges_of
 from extender.planner.cache.gang_topology import GANG
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, NodeInfo
-from extender.planner.cache.quota import Usage
-from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.precedence import respected_by
+from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Plan, PodAssignment, PodInfo, QueueEntry, Reservation
 from extender.planner.fit import failures
@@ -35,7 +35,8 @@ _MAX_ASSIGNMENTS = 64
 class FitOptions(NamedTuple):
     """What a search may and may not do."""
 
-    borrows: bool = True
+    borrows: int = ANY_HEIGHT
+    """The height of the furthest cohort that it may borrow from."""
     scales: Container[str] = ()
     """The flavors of which it may count on new nodes."""
     avoid: Collection[Option] = ()
@@ -63,7 +64,7 @@ class Assigner:
     ) -> None:
         workload, self._first = entry.workload, entry.members[0].pod
         self.entry, self.view = entry, view
-        self._nodes, self._quotas = view.state.nodes, view.state.quotas
+        self._nodes, self._tree = view.state.nodes, view.state.tree
         self._queue = view.state.policy.queues.get(entry.queue)
         self._gang = workload.gang
         self._topology = self._gang.topology if self._gang else Topology()
@@ -182,9 +183,7 @@ class Assigner:
             spec = peer.node and peer.node.spec
             alike = peer.pod.shape.requests == pod_set.shape.requests
             kept = (
-                quota.admitted_flavor(group, peer.admission.flavors)
-                if alike and peer.admission
-                else None
+                admitted_flavor(group, peer.admission.flavors) if alike and peer.admission else None
             )
             if kept and spec and pod_set.shape.needs.selects(spec):
                 yield kept
@@ -209,23 +208,23 @@ class Assigner:
 
     def _charges(self, assignment: FlavorAssignment) -> Usage:
         needs: Counter[QuotaKey] = Counter()
-        for (_, members, _), choice in assignment:
-            for key, amount in self._quotas.charges(members[0].pod, self.entry.queue, choice):
+        for (shape, members, _), choice in assignment:
+            for key, amount in charges_of(self.entry.queue, shape.charged, choice):
                 needs[key] += amount * len(members)
         return tuple(needs.items())
 
     def _within_quota(self, assignment: FlavorAssignment) -> bool:
-        return all(itertools.starmap(self._has_quota, self._charges(assignment)))
+        charges, most = self._charges(assignment), self._options.borrows
+        if not all(itertools.starmap(self._has_quota, charges)):
+            return False
+        return most == ANY_HEIGHT or self.view.borrows(charges) <= most
 
     def _has_quota(self, key: QuotaKey, need: int) -> bool:
-        if (nominal := self._quotas.nominal(key)) is None:
+        if need <= (free := self.view.available(key)):
             return True
-        free = self.view.available(key)
-        if need > free or (not self._options.borrows and self.view.borrows([(key, need)])):
-            in_cohort = bool(self._quotas.peers(key.queue))
-            self.failures.append(failures.NoQuota(key, need, free, nominal, in_cohort))
-            return False
-        return True
+        account = self._tree.accounts[key]
+        self.failures.append(failures.NoQuota(key, need, free, account.quota, bool(account.parent)))
+        return False
 
     def _lacks_min_resources(self) -> bool:
         """Checks a PodGroup's minResources, which need only be free somewhere in the cluster."""
@@ -406,6 +405,7 @@ def _unplaced(assignment: FlavorAssignment) -> list[PodAssignment]:
 def reservations_in_the_way(state: ClusterState, entry: QueueEntry) -> set[Reservation]:
     """Returns the reservations but for which the entry would fit."""
     plan = Assigner(entry, ClusterView(state)).run() if state.reservations.all else None
-    found = state.reservations.overlapping(plan, state.quotas) if plan else ()
-    tests = [respected_by(entry, state.policy, borrowing=each) for each in (False, True)]
+    found = state.reservations.overlapping(plan, state.tree) if plan else ()
+    heights = (0, state.tree.node(entry.queue).root.height or 1) if found else ()
+    tests = [respected_by(entry, state, height=each) for each in heights]
     return {reservation for reservation in found if any(test(reservation) for test in tests)}

@@ -77,7 +77,7 @@ class MinimalSet:
         self._needed_by_any_plan: set[VictimGroup] = set()
 
     def has_quota(self, plan: Plan) -> bool:
-        return self.view.has_quota(plan, may_borrow=self.options.borrows)
+        return self.view.has_quota(plan, borrows=self.options.borrows)
 
     def shortest(self, groups: Iterable[VictimGroup]) -> Sliced[Targets | None]:
         """Returns the shortest prefix of the groups that is enough, by exponential search."""

@@ -4,13 +4,17 @@ Whatever is admitted must fit now, and again at each time that a reservation com
 pods which that reservation awaits have left, and its own have taken their place.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
+from extender.planner.cache import quota
+from extender.planner.cache.charges import Usage
+from extender.planner.cache.cohort_tree import Account
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, FreeResources, NodeInfo
-from extender.planner.cache.quota import Usage
+from extender.planner.cache.quota import ANY_HEIGHT, Overlay, Used
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Plan, PodInfo, Reservation
 from extender.planner.model.assignment import flavors_of
@@ -26,7 +30,7 @@ class _Stage(NamedTuple):
     reservations: set[Reservation]
     """The reservations that come due at it."""
     more: Counter[QuotaKey]
-    """What all that are due by then add to the usage of a key's contenders."""
+    """What all that are due by then add to the usage of one pool."""
 
 
 class ClusterView:
@@ -48,10 +52,12 @@ class ClusterView:
         """What the view adds to the ledger's usage."""
         self._changed: list[NodeInfo] = []
         self._indexes: dict[object, CapacityIndex] = {}
-        self._stages: dict[QuotaKey, list[_Stage]] = {}
+        self._stages: dict[Account, list[_Stage]] = {}
+        self._overlays: dict[Account, list[Used]] = {}
+        """Both by pool."""
         self._reserved_free: dict[NodeInfo, FreeResources] = {}
         self._cached_at = 0, 0
-        """The counts of changes at which the two above were worked out."""
+        """The counts of changes at which the three above were worked out."""
         self._ignored: set[Reservation] = set()
 
     @property
@@ -141,25 +147,25 @@ class ClusterView:
         index.seen = len(self._changed)
         return index
 
-    def used(self, key: QuotaKey) -> int:
-        """Returns a key's usage, with what the exclusive reservations will add."""
-        if not self.state.reservations.on_key:
-            return self._bare_use(key)
-        return self._bare_use(key) + max(self._stages_of(key)[1].more[key], 0)
+    def used(self, account: Account) -> int:
+        """Returns an account's usage, with what the exclusive reservations will add."""
+        stages = self._in_each_stage(account)
+        return max(stages[0](account), stages[1](account)) if stages[1:] else stages[0](account)
 
     def available(self, key: QuotaKey) -> float:
-        if not self.state.reservations.on_key:
-            return self.state.quotas.available(key, self._bare_use)
-        return min(self._available(key, more) for _, more in self._stages_of(key))
+        if (account := self.state.tree.accounts.get(key)) is None:
+            return math.inf
+        return min([quota.available(account, used) for used in self._in_each_stage(account)])
 
-    def borrows(self, charges: Iterable[tuple[QuotaKey, int]]) -> bool:
-        return any(self.state.quotas.borrowed(key, self.used(key) + need) for key, need in charges)
+    def borrows(self, charges: Iterable[tuple[QuotaKey, int]]) -> int:
+        """Returns the height of the cohort that these further charges would borrow from, or 0."""
+        return quota.height(self.state.tree, charges, self.used)
 
-    def has_quota(self, plan: Plan, *, may_borrow: bool = True) -> bool:
+    def has_quota(self, plan: Plan, *, borrows: int = ANY_HEIGHT) -> bool:
         for key, need in plan.charges:
             if self.available(key) < need:
                 return False
-        return may_borrow or not self.borrows(plan.charges)
+        return borrows == ANY_HEIGHT or self.borrows(plan.charges) <= borrows
 
     def has_room(
         self, assignments: Mapping[NodeInfo, list[Shape]], nodes: Iterable[NodeInfo]
@@ -189,22 +195,17 @@ class ClusterView:
             if node
         )
 
-    def _available(self, key: QuotaKey, more: Counter[QuotaKey]) -> float:
-        return self.state.quotas.available(key, lambda a: self._bare_use(a) + more[a])
-
     def _unreserved_free(self, node: NodeInfo) -> FreeResources:
         return self._free.get(node) or (node.idle if self._idle else node.free)
 
     def _own_free(self, node: NodeInfo) -> FreeResources:
         self._changed.append(node)
+        self._overlays.clear()
         if self._reserved_free:
             self._reserved_free.pop(node, None)
         if (free := self._free.get(node)) is None:
             free = self._free[node] = self._unreserved_free(node).copy()
         return free
-
-    def _bare_use(self, key: QuotaKey) -> int:
-        return self._usage[key] + (0 if self._idle else self.state.ledger.usage.get(key, 0))
 
     def _catch_up(self) -> None:
         changes = self.state.nodes.changes, self.state.reservations.changes
@@ -214,6 +215,7 @@ class ClusterView:
 
     def _forget_reservations(self) -> None:
         self._stages.clear()
+        self._overlays.clear()
         self._reserved_free.clear()
 
     def _restage(self, member: PodInfo, charges: Usage, sign: int) -> None:
@@ -226,12 +228,26 @@ class ClusterView:
                     for key, amount in charges if is_gone else ():
                         more[key] += sign * amount
 
-    def _stages_of(self, key: QuotaKey) -> list[_Stage]:
-        """Returns the stages: now, with the exclusive reservations due, then with each other."""
+    def _in_each_stage(self, account: Account) -> list[Used]:
+        """Returns the usage of the account's pool now, and then at each further stage."""
+        state = self.state
+        base = quota.nothing if self._idle else state.ledger.used
+        if not (self._usage or state.reservations.on_key):
+            return [base]
         self._catch_up()
-        if (stages := self._stages.get(key)) is None:
-            contenders, on_key = self.state.quotas.contenders(key), self.state.reservations.on_key
-            reservations = {r: None for each in contenders for r in on_key.get(each, ())}
+        if (found := self._overlays.get(account.pool)) is None:
+            now = Overlay(state.tree, base, self._usage.items()).used if self._usage else base
+            stages = self._stages_of(account)[1:] if state.reservations.on_key else ()
+            later = (
+                Overlay(state.tree, now, more.items()).used if more else now for _, more in stages
+            )
+            found = self._overlays[account.pool] = [now, *later]
+        return found
+
+    def _stages_of(self, account: Account) -> list[_Stage]:
+        """Returns the stages: now, with the exclusive reservations due, then with each other."""
+        if (stages := self._stages.get(account.pool)) is None:
+            reservations = self.state.reservations.in_pools({account.pool}, self.state.tree)
             stages, gone = [_Stage(set(), Counter())], set[PodInfo]()
             for due in self._in_stages(() if self._idle else reservations):
                 more = stages[-1].more.copy()
@@ -242,7 +258,7 @@ class ClusterView:
                         more.subtract({each: amount * count for each, amount in charges})
                     gone |= reservation.awaits
                 stages.append(_Stage(set(due), more))
-            self._stages[key] = stages
+            self._stages[account.pool] = stages
         return stages
 
     def _in_stages(self, reservations: Iterable[Reservation]) -> Iterator[list[Reservation]]:

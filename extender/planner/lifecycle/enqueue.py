@@ -4,10 +4,9 @@ Nothing here changes any state.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
-from extender.planner.cache.quota import Quotas
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import EquivalenceKey, PodInfo, QueueEntry, Workload
 from extender.planner.lifecycle import repair
@@ -15,6 +14,7 @@ from extender.planner.model.objects import Pod
 from extender.planner.model.ordering import QueueOrder, Tier, queue_order
 from extender.planner.model.reasons import Code, Reason
 from profiles import keys, limits
+from profiles.policy import NO_QUEUE
 from profiles.resources import Requests
 from profiles.workloads.kinds.adapter import SUBMITTER
 
@@ -36,7 +36,7 @@ def entries_of(state: ClusterState, workload: Workload, now: float) -> _Entries:
         ready, blocked = [], Code.BACKOFF.reason(why=workload.backoff.reason)
     if (stop := state.stops.get(workload.key)) and now < stop.until:
         return [], stop.reason
-    builder = _Builder(workload, state.quotas, expects=now < repair.kept_until(state, workload))
+    builder = _Builder(workload, state, expects=now < repair.kept_until(state, workload))
     if workload.gang is None:
         return [builder.entry(ready, Tier.NEW)] if ready else [], waiting[0].pod.obstacle or blocked
     if mismatch := _mismatch(workload, ready):
@@ -49,9 +49,9 @@ def entries_of(state: ClusterState, workload: Workload, now: float) -> _Entries:
 class _Builder:
     """Makes the queue entries of one workload."""
 
-    def __init__(self, workload: Workload, quotas: Quotas, *, expects: bool) -> None:
+    def __init__(self, workload: Workload, state: ClusterState, *, expects: bool) -> None:
         """`expects` says that room is still kept for replacements that do not exist yet."""
-        self._workload, self._gang, self._quotas = workload, workload.gang, quotas
+        self._workload, self._gang, self._state = workload, workload.gang, state
         self._placed, self._expects = workload.placed(), expects
         self._expected = [workload.submitter] if workload.submitter else []
 
@@ -121,9 +121,9 @@ class _Builder:
         # that is partly placed share one.
         has_past = workload.backoff or pins or (reservation and reservation.is_ripe)
         is_unique = has_past or order.tier is Tier.REPAIR
-        kind = (
+        demand = (
             (order.tier, order.priority, can_start),
-            (first.queue, first.namespace, first.workload_type, self._quotas.subject(first)),
+            first.workload_type,
             frozenset(shapes.items()),
             frozenset(member.pod.rules for member in members),
             all(member.pod.preempts for member in members),
@@ -132,7 +132,17 @@ class _Builder:
             pins,
             first.uid if is_unique else workload.key if self._placed else None,
         )
-        return EquivalenceKey(kind, max(member.pod.time_needed for member in members))
+        time_needed = max(member.pod.time_needed for member in members)
+        return EquivalenceKey(demand, self._submitter([m.pod for m in members]), time_needed)
+
+    def _submitter(self, pods: list[Pod]) -> Hashable:
+        state, first = self._state, pods[0]
+        queue = state.policy.queues.get(first.queue or "", NO_QUEUE)
+        by_user, by_cost = state.shares.fair or queue.user_limits, state.tree.has_budgets
+        if not (by_user or by_cost):
+            return first.queue, first.namespace
+        read = Counter((by_user and p.user, by_cost and p.time_limit, p.shape) for p in pods)
+        return first.queue, first.namespace, by_user and first.user, frozenset(read.items())
 
 
 def in_groups(members: list[PodInfo]) -> list[list[PodInfo]]:

@@ -31,6 +31,8 @@ def evict(
     may_suspend: bool = True,
     max_grace: int | None = None,
     force: bool = False,
+    preemptor: WorkloadKey | None = None,
+    policy: str = "",
 ) -> None:
     """Marks pods for eviction. An owner is suspended instead where all that it runs is going.
 
@@ -48,7 +50,7 @@ def evict(
     by_owner: dict[OwnerRef | None, list[PodInfo]] = {}
     for member in going:
         by_owner.setdefault(member.pod.suspendable if may_suspend else None, []).append(member)
-    preemptor, marks = WorkloadKey.of(claimant.pod) if claimant else None, []
+    preemptor, marks = WorkloadKey.of(claimant.pod) if claimant else preemptor, []
     for owner, own in by_owner.items():
         if owner and cause is not Cause.OUT_OF_TIME:
             others = state.by_owner[owner.uid].keys() - own
@@ -63,6 +65,7 @@ def evict(
             max_grace,
             force,
             last,
+            policy,
         )
         group = going if claimant or cause is Cause.PREEMPTED else ()
         marks.append((own, Eviction(action, now, group, is_due=claimant is None)))

@@ -38,6 +38,7 @@ def recheck(state: ClusterState, node: NodeInfo, *, is_unplanned: bool) -> None:
 
 def _describe(state: ClusterState, node: NodeInfo, spec: Node | None) -> None:
     state.nodes.describe(node, spec)
+    state.shares.note_capacity(state.nodes.capacity)
     state.queue.wake()
     recheck(state, node, is_unplanned=True)
     # A pod that was found running is charged to the flavor that its node is in.

@@ -3,6 +3,7 @@
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.lifecycle import attempts, node_events, pins, repair
+from extender.planner.model.actions import Cancelled
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.model.phases import PodPhase
 from profiles.workloads.submission import OwnerRef
@@ -57,6 +58,8 @@ def drop(state: ClusterState, uid: str, now: float) -> None:
     if member := state.pods.get(uid):
         if member.assumed:
             attempts.lose(state, member.assumed, f"pod {member.pod.name} was deleted")
+        if member.waits:
+            state.actions.append(Cancelled(member.pod, now))
         repair.note_loss(member)
         state.unplace(member, now)
         _list_under_owners(state, member, None)
@@ -125,4 +128,4 @@ def _relist(
 
 
 def _as_admitted(pod: Pod) -> tuple[object, ...]:
-    return pod.queue, pod.gang, pod.obstacle, pod.shape.requests, pod.shape.charged
+    return pod.queue, pod.user, pod.gang, pod.obstacle, pod.shape.requests, pod.shape.charged

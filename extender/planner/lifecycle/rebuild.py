@@ -16,18 +16,19 @@ from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.lifecycle import node_events, pod_events
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import DisruptionBudget, Pod, ResourceQuota, Shape
+from extender.planner.model.past_use import PastUse
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Reason
 from extender.planner.slicing import Sliced
 from profiles.policy import Flavor, ResourceGroup
 
 _REBUILT = {
-    PodInfo: "pod arrival workload phase node admission queue charges assumed entry ends",
+    PodInfo: "pod arrival workload phase node admission queue charges counted assumed entry ends",
     Workload: "key members alarm generation victim_order reservations phase entries reason "
     "attempts",
-    ClusterState: "policy quotas_of quotas nodes pods workloads ledger queue reservations "
+    ClusterState: "policy now tree nodes pods workloads ledger use shares queue reservations "
     "by_owner by_parent repelling incomplete unready ending leaving running "
-    "dirty alarms new_reasons actions "
+    "dirty reranked alarms new_reasons actions "
     "generation last_id",
 }
 _IMMUTABLE = (
@@ -40,7 +41,7 @@ def rebuild(
     old: ClusterState, recast: Callable[[PodInfo], Pod | None], now: float
 ) -> Sliced[ClusterState]:
     """Returns the new state, with no attempts. `recast` gives each pod as it is to be seen."""
-    new = ClusterState(old.policy, old.quotas_of, old.quotas, last_id=old.last_id)
+    new = ClusterState(old.policy, now, last_id=old.last_id)
     copier = _Copier(new)
     for node in list(old.nodes.by_name.values()):
         if node.spec:
@@ -62,6 +63,11 @@ def rebuild(
         if key in old.workloads:
             copier.copy_fields(old.workloads[key], workload)
         yield
+    rows = []
+    for row in old.use.rows(now):
+        rows.append(row)
+        yield
+    yield from new.use.restore(PastUse(now, rows), now)
     copier.copy_fields(old, new)
     for reservation in map(copier.copy, old.reservations.all):
         if reservation.owner.workload in new.workloads:

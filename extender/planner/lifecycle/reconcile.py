@@ -66,7 +66,8 @@ def _requeue(state: ClusterState, workload: Workload, entries: list[QueueEntry])
     by_key = {entry.key: entry for entry in workload.entries} if workload.reservations else {}
     for reservation in list(workload.reservations.values()):
         heir, owner = by_key.get(reservation.id), reservation.owner
-        if heir and (heir.queue, heir.priority) == (owner.queue, owner.order.priority):
+        was = owner.queue, owner.user, owner.order.priority
+        if heir and (heir.queue, heir.user, heir.priority) == was:
             reservation.owner = heir.as_owner
         else:
             state.unreserve(reservation)

@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+from extender.planner.cache import quota
+from extender.planner.cache.cohort_tree import CohortTree
+from extender.planner.cache.quota import Overlay
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Attempt
 from extender.planner.lifecycle import attempts
@@ -9,14 +12,15 @@ from profiles.policy import Policy, Queue, QuotaKey
 
 
 def set_policy(state: ClusterState, new: Policy, now: float) -> None:
-    old, old_quotas = state.policy, state.quotas
-    state.policy, state.quotas = new, state.quotas_of(new)
-    state.queue.wake()
+    old, old_tree = state.policy, state.tree
+    state.set_policy(new)
     names = old.queues.keys() | new.queues.keys()
     changed = {name for name in names if old.queues.get(name) is not new.queues.get(name)}
     regrouped = {n for n in changed if _layout(old.queues.get(n)) != _layout(new.queues.get(n))}
-    peers = (quotas.peers(name) for name in changed for quotas in (old_quotas, state.quotas))
-    touched = changed | {peer.name for each in peers for peer in each}
+    cohorts = {n for n in {*old.cohorts, *new.cohorts} if old.cohorts.get(n) != new.cohorts.get(n)}
+    touched = changed | _kin(old_tree, changed, cohorts) | _kin(state.tree, changed, cohorts)
+    if (old.fair_sharing, old_tree.has_budgets) != (new.fair_sharing, state.tree.has_budgets):
+        touched |= {*names, ""}
     has_new_profiles = (old.profiles, old.gangs) != (new.profiles, new.gangs)
     has_new_cohorts = old.cohort_of != new.cohort_of
 
@@ -27,9 +31,9 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
     starting: dict[Attempt, bool] = {}
     for member in state.pods.values() if touched or has_new_profiles else ():
         workload, queue = member.workload, member.admission and member.admission.queue
-        queue = queue or member.pod.queue
+        queue = queue or member.pod.queue or ""
         # Work that has lost its queue or its flavor may be covered again by any change.
-        is_stray = bool(changed) and member.node is not None and member.queue != queue
+        is_stray = bool(changed) and member.node is not None and (member.queue or "") != queue
         if workload is None or not (queue in touched or has_new_profiles or is_stray):
             continue
         if member.node and (queue in regrouped or is_stray or has_new_cohorts):
@@ -38,6 +42,8 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
         if member.assumed and not member.assumed.attempt.committing and queue in touched:
             starting[member.assumed.attempt] = queue in regrouped
         workload.rests_until = 0
+        # Its equivalence key depends on what its queue's order and limits read.
+        state.mark_dirty(workload if member.entry else None)
         if workload.backoff:
             workload.backoff.avoid.clear()
             if has_new_profiles or queue in regrouped:
@@ -50,6 +56,12 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
             attempts.withdraw(state, attempt, "the configuration changed")
 
 
+def _kin(tree: CohortTree, queues: set[str], cohorts: set[str]) -> set[str]:
+    """Returns the queues of every tree that has one of these queues or cohorts."""
+    nodes = (*map(tree.queues.get, queues), *map(tree.cohorts.get, cohorts))
+    return {leaf.name for root in {node.root for node in nodes if node} for leaf in root.leaves()}
+
+
 def _layout(queue: Queue | None) -> object:
     """Returns what decides the keys that a queue's pods are charged to."""
     return queue and [(group.resources, group.flavors) for group in queue.groups]
@@ -59,8 +71,6 @@ def _is_over_quota(state: ClusterState, attempt: Attempt) -> bool:
     own: Counter[QuotaKey] = Counter()
     for assumed in attempt.assumed.values():
         own.update(dict(assumed.member.charges))
-
-    def used_by_others(key: QuotaKey) -> int:
-        return state.ledger.usage.get(key, 0) - own[key]
-
-    return any(state.quotas.available(key, used_by_others) < need for key, need in own.items())
+    others = Overlay(state.tree, state.ledger.used, ((key, -need) for key, need in own.items()))
+    accounts = ((state.tree.accounts.get(key), need) for key, need in own.items())
+    return any(each and quota.available(each, others.used) < need for each, need in accounts)

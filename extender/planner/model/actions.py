@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from extender.planner.model.assignment import Option
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.model.records import Admission, Claim
-from profiles.policy import Flavor
+from profiles.policy import Flavor, QuotaKey
 from profiles.workloads.submission import OwnerRef
 
 
@@ -74,6 +74,8 @@ class Evict(NamedTuple):
     """A pod is deleted if a PodDisruptionBudget refuses its eviction."""
     last: frozenset[str] = frozenset()
     """For each gang that goes whole, the UID of the pod that goes last and records that."""
+    policy: str = ""
+    """For a preemption, the policy that allowed it."""
 
     @property
     def requeues(self) -> bool:
@@ -89,7 +91,25 @@ class Notice(NamedTuple):
     message: str
 
 
-Action: TypeAlias = Admitted | Withdrawn | Commit | SyncPod | Evict | Notice
+class Metered(NamedTuple):
+    """A managed pod has begun or ceased to run, or what it is charged has changed."""
+
+    pod: Pod
+    queue: str | None
+    charges: tuple[tuple[QuotaKey, int], ...]
+    is_running: bool
+    evicted_by: Evict | None
+    at: float
+
+
+class Cancelled(NamedTuple):
+    """A managed pod was deleted before it ran, and not by Berth."""
+
+    pod: Pod
+    at: float
+
+
+Action: TypeAlias = Admitted | Withdrawn | Commit | SyncPod | Evict | Notice | Metered | Cancelled
 
 
 class Release(NamedTuple):

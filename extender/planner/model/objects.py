@@ -210,6 +210,7 @@ class Pod(NamedTuple):
 
     scope: Scope = Scope.UNMANAGED
     queue: str | None = None
+    user: str = ""
     profile: str = ""
     workload_type: str = "workspace"
     gang: Gang | None = None
@@ -247,9 +248,14 @@ class Pod(NamedTuple):
     """kube-scheduler's message, if its own plugins left no node on the last attempt."""
 
     @property
+    def time_limit(self) -> float:
+        """From its binding until it is told to stop."""
+        return min(self.max_runtime or math.inf, self.active_deadline or math.inf)
+
+    @property
     def time_needed(self) -> float:
         """From its binding until it is sure to be gone."""
-        return min(self.max_runtime or math.inf, self.active_deadline or math.inf) + self.grace
+        return self.time_limit + self.grace
 
     @property
     def charged_queue(self) -> str | None:

@@ -5,7 +5,7 @@ Each order is a sort key, and the least goes first.
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from extender.planner.model.objects import Pod
 
@@ -37,9 +37,30 @@ def queue_order(tier: Tier, pods: Iterable[Pod], age: tuple[float, int]) -> Queu
     return QueueOrder(tier, -max(pod.priority for pod in pods), *age)
 
 
-def borrower_order(order: QueueOrder, share: float) -> tuple[Tier, int, float, QueueOrder]:
-    """Sorts entries that must borrow. At equal priority, the queue with the least share leads."""
-    return order.tier, order.minus_priority, share, order
+def borrower_order(order: QueueOrder, shares: Sequence[float]) -> tuple[Any, ...]:
+    """Sorts entries that must borrow, without fair sharing: by priority, and then by share.
+
+    `shares` are those of the cohorts from the root down, and last of the entry's queue.
+    """
+    return order.tier, order.minus_priority, shares, order
+
+
+class Rank(NamedTuple):
+    """A queue's or a cohort's place among the other members of its cohort, under fair sharing."""
+
+    share: float
+    """Its weighted share, with its weight changed by past use."""
+    is_weightless: bool
+    past: float
+    """Its past use over its weight, which decides between those that borrow nothing now."""
+
+
+def fair_order(order: QueueOrder, ranks: tuple[Rank, ...], user_use: float) -> tuple[Any, ...]:
+    """Sorts entries under fair sharing: by rank at each level, priority, user's use and age.
+
+    Work within its queue's own quota has no ranks.
+    """
+    return order.tier, ranks, order.minus_priority, user_use, order.created, order.arrival
 
 
 class VictimOrder(NamedTuple):

@@ -16,7 +16,7 @@ class Code(Enum):
     def __init__(self, public: str, template: str) -> None:
         self.public, self.template = public, template
 
-    def reason(self, detail: str = "", **facts: object) -> "Reason":
+    def reason(self, detail: str = "", /, **facts: object) -> "Reason":
         return Reason(self, self.template.format(**facts), detail)
 
     UNPLANNED = "Unplanned", "waiting for its turn to be planned"
@@ -53,6 +53,27 @@ class Code(Enum):
 
     # It is bound, and does not run.
     NOT_READY = "NotReady", "{why}"
+
+    # It is over a limit. `fit.limits` checks these.
+    USER_LIMIT = (
+        "UserLimit",
+        "needs {need} {resource}, and user {user} has too little left of the {limit} that queue "
+        "{queue} allows each user",
+    )
+    OVER_USER_LIMIT = (
+        "LargerThanUserLimit",
+        keys.NEVER + ": needs {need} {resource}, and queue {queue} allows each user {limit}",
+    )
+    BUDGET_SPENT = "BudgetSpent", "{whose} has spent its budget of {budget}. It renews at {until}."
+    BUDGET_SHORT = (
+        "InsufficientBudget",
+        "its run-time limit comes to {need}, and {whose} has less left of its budget of {budget}. "
+        "It renews at {until}.",
+    )
+    OVER_BUDGET = (
+        "LargerThanBudget",
+        keys.NEVER + ": it would overspend the whole budget of {whose}, which is {budget}",
+    )
 
     # It does not fit. `fit.failures` words what is short on each flavor.
     NEVER_FITS = "NeverFits", keys.NEVER + ": {failures}"

@@ -4,11 +4,13 @@ import bisect
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 
-from extender.planner.cache.quota import Usage
+from extender.planner.cache import quota
+from extender.planner.cache.charges import Usage
+from extender.planner.cache.cohort_tree import TreeNode
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.fit.minimal_set import PASSED_OVER, VictimGroup
@@ -16,16 +18,23 @@ from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import enqueue
 from extender.planner.model.objects import DisruptionBudget, Pod
 from extender.planner.model.ordering import VictimOrder
+from extender.planner.preemption.borrowers import (
+    BORROW,
+    FAIR,
+    NOT_READY,
+    RECLAIM,
+    WITHIN,
+    Borrowers,
+    Ground,
+    setting,
+)
 from profiles import selectors
 from profiles.policy import NO_QUEUE, Queue, QuotaKey
 from profiles.resources import QuotaResource
 from profiles.workloads.kinds import batch
 
-WITHIN = "within_resource_queue"
-RECLAIM = "reclaim_within_cohort"
-BORROW = "borrow_within_cohort"
-NOT_READY = "readyTimeoutSeconds"
 _RUNS = attrgetter("runs")
+_Running = list[tuple[VictimOrder, Workload]]
 
 
 class Candidates:
@@ -50,6 +59,7 @@ class Candidates:
         """When work that was passed over as too young may be taken."""
         self.has_passed_over = False
         self.pdb_met: DisruptionBudget | None = None
+        self._borrowers: dict[Ground, list[TreeNode]] = {}
 
     def on_their_way(self) -> list[PodInfo]:
         """Returns the pods whose room will be free in time with no one evicted."""
@@ -64,33 +74,12 @@ class Candidates:
             return True
         if self._within < self.max_grace or not (member.pod.ending and member.admission):
             return False
-        priority, usage = member.pod.priority, self._state.ledger.usage
+        priority, state = member.pod.priority, self._state
         if member.queue == self._queue.name:
             return self._queue.preempts_own and priority < self._priority
-        is_peer = any(
-            peer.name == member.queue for peer in self._state.quotas.peers(self._queue.name)
-        )
-        borrows = any(self._state.quotas.borrowed(key, usage[key]) for key, _ in member.charges)
-        return is_peer and borrows and self._queue.reclaims and priority < self._bound(RECLAIM)
-
-    @cached_property
-    def _contested(self) -> set[tuple[str, str]]:
-        """The flavors and resources that decide who borrows: on each flavor, those that are short.
-
-        Where no quota is short, room is, and every resource that the preemptor needs counts.
-        """
-        contested, name = set(), self._queue.name
-        shapes = Counter(pod.shape.charged for pod in self._pods)
-        for group in self._queue.groups:
-            needs: Counter[str] = Counter()
-            for charged, count in shapes.items():
-                needs.update({each.name: n * count for each, n in group.measure(charged)})
-            for flavor in group.flavors:
-                keys = [QuotaKey(name, flavor.name, resource) for resource in needs]
-                keys = [key for key in keys if self._state.quotas.nominal(key) is not None]
-                short = [key for key in keys if self._after.available(key) < needs[key.resource]]
-                contested |= {key.flavor_resource for key in short or keys}
-        return contested
+        tree = Borrowers(ClusterView(state), self._queue, self._pods)
+        borrows = any(tree.borrows(key, state.ledger.used) for key, _ in member.charges)
+        return borrows and self._queue.reclaims and priority < self._bound(RECLAIM)
 
     @cached_property
     def leaving(self) -> list[VictimGroup]:
@@ -109,34 +98,63 @@ class Candidates:
         going = self._state.leaving if self._state.pdbs else ()
         return Counter(pdb for m in going if not m.pod.ending for pdb in self._pdbs_of(m))
 
-    def borrowers(self, policy: str) -> list[Queue]:
-        """Returns the other queues that this policy lets it take from: those that borrow."""
-        if getattr(self._queue.preemption, policy) == "never":
-            return []
-        return [
-            peer
-            for peer in self._state.quotas.peers(self._queue.name)
-            if peer is not self._queue
-            and any(self._borrowed(QuotaKey(peer.name, *key)) for key in self._contested)
-        ]
+    @cached_property
+    def tree(self) -> Borrowers:
+        return Borrowers(self._after, self._queue, self._pods)
 
-    def in_order(self, policy: str, own: Workload | None) -> Iterator[VictimGroup]:
+    @cached_property
+    def grounds(self) -> list[Ground]:
+        return self.tree.grounds()
+
+    def borrowers(self, ground: Ground) -> list[TreeNode]:
+        """Returns the other queues that it may take from on this ground."""
+        if ground not in self._borrowers:
+            self._borrowers[ground] = self.tree.queues(ground)
+        return self._borrowers[ground]
+
+    def in_order(self, ground: Ground, own: Workload | None) -> Iterator[VictimGroup]:
         """Yields the candidates of other queues and then its own, each in victim order."""
-        below = self._bound(policy)
-        peers = [self._running(peer, below) for peer in self.borrowers(policy)]
+        below = self._bound(ground.policy)
+        peers = {peer: self._running(peer.name, below) for peer in self.borrowers(ground)}
         seen: set[str] = set()
         for workload in [each for each in self._state.unready if each is not own]:
             yield VictimGroup(tuple(filter(_RUNS, workload.members.values())), NOT_READY, True)
-        for _, workload in heapq.merge(*peers):
-            for group in self._groups(workload, policy, seen):
-                yield group if any(map(self._borrowed, self._charges(group))) else PASSED_OVER
+        theirs = self._by_share(peers) if ground.policy == FAIR else heapq.merge(*peers.values())
+        for _, workload in theirs:
+            for group in self._groups(workload, ground, seen):
+                borrows = any(self.tree.borrows(k, self._after.used) for k in self._charges(group))
+                yield group if borrows else PASSED_OVER
         if self._queue.preempts_own:
-            for _, workload in self._running(self._queue, self._priority):
-                yield from self._groups(workload, WITHIN, seen) if workload is not own else ()
+            for _, workload in self._running(self._queue.name, self._priority):
+                yield from (
+                    self._groups(workload, Ground(WITHIN), seen) if workload is not own else ()
+                )
 
-    def within_bounds(self, groups: Iterable[VictimGroup]) -> Iterator[VictimGroup]:
-        """Passes over each group that would break a PDB, or whose queue no longer borrows."""
-        taken: Counter[QuotaKey] = Counter()
+    def _by_share(
+        self, peers: Mapping[TreeNode, _Running]
+    ) -> Iterator[tuple[VictimOrder, Workload]]:
+        """Yields each time from the queue that is left with the highest share."""
+        left, shares = self.tree.without(), self.tree.shares
+        heap = [(shares(q, left.used), own[0], 0, q) for q, own in peers.items() if own]
+        heapq.heapify(heap)
+        while heap:
+            stored, first, index, queue = heapq.heappop(heap)
+            # Shares only fall as victims are taken, so a stale key is at worst too early.
+            if stored == shares(queue, left.used):
+                yield first
+                left.add((each for m in first[1].running() for each in m.charges), -1)
+                index += 1
+            if index < len(peers[queue]):
+                heapq.heappush(heap, (shares(queue, left.used), peers[queue][index], index, queue))
+
+    def within_bounds(
+        self, groups: Iterable[VictimGroup], wanted: Usage | None = None
+    ) -> Iterator[VictimGroup]:
+        """Passes over each group that would break a PDB, or whose queue has given up enough.
+
+        `wanted` is what the preemptor is charged, if its flavors are known.
+        """
+        left = self.tree.without()
         spent, seen = self._spent.copy(), set[PodInfo]()
         for group in groups:
             if group.policy in ("", NOT_READY) or (
@@ -148,12 +166,14 @@ class Candidates:
             charges = self._charges(new)
             costs = Counter(pdb for member in new.members for pdb in self._pdbs_of(member))
             is_borrower = group.policy == WITHIN or any(
-                self._borrowed(key) > taken[key] for key in charges
+                self.tree.borrows(key, left.used)
+                and (group.policy != FAIR or self.tree.is_fairer(key, left, wanted))
+                for key in charges
             )
             broken = next((pdb for pdb, n in costs.items() if spent[pdb] + n > pdb.allowed), None)
             self.pdb_met = self.pdb_met or broken
             if is_borrower and (not broken or (self.overrides_pdbs and group.policy == RECLAIM)):
-                taken += charges
+                left.add(charges.items(), -1)
                 spent += costs
                 seen.update(new.members)
                 yield group
@@ -162,57 +182,62 @@ class Candidates:
                 yield PASSED_OVER
 
     def offenders(
-        self, groups: Sequence[VictimGroup], wanted: Usage, *, borrows: bool
+        self, groups: Sequence[VictimGroup], wanted: Usage, *, borrows: int
     ) -> list[VictimGroup]:
         """Returns the groups that may not be taken with the rest, for a plan with these charges."""
-        over = [
-            g for g, kept in zip(groups, self.within_bounds(groups), strict=True) if kept is not g
-        ]
-        if over:
+        bounded = self.within_bounds(groups, wanted)
+        if over := [g for g, kept in zip(groups, bounded, strict=True) if kept is not g]:
             return over
-        theirs = [(g, self._charges(g)) for g in groups if g.policy in (RECLAIM, BORROW)]
+        theirs = [(g, self._charges(g)) for g in groups if g.policy in (RECLAIM, BORROW, FAIR)]
         taken = sum((charges for _, charges in theirs), Counter[QuotaKey]())
-        # What is left of a queue's nominal quota, once all are gone, must have room for no victim.
-        left = {key: amount - self._borrowed(key) for key, amount in taken.items()}
-        kinds = {key.flavor_resource for key, _ in wanted}
+        # What is left of a quota on a victim's side, once all are gone, must have no room for it.
+        left, kinds = self.tree.without(taken).used, {key.flavor_resource for key, _ in wanted}
         owed = [
             group
             for group, charges in theirs
-            if all(amount <= left[a] for a, amount in charges.items() if a.flavor_resource in kinds)
+            if self.tree.would_fit_again(
+                {key: n for key, n in charges.items() if key.flavor_resource in kinds}, left
+            )
         ]
-        if owed or not borrows:
+        if owed or not borrows or any(group.policy == RECLAIM for group, _ in theirs):
             return owed
         last = {next(iter(charges)).queue: group for group, charges in theirs}
         going = [member for group, _ in theirs for member in group.members]
         reclaiming = {
-            a.queue
-            for a, gap in left.items()
-            if self._borrowed(a) and self._would_reclaim(a, gap, going)
+            key.queue
+            for key, account in ((key, self._state.tree.accounts[key]) for key in taken)
+            if quota.borrowed(account, self._after.used)
+            and self._would_reclaim(key, account.quota - left(account), going)
         }
         return [last[queue] for queue in sorted(reclaiming)]
 
-    def allows(self, member: PodInfo, *, borrows: bool) -> str | None:
-        """Returns the policy under which this one pod could be taken, PDBs aside."""
-        workload, policy = member.workload, BORROW if borrows else RECLAIM
+    def policy_for(self, member: PodInfo, *, borrows: int) -> str | None:
+        """Returns the policy under which a plan of this height could take one pod, PDBs aside."""
+        grounds = [Ground(RECLAIM, borrows), *(self.grounds[-1:] if borrows else ())]
+        return next(filter(None, (self._allows(member, ground) for ground in grounds)), None)
+
+    def _allows(self, member: PodInfo, ground: Ground) -> str | None:
+        workload = member.workload
         if not (workload and workload.victim_order and member.admission and self._is_old(workload)):
             return None
         queue, priority = workload.victim_order.queue, workload.victim_order.priority
         if queue == self._queue.name:
             return WITHIN if self._queue.preempts_own and priority < self._priority else None
-        is_borrower = any(peer.name == queue for peer in self.borrowers(policy))
-        return policy if is_borrower and priority < self._bound(policy) else None
+        ground = Ground(RECLAIM, 0) if ground.policy == WITHIN else ground
+        is_borrower = any(peer.name == queue for peer in self.borrowers(ground))
+        return ground.policy if is_borrower and priority < self._bound(ground.policy) else None
 
     def _bound(self, policy: str) -> float:
         """Returns the priority that victims must be below."""
-        return math.inf if getattr(self._queue.preemption, policy) == "any" else self._priority
+        return math.inf if setting(self._queue, policy) == "any" else self._priority
 
-    def _running(self, queue: Queue, below: float) -> list[tuple[VictimOrder, Workload]]:
-        running = self._state.running.get(queue.name, [])
+    def _running(self, queue: str, below: float) -> _Running:
+        running = self._state.running.get(queue, [])
         return running[: bisect.bisect_left(running, ((below,),))]
 
-    def _groups(self, workload: Workload, policy: str, seen: set[str]) -> Iterator[VictimGroup]:
+    def _groups(self, workload: Workload, ground: Ground, seen: set[str]) -> Iterator[VictimGroup]:
         """Yields the members that a workload can spare, singly, and then all of it."""
-        members = list(filter(_RUNS, workload.members.values()))
+        members, policy = list(filter(_RUNS, workload.members.values())), ground.policy
         if not self._is_preemptible(workload, members):
             yield PASSED_OVER
             return
@@ -228,7 +253,7 @@ class Candidates:
             members += (
                 m for m in self._state.by_owner[owner.uid] if m.runs and m.workload is not workload
             )
-            if not all(self.allows(m, borrows=policy == BORROW) for m in members):
+            if not all(self._allows(m, ground) for m in members):
                 yield PASSED_OVER
                 return
         yield VictimGroup(tuple(members), policy, True)
@@ -261,15 +286,9 @@ class Candidates:
         total: Counter[QuotaKey] = Counter()
         for member in group.members if group.policy != WITHIN else ():
             for key, amount in member.charges:
-                if (
-                    key.flavor_resource in self._contested
-                    and self._state.quotas.nominal(key) is not None
-                ):
+                if key.flavor_resource in self.tree.contested and key in self._state.tree.accounts:
                     total[key] += amount
         return total
-
-    def _borrowed(self, key: QuotaKey) -> int:
-        return self._state.quotas.borrowed(key, self._after.used(key))
 
     def _would_reclaim(self, key: QuotaKey, gap: int, going: list[PodInfo]) -> bool:
         """Returns whether a queue that is left this far below its quota would evict a borrower.
@@ -292,12 +311,12 @@ class Candidates:
         }
         wants |= {
             (entry.priority, sum(resource.read(m.pod.shape.charged) for m in entry.members))
-            for entry in (state.queue.firsts() if gap > 0 else ())
+            for entry in (state.queue.heads() if gap > 0 else ())
             if entry.queue == queue.name
         }
         takes_any = queue.preemption.reclaim_within_cohort == "any"
         for priority, need in wants:
-            below = self._running(queue, priority) if queue.preempts_own else ()
+            below = self._running(queue.name, priority) if queue.preempts_own else ()
             others = (m for _, workload in below for m in workload.placed() if m not in gone)
             if (takes_any or priority > self._priority) and 0 < need <= gap + sum(
                 dict(member.charges).get(key, 0) for member in others

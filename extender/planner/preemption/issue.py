@@ -7,7 +7,8 @@ from extender.planner.fit.minimal_set import Targets
 from extender.planner.lifecycle import eviction, readiness
 from extender.planner.model.actions import Cause, Notice, SyncPod
 from extender.planner.model.records import Claim
-from extender.planner.preemption.candidates import NOT_READY, RECLAIM, Candidates
+from extender.planner.preemption.borrowers import NOT_READY, RECLAIM
+from extender.planner.preemption.candidates import Candidates
 
 _HURRIED = "max_grace_seconds"
 _MARKED_AT_ONCE = 500
@@ -54,13 +55,15 @@ def issue(
                 f"its gang did not start within {policy}, and {who} needs its room",
             )
         force = policy == NOT_READY or (policy == RECLAIM and rules.overrides_pdbs)
-        pending = PendingEviction(list(groups.values()), why, now, claimant, cause, cap, force)
+        pending = PendingEviction(
+            list(groups.values()), why, now, claimant, cause, cap, force, policy
+        )
         state.pending_evictions.append(pending)
     mark_victims(state)
     if count:
         entry.workload.has_preempted = True
         preemptor = Side(entry.queue, entry.priority)
-        state.preemption_history.note(preemptor, sides, borrows=found.plan.borrows and bool(sides))
+        state.preemption_history.note(preemptor, sides, borrows=bool(found.plan.borrows and sides))
         text = f"{count} pods make way for it" if count > 1 else "1 pod makes way for it"
         state.actions.append(Notice(claimant.pod, "Preempting", text))
     kind, awaits = ReservationKind.PREEMPTION, {m for group in found.groups for m in group.members}
@@ -73,7 +76,7 @@ def mark_victims(state: ClusterState) -> None:
     """Marks the next few victims. Any that has ended since it was chosen is left out."""
     allowance = _MARKED_AT_ONCE
     while state.pending_evictions and allowance:
-        groups, why, at, claimant, cause, cap, force = state.pending_evictions[0]
+        groups, why, at, claimant, cause, cap, force, policy = state.pending_evictions[0]
         some, groups[:allowance] = groups[:allowance], []
         for group in some:
             going = [member for member in group if member.node]
@@ -88,6 +91,7 @@ def mark_victims(state: ClusterState) -> None:
                 may_suspend=suspends,
                 max_grace=cap,
                 force=force,
+                policy=policy,
             )
         allowance -= len(some)
         if not groups:

@@ -3,18 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterable
 
+from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo
 from extender.planner.fit.assigner import Assigner, FitOptions
 from extender.planner.fit.minimal_set import PASSED_OVER, MinimalSet, Targets, VictimGroup
-from extender.planner.preemption.candidates import (
-    BORROW,
-    RECLAIM,
-    WITHIN,
-    Candidates,
-    pieces,
-    stands,
-)
+from extender.planner.preemption.borrowers import RECLAIM, WITHIN, Ground
+from extender.planner.preemption.candidates import Candidates, pieces, stands
 from extender.planner.slicing import Effort, Sliced, at_once
 
 _ROUNDS = 12
@@ -72,21 +67,24 @@ class TargetSearch:
     def has_candidates(self) -> bool:
         if any(member.pod.grace > self.allowed.max_grace for member in self._state.leaving):
             return True
-        groups = (self.allowed.in_order(policy, self._own) for policy in (RECLAIM, BORROW))
+        groups = (self.allowed.in_order(ground, self._own) for ground in self.allowed.grounds)
         return next(itertools.chain(*groups), None) is not None
 
     def find(self) -> Sliced[Targets | None]:
-        if self.allowed.borrowers(RECLAIM):
+        *reclaims, borrowing = self.allowed.grounds
+        reclaims = [g for g in reclaims if g.height <= self._options.borrows]
+        for index, ground in enumerate(filter(self.allowed.borrowers, reclaims)):
             # Borrowing room that is coming free is better than taking any back.
-            if found := (yield from self._fewest(self.allowed.leaving, self._options)):
+            leaving = () if index else self.allowed.leaving
+            if found := (yield from self._fewest(leaving, self._options)):
                 return found
-            found = yield from self._under(RECLAIM)
+            found = yield from self._under(ground)
             if found and any(group.policy == RECLAIM for group in found.groups):
                 # A queue that preempts its own work may go on borrowing, if that spares the rest.
                 own = [group for group in found.groups if group.policy != RECLAIM]
                 takes_own = any(group.policy == WITHIN for group in own)
                 return (takes_own and (yield from self._fewest(own, self._options))) or found
-        return (yield from self._under(BORROW))
+        return (yield from self._under(borrowing))
 
     def confirm(self, targets: Targets) -> Sliced[Targets | None]:
         """Checks a choice against the state as it is by now. Returns None if it must be made again.
@@ -108,10 +106,9 @@ class TargetSearch:
         return None
 
     def _minimal_set_of(self, targets: Targets) -> MinimalSet:
-        may_borrow = all(group.policy != RECLAIM for group in targets.groups)
-        return MinimalSet(
-            self._new_assigner(), self._options._replace(borrows=may_borrow), Effort()
-        )
+        reclaims = any(group.policy == RECLAIM for group in targets.groups)
+        options = self._options._replace(borrows=targets.plan.borrows if reclaims else ANY_HEIGHT)
+        return MinimalSet(self._new_assigner(), options, Effort())
 
     def _still_needed(
         self, minimal: MinimalSet, targets: Targets, *, replans: bool
@@ -140,12 +137,12 @@ class TargetSearch:
                 return None
         return None if allowed.offenders(groups, plan.charges, borrows=plan.borrows) else targets
 
-    def _under(self, policy: str) -> Sliced[Targets | None]:
+    def _under(self, ground: Ground) -> Sliced[Targets | None]:
         allowed = self.allowed
-        options = self._options._replace(borrows=self._options.borrows and policy == BORROW)
+        options = self._options._replace(borrows=min(self._options.borrows, ground.height))
 
         def candidates(banned: set[VictimGroup]) -> Iterable[VictimGroup]:
-            groups = allowed.in_order(policy, self._own)
+            groups = allowed.in_order(ground, self._own)
             if banned:
                 groups = (PASSED_OVER if group in banned else group for group in groups)
             return itertools.chain(allowed.leaving, groups)
@@ -169,19 +166,19 @@ class TargetSearch:
                     return found
                 banned.update(offenders)
                 if tries >= _ROUNDS:
-                    banned.update(self._kin_of(offenders, policy) - set(found.groups))
+                    banned.update(self._kin_of(offenders, ground) - set(found.groups))
             if not allowed.has_passed_over:
                 break
         return None
 
-    def _kin_of(self, offenders: list[VictimGroup], policy: str) -> set[VictimGroup]:
+    def _kin_of(self, offenders: list[VictimGroup], ground: Ground) -> set[VictimGroup]:
         """Returns the groups in an offender's queue and namespace, which likely share its bound."""
 
         def kind(group: VictimGroup) -> object:
             return [(m.pod.namespace, m.pod.queue) for m in group.members[:1]]
 
         kinds = list(map(kind, offenders))
-        return {g for g in self.allowed.in_order(policy, self._own) if kind(g) in kinds}
+        return {g for g in self.allowed.in_order(ground, self._own) if kind(g) in kinds}
 
     def _fewest(self, groups: Iterable[VictimGroup], options: FitOptions) -> Sliced[Targets | None]:
         minimal = MinimalSet(self._new_assigner(), options, self._effort)

@@ -22,7 +22,7 @@ def of(
             return pod._replace(node_name=member.node.name, record=member.admission)
         return pod if pod.node_name else pod._replace(record=None, claim=member.claim)
 
-    planner = Planner(state.policy, state.quotas_of)
+    planner = Planner(state.policy)
     planner.state = yield from rebuild(state, as_it_stands, now)
     return planner
 

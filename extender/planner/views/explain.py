@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from extender.planner import slicing
-from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.precedence import respected_by
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Plan, QueueEntry, ReservationKind, Workload
 from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
@@ -84,7 +84,7 @@ def _of_entry(
     yield from Assigner(entry, ClusterView(state)).prepare(Effort(), idle_too=True)
     when_idle = Assigner(entry, ClusterView(state, idle=True))
     never = when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None
-    respects = respected_by(entry, state.policy, borrowing=True)
+    respects = respected_by(entry, state, height=state.tree.node(entry.queue).root.height)
     assigner = when_idle if never else Assigner(entry, ClusterView(state, respects))
     yield
     queued = yield from slicing.in_order(state.queue.startable(), attrgetter("order"))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from extender.planner.cache.reservations import respected_by
+from extender.planner.cache.precedence import respected_by
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
 from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
@@ -173,7 +173,7 @@ class Remedies:
         return dataclasses.replace(entry, workload=workload, members=members, order=order)
 
     def _assigner(self, entry: QueueEntry, ends: float = math.inf) -> Assigner:
-        respects = respected_by(entry, self._state.policy, borrowing=False, ends=ends)
+        respects = respected_by(entry, self._state, height=0, ends=ends)
         return Assigner(entry, ClusterView(self._state, respects))
 
     def _fits(self, entry: QueueEntry) -> Sliced[bool]:
@@ -183,7 +183,7 @@ class Remedies:
         plan = self._assigner(entry, ends).run()
         if plan and plan.borrows:
             yield
-            respects = respected_by(entry, self._state.policy, borrowing=True, ends=ends)
+            respects = respected_by(entry, self._state, height=plan.borrows, ends=ends)
             plan = Assigner(entry, ClusterView(self._state, respects)).run()
         return plan is not None
 

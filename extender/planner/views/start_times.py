@@ -9,8 +9,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from extender.planner.cache.charges import Usage
 from extender.planner.cache.nodes import EligibleNodes, NodeInfo
-from extender.planner.cache.quota import Usage
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import Plan, PodInfo, QueueEntry, ReservationKind
 from extender.planner.fit.assigner import Assigner

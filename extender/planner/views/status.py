@@ -86,12 +86,12 @@ def quota_tables(state: ClusterState, queue: Queue) -> dict[str, dict[str, Json]
         for flavor in group.flavors:
             for resource in group.resources:
                 key = QuotaKey(queue.name, flavor.name, resource.name)
-                used = state.ledger.usage.get(key, 0)
+                used, nominal = state.ledger.usage.get(key, 0), state.tree.nominal(key)
                 reservations = state.reservations.on_key.get(key, ())
                 amounts = (
                     used,
-                    state.quotas.nominal(key),
-                    state.quotas.borrowed(key, used) if queue.cohort else 0,
+                    nominal,
+                    max(used - nominal, 0) if queue.cohort and nominal is not None else 0,
                     sum(dict(reservation.plan.charges)[key] for reservation in reservations),
                 )
                 for table, amount in zip(tables.values(), amounts, strict=True):

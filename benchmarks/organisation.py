@@ -1,0 +1,178 @@
+"""Benchmarks of fair sharing in virtual time: a month's shares, and the cost of one event."""
+
+import heapq
+import itertools
+import random
+import statistics
+import time
+from collections.abc import Iterator
+
+from benchmarks import tables
+from benchmarks.planning import ONE_RACK
+from benchmarks.virtual import Virtual
+from berth.server import gc_tuning
+from extender.planner.model.objects import Pod
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
+from profiles.times import DAY, HOUR
+
+TEAMS = {"vision": ("research", 3), "language": ("research", 1)}
+TEAMS |= {"ranking": ("product", 1), "speech": ("product", 1)}
+DEPARTMENTS = {"research": 2, "product": 1}
+
+_RACKS, _RACK_SIZE = 4, 8
+_GPUS = _RACKS * _RACK_SIZE * 8
+_SIZES = {(1, 1): 8, (1, 2): 4, (1, 4): 3, (1, 8): 3, (2, 8): 1.5, (4, 8): 0.5}
+"""Pods and GPUs a pod, with how often each is submitted."""
+
+
+def due(team: str) -> float:
+    """Returns the fraction of the cluster that the weights give a team."""
+    department, weight = TEAMS[team]
+    peers = sum(each for home, each in TEAMS.values() if home == department)
+    return DEPARTMENTS[department] / sum(DEPARTMENTS.values()) * weight / peers
+
+
+def month(seed: int, fair_sharing: Json | None, days: float = 30) -> tuple[dict[str, float], int]:
+    """Returns each team's GPU-hours as a fraction of the cluster's, and the pods preempted.
+
+    Each of 40 users always has two jobs waiting. The teams differ in their numbers of users and in
+    how long their jobs run, so that equal treatment of jobs would not give equal shares.
+    """
+    cohorts = [{"name": "company", **_quota(_GPUS)}]
+    cohorts += [{"name": n, "parent": "company", "weight": w} for n, w in DEPARTMENTS.items()]
+    queues = [_queue(name, home, 0, weight=weight) for name, (home, weight) in TEAMS.items()]
+    config = _config(queues, cohorts=cohorts, fair_sharing=fair_sharing)
+    world = Virtual(config, _RACKS * _RACK_SIZE, _RACK_SIZE)
+    last, hours, preempted = world.now + days * DAY, dict.fromkeys(TEAMS, 0.0), 0
+    waiting: dict[str, tuple[list[Pod], float]] = {}
+    running: dict[str, tuple[list[Pod], float]] = {}
+    ends: list[tuple[float, str]] = []
+    chances: dict[str, random.Random] = {}
+
+    def submit(team: str, user: str) -> None:
+        chance = chances[user]
+        [(size, gpus)] = chance.choices(list(_SIZES), list(_SIZES.values()))
+        runs = min(chance.lognormvariate(0, 1) * HOUR * (1 + list(TEAMS).index(team)), DAY)
+        limit = (
+            next(h * HOUR for h in (2, 8, 25) if h * HOUR > runs) if size > 1 or gpus > 2 else None
+        )
+        pods = world.pods(size, gpus, ONE_RACK if size > 1 else None)
+        pods = [pod._replace(queue=team, user=user, max_runtime=limit) for pod in pods]
+        waiting[pods[0].uid] = pods, runs
+        world.submit(pods)
+
+    def end(uid: str) -> None:
+        pods, began = running.pop(uid, ([], 0))
+        for pod in pods:
+            hours[pod.queue or ""] += pod.shape.accelerators * (world.now - began)
+            world.planner.drop_pod(pod.uid, world.now)
+
+    for team, users in zip(TEAMS, (6, 14, 4, 16), strict=True):
+        for user in (f"{team}-{number}" for number in range(users)):
+            chances[user] = random.Random(f"{seed} {user}")
+            submit(team, user)
+            submit(team, user)
+    while world.now < last:
+        world.run()
+        started, victims, world.bound, world.removed = world.bound, world.removed, [], []
+        for pods, runs in [waiting.pop(pod.uid) for pod in started if pod.uid in waiting]:
+            running[pods[0].uid] = pods, world.now
+            heapq.heappush(ends, (world.now + runs, pods[0].uid))
+            submit(pods[0].queue or "", pods[0].user)
+        preempted += len(victims)
+        for uid in victims:
+            end(uid)
+        if not started:
+            world.now = min(ends[0][0], world.planner.next_alarm() or last, last)
+            while ends and ends[0][0] <= world.now:
+                end(heapq.heappop(ends)[1])
+    for uid in list(running):
+        end(uid)
+    return {team: used / (_GPUS * days * DAY) for team, used in hours.items()}, preempted
+
+
+def shares() -> None:
+    tables.head("Fair sharing", "Seed", *(f"{t} ({due(t):.1%})" for t in TEAMS), "Worst", "Used")
+    settings: dict[str, Json | None] = {"Off": None, "On": {}, "Preempting": {"preemption": True}}
+    for (name, fair_sharing), seed in itertools.product(settings.items(), (1, 2, 3)):
+        used, _ = month(seed, fair_sharing)
+        parts = {team: used[team] / sum(used.values()) for team in TEAMS}
+        worst = max(abs(part / due(team) - 1) for team, part in parts.items())
+        figures = (f"{each:.1%}" for each in (*parts.values(), worst, sum(used.values())))
+        tables.row(name, str(seed), *figures)
+
+
+def events() -> None:
+    names = "A pod ends and the next starts", "A pod joins the queue", "A gang of 8 starts"
+    tables.head("Queues", "Users", "Capacity held", *names)
+    for is_held, (queues, users) in itertools.product((False, True), ((1, 1), (1000, 5000))):
+        costs = map(tables.ms, _events(queues, users, is_held=is_held))
+        tables.row(f"{queues:,}", f"{users:,}", "Yes" if is_held else "No", *costs)
+
+
+def _events(queues: int, users: int, *, is_held: bool) -> list[float]:
+    """Returns the mean cost of each event, with all that it sets off, at four events a second.
+
+    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities.
+    """
+    world = Virtual(_large(queues), 5000)
+    turns = ((f"q{n % queues}", f"u{n % users}", n // users + n // 7) for n in itertools.count())
+
+    def pods(count: int, *, as_gang: bool = False) -> Iterator[Pod]:
+        queue, user, number = next(turns)
+        for pod in world.pods(
+            count, 1, ONE_RACK if as_gang else None, 99 if as_gang else number % 10
+        ):
+            yield pod._replace(queue=queue, user=user)
+
+    with gc_tuning.loading():
+        for _ in range(15_000):
+            world.submit(pods(1))
+            world.run()
+        for _ in range(10_000):
+            world.submit(pods(1))
+        world.now += 601 * is_held
+        world.run()
+    running, costs = world.bound, [list[float]() for _ in range(3)]
+    random.Random(1).shuffle(running)
+    world.bound = []
+    for _ in range(400):
+        for kind, ended, new in ((0, 1, ()), (1, 0, pods(1)), (2, 8, pods(8, as_gang=True))):
+            world.now += 0.25
+            began = time.process_time()
+            world.submit(new)
+            for _ in range(ended):
+                world.planner.drop_pod(running.pop().uid, world.now)
+            world.run()
+            costs[kind].append(time.process_time() - began)
+    assert len(world.bound) > 3500, len(world.bound)
+    return list(map(statistics.mean, costs))
+
+
+def _large(queues: int) -> SchedulerConfig:
+    """Returns one queue, or a tree in which each queue owns a third of what it gets."""
+    if queues == 1:
+        return _config([_queue("q0", None, 15_000)])
+    cohorts = [{"name": "c", **_quota(15_000 - 5 * queues)}]
+    cohorts += [{"name": f"c{n}", "parent": "c"} for n in range(5)]
+    cohorts += [{"name": f"c{n % 5}-{n}", "parent": f"c{n % 5}"} for n in range(25)]
+    cohorts += [{"name": f"t{n}", "parent": f"c{n % 5}-{n % 25}"} for n in range(125)]
+    leaves = [_queue(f"q{n}", f"t{n % 125}", 5) for n in range(queues)]
+    return _config(leaves, cohorts=cohorts, fair_sharing={"preemption": True})
+
+
+def _quota(gpus: int) -> Json:
+    quota = {"name": "gpus", "resources": [{"name": "gpu", "nominal_quota": gpus}]}
+    return {"resource_groups": [{"covered_resources": ["gpu"], "flavors": [quota]}]}
+
+
+def _queue(name: str, cohort: str | None, gpus: int, **more: object) -> Json:
+    preemption = {"reclaim_within_cohort": "any"} if cohort else {}
+    return {"name": name, "cohort_name": cohort, "preemption": preemption, **_quota(gpus), **more}
+
+
+def _config(queues: list[Json], **more: object) -> SchedulerConfig:
+    rules = [{"resource_queue": queues[0]["name"]}]
+    sections = {"resource_flavors": [{"name": "gpus"}], "resource_queues": queues}
+    return SchedulerConfig.from_dict(sections | {"scheduling_rules": rules} | more)
