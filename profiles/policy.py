@@ -223,6 +223,8 @@ class Policy:
         self.fair_sharing = (
             FairSharing(times.duration(fair.half_life) or 0, fair.preemption) if fair else None
         )
+        self.orders_by_share = bool(fair or config.cohorts)
+        """Shares decide who is held for, as well as who goes first. Without it, age does."""
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {
             QuotaKey(queue.name, *key): quota

@@ -295,7 +295,7 @@ class Planner:
         state.has_new_victims = False
         for entry in state.queue.heads():
             queue = state.policy.queues.get(entry.queue)
-            if queue and (queue.preempts_own or queue.reclaims):
+            if queue and (queue.preempts_own or queue.reclaims) and state.queue.may_preempt(entry):
                 state.queue.retry(entry)
 
     def _current_cycle(self, now: float) -> tuple[Cycle, Sliced[None]] | None:
@@ -304,7 +304,8 @@ class Planner:
         state, self._paused = self.state, None
         if (head := state.queue.next(now, state.ledger.changes)) is None:
             return None
-        cycle = Cycle(state, head.entry, now, height=head.height)
+        may_preempt = state.queue.may_preempt(head.entry)
+        cycle = Cycle(state, head.entry, now, height=head.height, may_preempt=may_preempt)
         return cycle, _run(cycle)
 
     def _call(self, pod: Pod, now: float, verb: Callable[[PodInfo], T]) -> T | None:

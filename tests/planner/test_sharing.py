@@ -14,10 +14,11 @@ POLICIES = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_coh
 
 
 def check_that_no_class_is_overlooked(world):
-    """A class that is not a head gets no cycle, so a cycle must be of no use to it."""
+    """The tournament spares cycles and searches for victims, so those must be of no use."""
     state, heads = world.state, world.state.queue.heads()
     hidden = [entry for entry in state.queue.firsts() if entry not in heads]
-    for entry in hidden if not any(e.workload.rests_until > world.now for e in heads) else ():
+    is_resting = any(entry.workload.rests_until > world.now for entry in heads)
+    for entry in () if is_resting else state.queue.firsts():
         cycle = Cycle(state, entry, world.now, height=state.tree.node(entry.queue).root.height)
         assert not isinstance(at_once(cycle.decide()), decisions.Admit | decisions.Preempt)
     return len(hidden)
@@ -28,7 +29,7 @@ def play(kind, seed):
     world = history.world
     for _ in range(30):
         history.move()
-        if world.state.shares.fair and history.chance.random() < 0.5:
+        if world.state.queue.tournament and history.chance.random() < 0.5:
             world.run()
             hidden += check_that_no_class_is_overlooked(world)
     history.evictions_stop()

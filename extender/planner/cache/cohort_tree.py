@@ -103,7 +103,7 @@ class CohortTree:
         for root in [node for node in self.cohorts.values() if node.parent is None]:
             self._add_orphanages(root, _borrowable(root))
         # Without the tree's keys, a queue's share is of the flavors that it lists.
-        all_flavors = bool(policy.fair_sharing or policy.config.cohorts)
+        all_flavors = policy.orders_by_share
         for node in (*self.cohorts.values(), *self.queues.values()):
             if node.parent is None:
                 _add_up(node, policy, ())

@@ -15,11 +15,8 @@ from extender.planner.model.ordering import Tier
 
 
 def place_of(state: ClusterState, owner: ReservationOwner, height: int) -> SortKey:
-    """Returns a sort key among work that borrows from equally far away.
-
-    Without fair sharing, shares decide only who is tried first, and never who keeps off what.
-    """
-    borrowing = height > 0 and state.shares.fair is not None
+    """Returns a sort key among work that borrows from equally far away."""
+    borrowing = height > 0 and state.policy.orders_by_share
     return state.shares.order(owner.queue, owner.user, owner.order, borrowing=borrowing)
 
 

@@ -15,7 +15,7 @@ from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.entry_class import EntryClass
 from extender.planner.cache.shares import Shares, SortKey
 from extender.planner.cache.tournament import Judge, Tournament
-from extender.planner.cache.workload import QueueEntry
+from extender.planner.cache.workload import QueueEntry, ReservationOwner
 from extender.planner.model.reasons import Reason
 from profiles.policy import Policy
 
@@ -63,7 +63,7 @@ class PendingQueue:
         self._tree, self._shares, self._woken = tree, shares, True
         by_namespace = any(flavor.on_workloads for flavor in policy.flavors.values())
         self.tournament = (
-            Tournament(tree, shares, by_namespace=by_namespace) if shares.fair else None
+            Tournament(tree, shares, by_namespace=by_namespace) if policy.orders_by_share else None
         )
         self._parked.clear()
         self._unexplained.clear()
@@ -108,6 +108,16 @@ class PendingQueue:
         """Makes every class due, after a change that may let any entry fit."""
         self._woken = True
 
+    def wake_behind(self, owner: ReservationOwner, height: int) -> None:
+        """Makes due the classes that keep off a reservation which has changed."""
+        self._results.clear()
+        place = self._shares.order(owner.queue, owner.user, owner.order, borrowing=height > 0)
+        for alike in [each for each in self._heads() if each.turn is None]:
+            entry = alike.first()
+            own = self._shares.order(entry.queue, entry.user, entry.order, borrowing=height > 0)
+            if own > place or self._tree.node(entry.queue).root.height != height:
+                self._make_due(alike)
+
     def retry(self, entry: QueueEntry) -> None:
         if entry.is_queued:
             alike = self._classes[entry.equivalence_key]
@@ -150,13 +160,15 @@ class PendingQueue:
             self._results.clear()
             for alike in self._heads():
                 self._make_due(alike)
-        if head := self._first(self._due):
+        # A user's rank bears on the order at height 0 too.
+        if not self._shares.fair and (head := self._first(self._due)):
             return head
         if self._sorted_at != ledger_changes:
-            places, self._borrowers, self._sorted_at = self._borrowers, [], ledger_changes
+            places, self._sorted_at = [*self._due, *self._borrowers], ledger_changes
+            self._due, self._borrowers = [], []
             for alike in [alike for _, _, turn, alike in places if alike.turn == turn]:
                 self._line_up(alike, alike.heights)
-        return self._first(self._borrowers) or self._next_to_explain(now)
+        return self._first(self._due) or self._first(self._borrowers) or self._next_to_explain(now)
 
     def next_alarm(self) -> float:
         return (
@@ -195,6 +207,11 @@ class PendingQueue:
 
     def reason(self, entry: QueueEntry) -> Reason:
         return self._classes[entry.equivalence_key].reason
+
+    def may_preempt(self, entry: QueueEntry) -> bool:
+        """Returns False where the tournament shows that no policy would give it a victim."""
+        alike = self._classes[entry.equivalence_key]
+        return not self.tournament or self.tournament.may_preempt(alike)
 
     def is_parked(self, entry: QueueEntry) -> bool:
         return entry.is_queued and bool(self._classes[entry.equivalence_key].parked_on)

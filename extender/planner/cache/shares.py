@@ -4,8 +4,9 @@ Under fair sharing, past use is sampled now and then, and present use is read af
 Between two such moments the order is fixed.
 """
 
+import operator
 from collections.abc import Container, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from extender.planner.cache import quota
 from extender.planner.cache.cohort_tree import CohortTree, TreeNode
@@ -20,9 +21,20 @@ SortKey: TypeAlias = tuple[Any, ...]
 
 _LONGEST_SAMPLE = 300
 """Seconds. A shorter half-life is sampled ten times in its length, but not twice in a second."""
+_K = float(__import__("os").environ.get("K", 4))
+"""How strongly past use counts, as KAI's kValue. At 1, teams with long jobs stay well ahead."""
 _HORIZON = times.HOUR
 """What a user has now counts as if it had run this much longer, or one user would get all of a
 burst before any of it showed as use."""
+
+
+class _Rivals(NamedTuple):
+    """Sums over the members of a cohort that have work waiting."""
+
+    weight: float
+    past: float
+    present: float
+    """What they have lately borrowed and what they borrow now, as fractions of what can be lent."""
 
 
 class Shares:
@@ -30,15 +42,14 @@ class Shares:
 
     def __init__(self, policy: Policy, tree: CohortTree, ledger: Ledger, use: Use) -> None:
         self._tree, self._ledger, self._use = tree, ledger, use
-        self.fair = policy.fair_sharing
+        self.fair, self._is_kept = policy.fair_sharing, policy.orders_by_share
         self.sampled_at = self.next_sample = 0.0
         self._capacity: Mapping[str, int] = {}
         self._waiting: Container[TreeNode] = ()
         self._ranks: dict[TreeNode, Rank] = {}
         self._shares: dict[TreeNode, float] = {}
         self._pasts: dict[TreeNode, float] = {}
-        self._rivals: dict[TreeNode, float] = {}
-        """By cohort, the sum of the weights of its members that have work waiting."""
+        self._rivals: dict[TreeNode, _Rivals] = {}
         self._users: dict[tuple[str, str], float] = {}
 
     def sample(self, now: float, capacity: Mapping[str, int], waiting: set[TreeNode]) -> None:
@@ -58,7 +69,8 @@ class Shares:
         self._ranks.pop(node, None)
         amounts = quota.borrowed_by(node, self._ledger.used)
         self._shares[node] = quota.weighted(quota.share_of(node, amounts.items()), node.weight)
-        self._use.note_borrowing(node, amounts, now)
+        if self.fair:
+            self._use.note_borrowing(node, amounts, now)
 
     def note_user(self, queue: str, user: str) -> None:
         self._users.pop((queue, user), None)
@@ -72,10 +84,12 @@ class Shares:
             )
         if not borrowing:
             return order
-        return ordering.borrower_order(order, [quota.share(n, self._ledger.used) for n in path])
+        return ordering.borrower_order(order, list(map(self.share, path)))
 
     def share(self, node: TreeNode) -> float:
-        """Returns a node's share by its given weight. It is kept true only under fair sharing."""
+        """Returns a node's share by the weight that it is given."""
+        if not self._is_kept:
+            return quota.share(node, self._ledger.used)
         if (share := self._shares.get(node)) is None:
             share = self._shares[node] = quota.share(node, self._ledger.used)
         return share
@@ -84,7 +98,7 @@ class Shares:
         if (rank := self._ranks.get(node)) is None:
             share = quota.weighted(self.share(node), self.credit(node))
             past = quota.weighted(self.past(node), node.weight)
-            rank = self._ranks[node] = Rank(share, not node.weight, past)
+            rank = self._ranks[node] = Rank(share, bool(self.fair and not node.weight), past)
         return rank
 
     def past(self, node: TreeNode) -> float:
@@ -96,20 +110,34 @@ class Shares:
         return past
 
     def credit(self, node: TreeNode) -> float:
-        """Returns the factor by which past use changes a node's weight, from 2 down to 0.
+        """Returns the factor by which past use changes a node's weight.
 
-        As in KAI, a weight w that is a fraction of its rivals' becomes w + (w - past use).
+        As in KAI, a weight w becomes w + k (w - u), where w is its fraction of its rivals' weights
+        and u its fraction of what their cohort had to give. If they left some of that unused, the
+        second w shrinks with it, so that an idle past favours nobody.
         """
-        if not (past := self.past(node)) or node.parent is None:
-            return 2
+        if node.parent is None or not (self.fair and self.fair.half_life and node.weight):
+            return 1
         if (rivals := self._rivals.get(node.parent)) is None:
-            waiting = (child for child in node.parent.children if child in self._waiting)
-            rivals = self._rivals[node.parent] = sum(child.weight for child in waiting)
-        rivals += 0 if node in self._waiting else node.weight
-        return max(2 - quota.weighted(past, node.weight) * rivals, 0)
+            waiting = [child for child in node.parent.children if child in self._waiting]
+            rivals = self._rivals[node.parent] = self._add_up(waiting)
+        if node not in self._waiting:
+            rivals = _Rivals(*map(operator.add, rivals, self._add_up([node])))
+        if not (given := max(rivals.past, rivals.present)):
+            return 1
+        ahead = self.past(node) * rivals.weight / node.weight - rivals.past
+        return max(1 - _K * ahead / given, 0)
+
+    def _add_up(self, nodes: list[TreeNode]) -> _Rivals:
+        present = (
+            quota.share_of(n, quota.borrowed_by(n, self._ledger.used).items()) for n in nodes
+        )
+        return _Rivals(sum(n.weight for n in nodes), sum(map(self.past, nodes)), sum(present))
 
     def of_user(self, queue: str, user: str) -> float:
         """Returns a user's recent use of a queue, as a dominant share of the cluster."""
+        if not self.fair:
+            return 0
         if (found := self._users.get(key := (queue, user))) is None:
             half_life, tally = self._use.half_life, self._use.users.get(key)
             mean = tally.mean_at(self.sampled_at, half_life) if tally and half_life else {}

@@ -3,7 +3,7 @@
 import bisect
 import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ from extender.planner.model.objects import DisruptionBudget, Node, ResourceQuota
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission
-from profiles.policy import NO_QUEUE, GangDefaults, Policy
+from profiles.policy import NO_QUEUE, GangDefaults, Policy, QuotaKey
 
 STUCK_MARGIN = 15
 """Seconds past its grace period after which a pod is not counted on to leave, nor charged."""
@@ -94,8 +94,9 @@ class ClusterState:
     """The gangs past their ready timeout, which any work that needs their room may stop."""
     ending: list[tuple[float, int, PodInfo]] = field(default_factory=list)
     """The pods on nodes whose end is known, the soonest first."""
-    leaving: dict[PodInfo, None] = field(default_factory=dict)
-    """The pods on nodes that are terminating or being evicted."""
+    leaving: dict[PodInfo, Usage] = field(default_factory=dict)
+    leaving_usage: Counter[QuotaKey] = field(default_factory=Counter)
+    """The pods on nodes that are terminating or being evicted, and the sum of their charges."""
     running: dict[str, list[tuple[ordering.VictimOrder, Workload]]] = field(default_factory=dict)
     """The workloads that can be preempted, by queue and in victim order."""
 
@@ -205,11 +206,20 @@ class ClusterState:
                 bisect.insort(self.ending, (ends, member.arrival, member))
             member.ends = ends
         is_leaving = member.node and (member.pod.ending or member.eviction)
-        if is_leaving and member not in self.leaving:
-            self.leaving[member] = None
+        before, after = self.leaving.get(member), member.charges if is_leaving else None
+        if before == after:
+            return
+        for charges, sign in ((before, -1), (after, 1)):
+            for key, amount in charges or ():
+                self.leaving_usage[key] += sign * amount
+                if not self.leaving_usage[key]:
+                    del self.leaving_usage[key]
+                self.rerank(key.queue)
+        if after is None:
+            del self.leaving[member]
+        else:
+            self.leaving[member] = after
             self.queue.wake()
-        elif not is_leaving:
-            self.leaving.pop(member, None)
 
     def defaults(self, workload: Workload) -> GangDefaults:
         pod = next(iter(workload.members.values())).pod
@@ -256,7 +266,11 @@ class ClusterState:
         self.rerank(new.owner.queue, new.owner.user)
         # Even a new one bears on which plan others find, and so on whether that plan borrows.
         if old is None or old.effect != new.effect:
-            self.queue.wake()
+            is_alike = old is None or (old.plan.borrows == new.plan.borrows and not old.is_promised)
+            if self.policy.orders_by_share and is_alike and not new.is_promised:
+                self.queue.wake_behind(new.owner, new.plan.borrows)
+            else:
+                self.queue.wake()
 
     def unreserve(self, reservation: Reservation | None) -> None:
         if reservation:
@@ -268,7 +282,7 @@ class ClusterState:
                 self._ease_limits(reservation.owner.queue, reservation.owner.user, budgets=True)
 
     def rerank(self, queue: str, user: str | None = None) -> None:
-        if self.shares.fair:
+        if self.policy.orders_by_share:
             self.reranked[queue, user] = None
 
     def mark_stale(self, reservation: Reservation) -> None:
@@ -352,9 +366,10 @@ class ClusterState:
             self._ease_limits(old.queue, old.user, budgets=old.ends is not None)
         for each in filter(None, (old, new)) if is_recharged or not is_same else ():
             self.rerank(each.queue, each.user)
-            # An admission changes the fair order, and may put work that holds room over a limit.
-            limits = self.policy.queues.get(each.queue, NO_QUEUE).user_limits
-            if self.shares.fair or limits or self.tree.has_budgets:
+        # An admission may put work that holds room behind others, or over a limit.
+        if new and not is_same and self.reservations.all:
+            limits = self.policy.queues.get(new.queue, NO_QUEUE).user_limits
+            if self.policy.orders_by_share or limits or self.tree.has_budgets:
                 self.queue.wake()
 
     def _ease_limits(self, queue: str, user: str, *, budgets: bool) -> None:

@@ -1,4 +1,4 @@
-"""Under fair sharing, finds the few classes of entries that are worth a cycle after an event.
+"""Finds the few classes of entries that are worth a cycle after an event.
 
 Each user has classes of their own, so there may be thousands. But classes that ask for the same,
 and would all borrow it from the same cohort, stand or fall together: if the first of them in the
@@ -160,6 +160,13 @@ class Tournament:
             heights |= {seat.node.height} if seat.standing.has_headroom else set()
             seat = seat.parent
         return (*sorted(each for each in heights if each < seat.node.height), seat.node.height)
+
+    def may_preempt(self, alike: EntryClass) -> bool:
+        """Returns False for a head that no policy could find a victim for."""
+        seat = self._homes[alike][0]
+        while seat.parent and not seat.standing.is_apart:
+            seat = seat.parent
+        return seat.parent is not None or seat.node.queue is not None
 
     def play(self, judge: Judge) -> list[EntryClass]:
         """Plays some of what has changed. Once none is left, it returns the new heads."""

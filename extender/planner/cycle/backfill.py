@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from extender.planner.cache import quota
 from extender.planner.cache.precedence import place_of
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import (
@@ -23,6 +24,8 @@ from profiles.policy import NO_QUEUE
 
 MAX_RESERVATIONS = 8
 """The most for the new work of one queue. Each costs a search whenever its nodes change."""
+MAX_BORROWERS_RESERVATIONS = 3
+"""The order of borrowers changes with every start, so plans further ahead would not last."""
 _LEAST_PATIENCE = 60
 """Seconds. With none, a reservation would be given up before anything could end."""
 
@@ -147,21 +150,28 @@ def open_ended_due(state: ClusterState, entry: QueueEntry) -> float:
 def may_reserve(state: ClusterState, entry: QueueEntry, height: int) -> bool:
     """Returns whether the entry is among the first few to want a reservation.
 
-    Those are counted in its queue, or for a borrower under fair sharing, among all borrowers.
+    Those are counted in its queue. Where shares order borrowers, a borrower's are counted among all
+    that borrow the same from the same cohort.
     """
-    rivals = state.reservations.of_queue.get(entry.queue, {})
-    if height and state.shares.fair:
-        root = state.tree.node(entry.queue).root
-        rivals = {
-            each: None
-            for each in state.reservations.yielding
-            if each.plan.borrows == height and state.tree.node(each.owner.queue).root is root
-        }
-    if len(rivals) < MAX_RESERVATIONS:
+    rivals, most = list(state.reservations.of_queue.get(entry.queue, ())), MAX_RESERVATIONS
+    if height and state.policy.orders_by_share:
+        own = state.tree.node(entry.queue)
+        lender = next(node for node in own.path if node.height >= height)
+        needs = quota.needs_of(own.queue or NO_QUEUE, (member.pod for member in entry.members))
+        wanted = {(flavor, need.resource) for need in needs for flavor in need.flavors}
+        rivals, most = [], MAX_BORROWERS_RESERVATIONS
+        for each in state.reservations.yielding:
+            is_kin = (
+                each.plan.borrows == height and lender in state.tree.node(each.owner.queue).path
+            )
+            if is_kin and any(key.flavor_resource in wanted for key, _ in each.plan.charges):
+                rivals.append(each)
+    if len(rivals) < most:
         return True
-    own = place_of(state, entry.as_owner, height)
-    ahead = (r for r in rivals if not r.is_promised and place_of(state, r.owner, height) < own)
-    return sum(1 for _ in ahead) < MAX_RESERVATIONS
+    place = place_of(state, entry.as_owner, height)
+    return (
+        sum(not r.is_promised and place_of(state, r.owner, height) < place for r in rivals) < most
+    )
 
 
 def _in_the_way(state: ClusterState, plan: Plan, members: list[PodInfo]) -> set[PodInfo]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from extender.planner.cache import quota
 from extender.planner.cache.cohort_tree import TreeNode
-from extender.planner.cache.quota import Need
+from extender.planner.cache.quota import Need, Overlay, Used
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.tournament import Standing, Tournament
 from extender.planner.cache.workload import QueueEntry
@@ -39,7 +39,11 @@ def update(state: ClusterState, now: float) -> None:
         tournament.note_all()
         state.queue.wake()
     else:
-        state.queue.play(partial(_standing, state))
+        after = Overlay(state.tree, state.ledger.used)
+        after.add(state.leaving_usage.items(), -1)
+        state.queue.play(
+            partial(_standing, state, after.used if state.leaving else state.ledger.used)
+        )
 
 
 def _rerank(state: ClusterState, tournament: Tournament, now: float) -> None:
@@ -60,20 +64,21 @@ def _rerank(state: ClusterState, tournament: Tournament, now: float) -> None:
 
 
 def _standing(
-    state: ClusterState, node: TreeNode, needs: list[Need], entry: QueueEntry
+    state: ClusterState, after: Used, node: TreeNode, needs: list[Need], entry: QueueEntry
 ) -> Standing:
     """Returns what sets a demand at this node apart from the same demand in its siblings.
 
-    It errs towards apart, which costs only a cycle.
+    `after` is the usage without the pods that are leaving. It errs towards apart, which costs only
+    a cycle.
     """
     used, queue = state.ledger.used, state.tree.node(entry.queue).queue or NO_QUEUE
     has_headroom, differs = True, False
     for need in needs:
         is_free = not need.is_limited
         for account in need.accounts(node):
-            use = used(account)
+            use = after(account)
             is_free |= use < account.quota
-            differs |= use < account.kept or use + need.amount > account.ceiling
+            differs |= use < account.kept or used(account) + need.amount > account.ceiling
         has_headroom &= is_free
     fair = state.shares.fair
     preempts_fairly = fair is not None and fair.preempts
@@ -86,6 +91,6 @@ def _standing(
         differs |= queue.preemption.borrow_within_cohort != "never" and not preempts_fairly
     if has_headroom or differs or not (preempts_fairly and queue.reclaims and node.parent):
         return Standing(has_headroom, has_headroom or differs)
-    after = quota.share_with(node, needs, used)
-    is_below = any(state.shares.share(other) > after for other in node.parent.children)
-    return Standing(False, is_below, after)
+    share = quota.share_with(node, needs, after)
+    is_below = any(state.shares.share(other) > share for other in node.parent.children)
+    return Standing(False, is_below, share)

@@ -47,7 +47,15 @@ which is about a fifth of a core."""
 class Cycle:
     """One entry's scheduling cycle. The planner moves `now` on after each pause."""
 
-    def __init__(self, state: ClusterState, entry: QueueEntry, now: float, *, height: int) -> None:
+    def __init__(
+        self,
+        state: ClusterState,
+        entry: QueueEntry,
+        now: float,
+        *,
+        height: int,
+        may_preempt: bool = True,
+    ) -> None:
         """All work that borrows from nearer than `height`, or not at all, has been tried."""
         self.state, self.entry, self.now, self.height = state, entry, now, height
         self._policy, self._began, self._began_at = state.policy, Generation(state), now
@@ -55,7 +63,7 @@ class Cycle:
         self._is_last |= entry.tier is not Tier.NEW
         self.reach = ANY_HEIGHT if self._is_last else height
         """How far away a plan may borrow in this cycle."""
-        self._effort, self._retry_at = Effort(), math.inf
+        self._effort, self._retry_at, self._may_preempt = Effort(), math.inf, may_preempt
         self._no_preemption: NoPreemption | None = None
         self._detail = ""
         self._filters: PodFilters | None = None
@@ -228,6 +236,8 @@ class Cycle:
             return None
         if not (state.running or state.leaving or entry.tier is Tier.NOMINATED):
             return None
+        if not (self._may_preempt or state.unready):
+            return None
         found, search = yield from self._search(queue)
         if pdb := None if found else search.allowed.pdb_met:
             # A borrower's PodDisruptionBudget delays a queue's getting its quota back, and no more.
@@ -298,22 +308,26 @@ class Cycle:
         state, entry, own = self.state, self.entry, self.entry.reservation
         is_only_quota = own and entry.tier is Tier.REPAIR and not own.shapes
         is_current = own and not (own.is_stale or self.now >= own.ends_at or is_only_quota)
-        if own and self._is_for_borrowing(own):
-            return own
-        may_reserve = entry.tier is Tier.REPAIR or backfill.may_reserve(state, entry, self.height)
-        # The fair order changes, so a reservation may have fallen too far behind.
-        if is_current and (may_reserve or not state.shares.fair):
+        if own and (self._is_for_borrowing(own) or (is_current and self._may_keep(own))):
             return own
         found, due = None, backfill.open_ended_due(state, entry)
         if self.now < due:
             self._retry_at = min(self._retry_at, due)
-        if may_reserve:
+        if entry.tier is Tier.REPAIR or backfill.may_reserve(state, entry, self.height):
             options = FitOptions(borrows=self.reach)
             planner = backfill.BackfillPlanner(self._assigner, options, self._effort, self.now)
             found = (yield from planner.at_known_start()) if state.ending else None
             if found is None and self.now >= due:
                 found = yield from planner.open_ended()
-        return found or (entry.reservation if is_only_quota or not self._is_last else None)
+        if found and self._may_keep(found):
+            return found
+        return entry.reservation if is_only_quota or not self._is_last else None
+
+    def _may_keep(self, reservation: Reservation) -> bool:
+        """Returns False for a reservation that changing shares have put too far behind."""
+        if self.entry.tier is Tier.REPAIR or not self._policy.orders_by_share:
+            return True
+        return backfill.may_reserve(self.state, self.entry, reservation.plan.borrows)
 
     def _keep_only_quota(self, wait: Wait) -> Wait | Reserve:
         """Drops any reservation, but a gang in repair keeps its quota even with no node to use."""

@@ -140,7 +140,7 @@ class Assigner:
             for choice in self._all_choices(pod_set):
                 self.failures, eligible = [], self._eligible(pod_set, choice)
                 for key, need in self._charges([(pod_set, choice)]):
-                    self._has_quota(key, need)
+                    self._has_quota(key, need, exactly=True)
                 if not eligible.nodes:
                     self.failures.append(failures.NoNode(choice, eligible))
                 else:
@@ -219,8 +219,11 @@ class Assigner:
             return False
         return most == ANY_HEIGHT or self.view.borrows(charges) <= most
 
-    def _has_quota(self, key: QuotaKey, need: int) -> bool:
-        if need <= (free := self.view.available(key)):
+    def _has_quota(self, key: QuotaKey, need: int, *, exactly: bool = False) -> bool:
+        """`exactly` asks that a failure give what is free, and not only that it is too little."""
+        is_held = bool(self.view.state.reservations.on_key)
+        free = self.view.available_now(key) if is_held and not exactly else need
+        if need <= free and need <= (free := self.view.available(key)):
             return True
         account = self._tree.accounts[key]
         self.failures.append(failures.NoQuota(key, need, free, account.quota, bool(account.parent)))

@@ -157,6 +157,12 @@ class ClusterView:
             return math.inf
         return min([quota.available(account, used) for used in self._in_each_stage(account)])
 
+    def available_now(self, key: QuotaKey) -> float:
+        """Returns an upper bound of `available` that is cheap, as it ignores reservations."""
+        if (account := self.state.tree.accounts.get(key)) is None:
+            return math.inf
+        return quota.available(account, self._now())
+
     def borrows(self, charges: Iterable[tuple[QuotaKey, int]]) -> int:
         """Returns the height of the cohort that these further charges would borrow from, or 0."""
         return quota.height(self.state.tree, charges, self.used)
@@ -228,15 +234,18 @@ class ClusterView:
                     for key, amount in charges if is_gone else ():
                         more[key] += sign * amount
 
+    def _now(self) -> Used:
+        base = quota.nothing if self._idle else self.state.ledger.used
+        return Overlay(self.state.tree, base, self._usage.items()).used if self._usage else base
+
     def _in_each_stage(self, account: Account) -> list[Used]:
         """Returns the usage of the account's pool now, and then at each further stage."""
         state = self.state
-        base = quota.nothing if self._idle else state.ledger.used
         if not (self._usage or state.reservations.on_key):
-            return [base]
+            return [self._now()]
         self._catch_up()
         if (found := self._overlays.get(account.pool)) is None:
-            now = Overlay(state.tree, base, self._usage.items()).used if self._usage else base
+            now = self._now()
             stages = self._stages_of(account)[1:] if state.reservations.on_key else ()
             later = (
                 Overlay(state.tree, now, more.items()).used if more else now for _, more in stages

@@ -27,7 +27,7 @@ _REBUILT = {
     Workload: "key members alarm generation victim_order reservations phase entries reason "
     "attempts",
     ClusterState: "policy now tree nodes pods workloads ledger use shares queue reservations "
-    "by_owner by_parent repelling incomplete unready ending leaving running "
+    "by_owner by_parent repelling incomplete unready ending leaving leaving_usage running "
     "dirty reranked alarms new_reasons actions "
     "generation last_id",
 }

@@ -19,7 +19,7 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
     regrouped = {n for n in changed if _layout(old.queues.get(n)) != _layout(new.queues.get(n))}
     cohorts = {n for n in {*old.cohorts, *new.cohorts} if old.cohorts.get(n) != new.cohorts.get(n)}
     touched = changed | _kin(old_tree, changed, cohorts) | _kin(state.tree, changed, cohorts)
-    if (old.fair_sharing, old_tree.has_budgets) != (new.fair_sharing, state.tree.has_budgets):
+    if _ordering(old, old_tree) != _ordering(new, state.tree):
         touched |= {*names, ""}
     has_new_profiles = (old.profiles, old.gangs) != (new.profiles, new.gangs)
     has_new_cohorts = old.cohort_of != new.cohort_of
@@ -54,6 +54,11 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
     for attempt in sorted(starting, key=lambda attempt: -attempt.serial):
         if starting[attempt] or _is_over_quota(state, attempt):
             attempts.withdraw(state, attempt, "the configuration changed")
+
+
+def _ordering(policy: Policy, tree: CohortTree) -> object:
+    """Returns the settings that bear on the waiting work of every queue."""
+    return policy.fair_sharing, policy.orders_by_share, tree.has_budgets
 
 
 def _kin(tree: CohortTree, queues: set[str], cohorts: set[str]) -> set[str]:

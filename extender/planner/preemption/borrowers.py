@@ -71,9 +71,9 @@ class Borrowers:
 
     def grounds(self) -> list[Ground]:
         """Returns the grounds to try, in order: its own quota, its cohorts', and then borrowing."""
-        fair = self._state.shares.fair
+        fair, prunes = self._state.shares.fair, self._state.policy.orders_by_share
         nodes = self._own.path[:-1] if self._queue.reclaims else ()
-        reclaims = [Ground(RECLAIM, n.height) for n in nodes if not fair or self._could_own(n)]
+        reclaims = [Ground(RECLAIM, n.height) for n in nodes if not prunes or self._could_own(n)]
         return [*reclaims, Ground(FAIR if fair and fair.preempts else BORROW)]
 
     def queues(self, ground: Ground) -> list[TreeNode]:
