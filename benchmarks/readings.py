@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from aiohttp.test_utils import make_mocked_request
 
 from benchmarks import tables
-from berth.api.asking import paced
 from berth.api.status import Views
 from berth.server import scrape
+from extender.kube.runtime import paced
 from extender.planner.cache.state import ClusterState
 from tests.support import scenes
 

@@ -12,6 +12,7 @@ DEPLOYMENTS = f"/apis/apps/v1/namespaces/{keys.OWN_NAMESPACE}/deployments"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 WEBHOOKS = f"{ADMISSION}/mutatingwebhookconfigurations"
+WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
 SERVER = "berth"

@@ -14,14 +14,17 @@ from extender.kube.watch import Watch
 from extender.planner.model.actions import (
     Action,
     Admitted,
+    Cancelled,
     Commit,
     Evict,
+    Metered,
     Notice,
     SyncPod,
     Withdrawn,
 )
 from extender.planner.model.objects import ResourceQuota
 from extender.planner.planner import Planner
+from extender.writers.accounts import Accounts
 from extender.writers.events import Events
 from extender.writers.evictor import Evictor
 from extender.writers.pending_reasons import ReasonPublisher
@@ -65,6 +68,7 @@ class Engine:
         self._evictor = Evictor(client, planner, self._suspensions, events, clock)
         self._pod_groups = PodGroups(client, lambda name: informer.namespaces.mode(name) == "true")
         self._reasons = ReasonPublisher(planner, informer, self._pod_sync, events, clock)
+        self.accounts = Accounts(client, planner, informer, clock)
         self.barrier = Barrier(client, planner, self._pod_sync, clock, self.poke)
         self._poked = asyncio.Event()
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
@@ -75,6 +79,7 @@ class Engine:
 
     def set_policy(self, policy: Policy) -> None:
         reroutes = policy.routing != self.planner.policy.routing
+        self.accounts.set_policy(policy)
         self.planner.set_policy(policy, self.clock())
         if reroutes:
             self.informer.reconsider()
@@ -106,13 +111,15 @@ class Engine:
         )
         for watch in self.informer.volumes.watches:
             self._tasks.start(watch.run())
-        await asyncio.gather(*(watch.start() for watch in of_kinds))
+        await asyncio.gather(self.accounts.load(), *(watch.start() for watch in of_kinds))
         for watch in self.informer.volumes.watches:
             await watch.listed.wait()
         for work in (self._events.run(), *(watch.run() for watch in watches)):
             self._tasks.start(work)
         for watch in watches:
             await watch.listed.wait()
+        await self.informer.settled()
+        await self.accounts.take_over()
         await self.informer.settled()
         self.planner.resume(self.clock())
         self.loaded.set()
@@ -122,6 +129,7 @@ class Engine:
             writer.queue.start(self._tasks, _WORKERS)
         self._reasons.queue.start(self._tasks, 1)
         self._evictor.leftovers.start(self._tasks, 1)
+        self._tasks.start(self.accounts.run())
         await self._plan()
 
     async def _plan(self) -> None:
@@ -170,6 +178,8 @@ class Engine:
                     self._reasons.announce(action)
                 case SyncPod(uid):
                     self._sync(uid)
+                case Metered() | Cancelled():
+                    self.accounts.note(action)
                 case Notice(pod, cause, message):
                     name = f"{pod.namespace}/{pod.name}"
                     log.info("notice", extra={"pod": name, "cause": cause, "reason": message})
@@ -231,6 +241,7 @@ class Engine:
         self._pod_groups.put_pod(raw)
         self._evictor.observe(raw)
         self._suspensions.observe_pod(raw)
+        self.accounts.observe(raw)
         self.informer.put(raw)
 
     def _drop_pod(self, uid: str) -> None:
@@ -240,6 +251,7 @@ class Engine:
         self._evictor.forget(uid)
         self._suspensions.forget_pod(uid)
         self.informer.drop(uid)
+        self.accounts.forget(uid)
 
     def _pod_changed(self, uid: str) -> None:
         if self.loaded.is_set():

@@ -7,6 +7,7 @@ from profiles import keys, node_keys, selectors
 from profiles.policy import Flavor, Policy, Queue, ResourceGroup, Rule
 from profiles.refusal import Refusal, quote
 from profiles.resources import Requests
+from profiles.workloads import users
 from profiles.workloads.submission import Submission
 
 _RESERVED_KEYS = ("profile", node_keys.INSTANCE_TYPE, node_keys.MARKET_TYPE)
@@ -41,7 +42,7 @@ def rule_for(policy: Policy, pod: Submission) -> Rule | None:
         return None
     facts = rule_keys(policy, pod)
     for rule in policy.rules:
-        if selectors.matches(rule.selector, facts):
+        if selectors.matches(rule.selector, _seen_by(rule, policy, pod, facts)):
             return rule
     raise Refusal(_no_match(policy, facts))
 
@@ -55,6 +56,8 @@ def rule_keys(policy: Policy, pod: Submission) -> dict[str, str]:
         facts.pop(key, None)
     if profile := asked_profile(policy, pod):
         facts["profile"] = profile
+    if not policy.user_is_a_label:
+        facts["user"] = users.of_pod(pod, None)
     return facts | {
         "namespace": pod.namespace,
         "service-account": pod.service_account,
@@ -134,6 +137,12 @@ def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[
             )
         chosen.append(flavor)
     return chosen
+
+
+def _seen_by(rule: Rule, policy: Policy, pod: Submission, facts: dict[str, str]) -> dict[str, str]:
+    """Returns the facts with `user` as this rule would have it."""
+    is_plain = policy.user_is_a_label or not rule.user_label
+    return facts if is_plain else facts | {"user": users.of_pod(pod, rule.user_label)}
 
 
 def _can_take(group: ResourceGroup, flavor: Flavor, pod: Submission, requests: Requests) -> bool:

@@ -1,6 +1,7 @@
 """The routing of a new pod: its queue, priority and profile, and its gate until admission."""
 
 import re
+from dataclasses import replace
 from typing import Protocol
 
 from profiles import keys, limits, resources, routing
@@ -8,24 +9,21 @@ from profiles.keys import Json
 from profiles.policy import Policy, Queue, Rule
 from profiles.refusal import Refusal, quote
 from profiles.workloads import gangs, settings
-from profiles.workloads.submission import Owner, OwnerRef, Submission
+from profiles.workloads.submission import Submission
+from webhook.creators import CONTROLLER_MANAGER, Ownership, check_metadata, creator_of
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
 DAEMON_SET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
-CONTROLLER_MANAGER = "system:kube-controller-manager"
-"""Every controller's user, where they have no service accounts of their own."""
 KUBELET_PREFIX = "system:node:"
 
 
-class Cluster(Protocol):
+class Cluster(Ownership, Protocol):
     """The webhook's view of the cluster. Each async method may raise `Unavailable`."""
 
     async def policy(self) -> Policy: ...
 
     async def mode(self, namespace: str, *, fresh: bool) -> str | None: ...
-
-    async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]: ...
 
     def is_global_default(self, priority_class: str) -> bool: ...
 
@@ -49,7 +47,13 @@ async def route(cluster: Cluster, request: Request, *, is_reinvoked: bool = Fals
     if mode == "observe" or not (mode == "true" or opts_in):
         return Answer()
     owners = await cluster.owners(request.namespace, submission.parent)
-    submission = submission._replace(owners=owners, in_managed_namespace=mode == "true")
+    # Only in a managed namespace is an owner's note of its user guarded.
+    guarded = owners if mode == "true" else tuple(replace(o, annotations={}) for o in owners)
+    submission = submission._replace(
+        owners=owners,
+        in_managed_namespace=mode == "true",
+        creator=await creator_of(cluster, request, guarded),
+    )
     own = _own_class(cluster, pod)
     try:
         rule = routing.rule_for(policy, submission)
@@ -91,7 +95,9 @@ def _route(
     is_foreign = routing.is_foreign(policy, submission)
     node = pod["spec"].get("nodeName")
     if (node or is_foreign) and policy.is_empty and not gangs.is_declared(submission):
-        return Answer()
+        patch = Patch(pod)
+        patch.remove("metadata", "annotations", keys.USER)
+        return Answer(patch.operations)
     if node:
         raise Refusal(
             f"nodeName {quote(node)} would take this pod past Berth's quotas. Remove it, and "
@@ -116,6 +122,7 @@ def _route(
         **dict.fromkeys(keys.OF_THE_PLANNER),
         keys.RECHECK: None,
         keys.ASKED_PROFILE: asked,
+        keys.USER: submission.creator,
         keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
         keys.QUEUE: rule.queue.name if rule else None,
         keys.FLAVOR: _hand_off(patch, rule.queue, submission, pod) if rule and hands_off else None,
@@ -206,16 +213,12 @@ def _check_shape(request: Request) -> None:
     pod = request.object
     if not request.namespace or not all(isinstance(pod.get(k), dict) for k in ("metadata", "spec")):
         raise Malformed("request.namespace, and a pod with metadata and spec, are required")
-    metadata, spec = pod["metadata"], pod["spec"]
-    for holder, key in ((metadata, "labels"), (metadata, "annotations"), (spec, "nodeSelector")):
-        if not all(isinstance(text, str) for text in field(holder, key, dict, "pod").values()):
-            raise Malformed(f"the values of {key} must be strings")
+    check_metadata(pod)
+    spec = pod["spec"]
+    if not all(isinstance(text, str) for text in field(spec, "nodeSelector", dict, "pod").values()):
+        raise Malformed("the values of nodeSelector must be strings")
     for key in ("schedulerName", "serviceAccountName", "priorityClassName", "nodeName"):
         field(spec, key, str, "spec")
     field(spec, "priority", int, "spec")
     field(spec, "schedulingGates", list, "spec")
     field(spec, "tolerations", list, "spec")
-    for ref in field(metadata, "ownerReferences", list, "metadata"):
-        names = ("apiVersion", "kind", "name", "uid")
-        if not isinstance(ref, dict) or not all(isinstance(ref.get(key), str) for key in names):
-            raise Malformed(f"each of ownerReferences needs {', '.join(names)}")

@@ -13,6 +13,7 @@ from profiles.refusal import Refusal
 MAX_BODY = 8 << 20
 """The limit in bytes: an object and its old version, each at the API server's 3 MiB."""
 _VERSION = "admission.k8s.io/v1"
+_POD_UID = "authentication.kubernetes.io/pod-uid"
 
 
 class Malformed(Exception):
@@ -33,6 +34,9 @@ class Request(NamedTuple):
     object: Json
     old_object: Json
     is_subresource: bool
+    groups: tuple[str, ...] = ()
+    pod_uid: str = ""
+    """The pod whose token the user has shown, if any."""
 
 
 class Answer(NamedTuple):
@@ -90,14 +94,18 @@ def _read(body: bytes) -> Request:
     request = field(review, "request", dict, "AdmissionReview")
     if not field(request, "uid", str, "request"):
         raise Malformed("request.uid is required")
+    user = field(request, "userInfo", dict, "request")
+    pods = field(field(user, "extra", dict, "userInfo"), _POD_UID, list, "extra")
     return Request(
         uid=request["uid"],
         operation=field(request, "operation", str, "request"),
         namespace=field(request, "namespace", str, "request"),
-        user=field(field(request, "userInfo", dict, "request"), "username", str, "userInfo"),
+        user=field(user, "username", str, "userInfo"),
         object=field(request, "object", dict, "request"),
         old_object=field(request, "oldObject", dict, "request"),
         is_subresource=bool(request.get("subResource")),
+        groups=tuple(map(str, field(user, "groups", list, "userInfo"))),
+        pod_uid=str(pods[0]) if pods else "",
     )
 
 

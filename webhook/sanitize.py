@@ -14,6 +14,7 @@ ANNOTATIONS = (
     keys.ASKED_PRIORITY,
     keys.INHERITS,
     keys.RECHECK,
+    keys.USER,
 )
 
 

@@ -1,32 +1,15 @@
-"""What the leader's routes share: pacing, errors and the rows of victims."""
+"""What the leader's routes share: errors, and the rows of victims."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
-from extender.kube.runtime import Pacer
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import WorkloadKey
-from extender.planner.slicing import Sliced
 from profiles.keys import Json
 from profiles.times import rfc_3339
-
-T = TypeVar("T")
 
 
 class BadQuestion(Exception):
     """A question that cannot be answered as it was asked. Its text goes to the caller."""
-
-
-async def paced(work: Sliced[T]) -> T:
-    """Runs sliced work, and lets the verbs and the webhook in at its pauses."""
-    pacer = Pacer()
-    while True:
-        try:
-            next(work)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        await pacer.yield_loop()
 
 
 def with_time(explanation: Json) -> Json:

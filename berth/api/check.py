@@ -6,11 +6,11 @@ from urllib.parse import quote as in_url
 
 from berth import paths
 from berth.api import explain
-from berth.api.asking import BadQuestion, paced, victims_in
+from berth.api.asking import BadQuestion, victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import Client
-from extender.kube.runtime import Pacer
+from extender.kube.runtime import Pacer, paced
 from extender.planner.cache.workload import Workload
 from extender.planner.lifecycle import phase
 from extender.planner.model.actions import Evict
@@ -31,7 +31,9 @@ from webhook.review import Malformed, Request
 _MAX_TOLD = 10
 
 
-async def answer(engine: Engine, client: Client, namespace: str, manifests: list[Json]) -> Json:
+async def answer(
+    engine: Engine, client: Client, namespace: str, manifests: list[Json], user: str
+) -> Json:
     """Answers `berth check`. The `verdict` is start, preempt, wait, refuse or unmanaged."""
     if await client.find(f"/api/v1/namespaces/{in_url(namespace, safe='')}") is None:
         raise BadQuestion(f"there is no namespace {quote(namespace)}")
@@ -49,7 +51,7 @@ async def answer(engine: Engine, client: Client, namespace: str, manifests: list
     if not made:
         raise BadQuestion("it would create no pods")
     try:
-        submitted = await _route(client, classifier, namespace, made, now)
+        submitted = await _route(client, classifier, namespace, made, user, now)
     except Refusal as refusal:
         return {
             "verdict": "refuse",
@@ -125,6 +127,7 @@ async def _route(
     classifier: Classifier,
     namespace: str,
     made: list[tuple[Json, tuple[Owner, ...]]],
+    user: str,
     now: float,
 ) -> list[ObservedPod]:
     """Routes pods by the webhook's own code, and sets their priority as the API server would."""
@@ -140,7 +143,7 @@ async def _route(
                     values[name] = found["value"]
                 spec["priority"] = values[name]
             cluster = _AsIfCreated(classifier.policy, classifier.mode, owners)
-            await pods.route(cluster, Request("check", "CREATE", namespace, "", pod, {}, False))
+            await pods.route(cluster, Request("check", "CREATE", namespace, user, pod, {}, False))
             spec["priority"] = values.get(spec.get("priorityClassName"), 0)
             seen = ObservedPod.read(pod)
         except (Malformed, KeyError, TypeError, ValueError, AttributeError) as error:
@@ -170,6 +173,9 @@ class _AsIfCreated:
 
     async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
         return self._owners
+
+    async def controls(self, request: Request, ref: OwnerRef) -> bool:
+        return False
 
     def is_global_default(self, priority_class: str) -> bool:
         return False

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from berth.api.asking import paced, victims_in
+from berth.api.asking import victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
+from extender.kube.runtime import paced
 from extender.planner.model.objects import Pod, Scope
 from extender.planner.views import dry_run
 from profiles import routing

@@ -6,10 +6,11 @@ They are taken off their nodes in a copy of the state, and submitted again in th
 from contextlib import suppress
 from dataclasses import replace
 
-from berth.api.asking import paced, victims_in
+from berth.api.asking import victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import ApiError
+from extender.kube.runtime import paced
 from extender.planner.lifecycle import phase
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.views import dry_run

@@ -8,9 +8,10 @@ import orjson
 from aiohttp import web
 
 from berth.api import check, effects, explain, observed
-from berth.api.asking import BadQuestion, paced
+from berth.api.asking import BadQuestion
 from extender.engine import Engine
 from extender.kube.client import ApiError
+from extender.kube.runtime import paced
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -56,7 +57,9 @@ async def _check(engine: Engine, request: web.Request) -> Json:
     is_list = isinstance(manifests, list) and all(isinstance(each, dict) for each in manifests)
     if not (namespace and isinstance(namespace, str) and manifests and is_list):
         raise BadQuestion("give a namespace, and manifests as a list of Kubernetes objects")
-    return await check.answer(engine, engine.client, namespace, manifests)
+    return await check.answer(
+        engine, engine.client, namespace, manifests, str(body.get("user") or "")
+    )
 
 
 async def _effects(engine: Engine, request: web.Request) -> Json:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from berth.api.asking import paced
+from extender.kube.runtime import paced
 from extender.planner.slicing import Sliced
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from berth.api.asking import paced
 from berth.api.shared_reads import Shared
 from extender.engine import Engine
+from extender.kube.runtime import paced
 from extender.planner.cache.state import ClusterState
 from extender.planner.slicing import Sliced
 from extender.planner.views import node_map, status, summary

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from berth import paths
 from berth.cli import common
 from berth.cli.common import Context, Kubeconfig, Output
 from berth.errors import BerthError
@@ -88,9 +89,9 @@ def check(
     async def ask(client: "Client") -> Json:
         where = next(iter(named), None) or _own_namespace(kubeconfig, context)
         leader = await lease.require_holder(client)
-        return await leader.post(
-            "/api/check", {"namespace": where, "manifests": manifests}, timeout=120
-        )
+        user = (await client.post(paths.WHO_AM_I, {}))["status"]["userInfo"]["username"]
+        question = {"namespace": where, "manifests": manifests, "user": user}
+        return await leader.post("/api/check", question, timeout=120)
 
     answer = common.cluster(kubeconfig, context).run(ask)
     if output:
@@ -215,8 +216,8 @@ def _own_namespace(kubeconfig: str | None, context: str | None) -> str:
     from kubernetes_asyncio import config
 
     try:
-        paths = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        contexts, current = config.list_kube_config_contexts(paths)
+        files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        contexts, current = config.list_kube_config_contexts(files)
     except config.ConfigException:
         return "default"
     chosen = next((each for each in contexts if each["name"] == context), current)

@@ -37,6 +37,8 @@ class ConfigVersion:
     stored: Json = field(default_factory=dict, repr=False)
     resource_uid: str = field(default="", repr=False)
     apply_id: str = field(default="", repr=False)
+    knows_users: bool = field(default=True, repr=False)
+    """False for a version stored by a release in whose selectors `user` was only a label."""
 
     @cached_property
     def config(self) -> SchedulerConfig:
@@ -69,6 +71,7 @@ async def store(client: Client, version: ConfigVersion) -> None:
         "creator_id": version.creator_id,
         "resource_uid": version.resource_uid,
         "apply_id": version.apply_id,
+        "knows_users": version.knows_users,
         "config": version.stored,
     }
     labels = {NUMBER: str(version.version), APPLY_ID: version.apply_id}
@@ -120,6 +123,7 @@ def read(config_map: Json) -> ConfigVersion:
             stored=record["config"],
             resource_uid=record["resource_uid"],
             apply_id=record["apply_id"],
+            knows_users=bool(record.get("knows_users")),
         )
     except (KeyError, TypeError, ValueError):
         raise BerthError(

@@ -7,7 +7,7 @@ from berth.manifests.webhooks import namespaces, rule
 from profiles import keys
 from profiles.keys import Json
 from profiles.workloads import kinds
-from webhook import sanitize
+from webhook import creators, sanitize
 
 OVERRIDE = "override"
 """The verb on SchedulerConfigurations that exempts a user. Berth and cluster admins have it."""
@@ -208,4 +208,54 @@ _OWNERS = _policy(
     },
 )
 
-OBJECTS = [*_NEW_PODS, *_POD_CHANGES, *_RESIZES, *_BINDINGS, *_DAEMON_SETS, *_OWNERS]
+_USER = f"?annotations[?'{keys.USER}']"
+_IS_OWN_USER = (
+    f"oldObject == null && object.metadata.{_USER}.orValue(request.userInfo.username)"
+    " == request.userInfo.username"
+)
+# A controller's objects take their owner's user. No tenant may write a kind in every namespace.
+_IS_A_CONTROLLER = (
+    f"request.userInfo.username == '{creators.CONTROLLER_MANAGER}'"
+    " || (request.userInfo.username.startsWith('system:serviceaccount:')"
+    " && authorizer.group(request.resource.group).resource(request.resource.resource)"
+    ".check('create').allowed())"
+)
+_USERS = _policy(
+    "users",
+    webhooks.owners_of_pods("CREATE", "UPDATE", with_status=True),
+    namespaces("In", "true"),
+    {
+        f"only Berth writes the annotation {keys.USER}. Leave it out of a new object, and leave "
+        "it as it is on an old one.": (
+            f"({webhooks.KEEPS_THE_USER}) || ({_IS_OWN_USER})"
+            " || (has(object.metadata.ownerReferences) && oldObject == null"
+            f" && ({_IS_A_CONTROLLER}))"
+        ),
+    },
+    harmless=[f"({webhooks.KEEPS_THE_USER}) || ({_IS_OWN_USER})"],
+)
+_USER_TEMPLATES = _policy(
+    "user-templates",
+    [
+        rule("batch", ["cronjobs"], "CREATE", "UPDATE"),
+        rule("jobset.x-k8s.io", ["jobsets"], "CREATE", "UPDATE"),
+    ],
+    namespaces("In", "true"),
+    {
+        f"only Berth writes the annotation {keys.USER}. Take it out of the Jobs' template.": (
+            f"!object.?spec.?jobTemplate.?metadata.{_USER}.hasValue()"
+            " && object.?spec.?replicatedJobs.orValue([])"
+            f".all(job, !job.?template.?metadata.{_USER}.hasValue())"
+        )
+    },
+)
+OBJECTS = [
+    *_NEW_PODS,
+    *_POD_CHANGES,
+    *_RESIZES,
+    *_BINDINGS,
+    *_DAEMON_SETS,
+    *_OWNERS,
+    *_USERS,
+    *_USER_TEMPLATES,
+]

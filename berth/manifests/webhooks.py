@@ -12,22 +12,27 @@ from extender.kube.client import Client
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Policy
-from webhook import pods, sanitize
+from profiles.workloads import users
+from webhook import creators, pods, sanitize
 
 PROBE = "berth.dev/probe"
 """A label on a dry-run ConfigMap. Its value is a digest of the registration that is to answer."""
 
-_MARKS, _MANAGED, _OPTED_IN, CONFIGURATION, _PROBE = _NAMES = [
+_MARKS, _MANAGED, _OPTED_IN, _OWNERS, CONFIGURATION, _PROBE = _NAMES = [
     f"{name}.{keys.GROUP}"
-    for name in ("marks", "managed-namespaces", "opted-in-pods", "configuration", "probe")
+    for name in ("marks", "managed-namespaces", "opted-in-pods", "owners", "configuration", "probe")
 ]
 
 IS_NODE_AGENT = (
     f"request.userInfo.username == '{pods.DAEMON_SET_CONTROLLER}'"
     f" || request.userInfo.username.startsWith('{pods.KUBELET_PREFIX}')"
-    f" || (request.userInfo.username == '{pods.CONTROLLER_MANAGER}'"
+    f" || (request.userInfo.username == '{creators.CONTROLLER_MANAGER}'"
     " && has(object.metadata.ownerReferences)"
     " && object.metadata.ownerReferences.exists(owner, owner.kind == 'DaemonSet'))"
+)
+KEEPS_THE_USER = (
+    f"oldObject != null && oldObject.metadata.?annotations[?'{keys.USER}']"
+    f" == object.metadata.?annotations[?'{keys.USER}']"
 )
 IS_MARKED = (
     f"object.metadata.?annotations.orValue({{}}).exists(key, key in {list(sanitize.ANNOTATIONS)})"
@@ -40,6 +45,15 @@ def rule(group: str, resources: list[str], *operations: str) -> Json:
     where = {"apiGroups": [group], "apiVersions": [version], "resources": resources}
     # The default scope is spelled out, since a list that differs in any way reads as drift.
     return where | {"operations": list(operations), "scope": "*"}
+
+
+def owners_of_pods(*operations: str, with_status: bool = False) -> list[Json]:
+    """Returns the rules that match the kinds whose creator is noted."""
+    suffixes = ("", "/status") if with_status else ("",)
+    return [
+        rule(group, [plural + each for plural in kinds.values() for each in suffixes], *operations)
+        for group, kinds in users.NOTED_KINDS.items()
+    ]
 
 
 def namespaces(operator: str = "", *modes: str) -> Json:
@@ -104,6 +118,16 @@ def installed(client_config: Callable[[str], Json]) -> Json:
                 "/pods",
                 namespaceSelector=namespaces("NotIn", "true", "observe"),
                 **routing,
+            ),
+            # Failures are ignored, so that a Job can be created while Berth is down.
+            hook(
+                _OWNERS,
+                "/owners",
+                rules=owners_of_pods("CREATE", "UPDATE"),
+                namespaceSelector=namespaces("In", "true"),
+                matchConditions=[{"name": "new-user", "expression": f"!({KEEPS_THE_USER})"}],
+                failurePolicy="Ignore",
+                timeoutSeconds=5,
             ),
             # Failures are ignored: the fix for Berth being down may be a change to this resource.
             hook(

@@ -39,7 +39,7 @@ def in_effect(
     )
     for version in (each for each in reversed(history) if each.resource_uid == uid):
         try:
-            return version, policy_of(version.config)
+            return version, policy_of(version.config, user_is_a_label=not version.knows_users)
         except ConfigError as error:
             log.warning("version skipped", extra={"version": version.version, "error": str(error)})
     return None, policy_of(SchedulerConfig())

@@ -5,6 +5,7 @@ import logging
 
 from berth.lease import Holder
 from berth.server import gc_tuning
+from berth.server.access import Access
 from berth.server.active_policy import ActivePolicy
 from berth.server.certificates import Certificates, ClusterCertificates
 from berth.server.election import Election
@@ -38,7 +39,7 @@ class Replica:
             else Certificates()
         )
         self._fenced = client.fenced(self.election.fence)
-        self.metrics = Metrics()
+        self.metrics, self.access = Metrics(), Access(client)
         shared = self.certificates, registration, self.priority_classes, self.metrics
         self._setting = Setting(options, news, *shared, webhook_url, us.extender)
         self.leader = Leader(self._fenced, self._setting)

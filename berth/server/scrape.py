@@ -7,9 +7,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
-from berth.api.asking import paced
 from berth.server.replica import Replica
 from extender.engine import Engine
+from extender.kube.runtime import paced
 from extender.planner.lifecycle import phase
 from extender.planner.slicing import Sliced
 from extender.planner.views import summary

@@ -7,11 +7,14 @@ from functools import partial
 from aiohttp import web
 
 from berth.server import config_admission, registration
+from berth.server.access import Action
 from berth.server.replica import Replica
 from extender.kube.client import ApiError
+from profiles import keys
 from profiles.policy import Policy
 from profiles.workloads.submission import Owner, OwnerRef
-from webhook import pods, review, sanitize
+from webhook import creators, pods, review, sanitize
+from webhook.patch import Patch
 
 
 def application(replica: Replica) -> web.Application:
@@ -23,6 +26,7 @@ def application(replica: Replica) -> web.Application:
     app.router.add_post(
         "/pods", review.handler(partial(pods.route, _Cluster(replica), is_reinvoked=True))
     )
+    app.router.add_post("/owners", review.handler(partial(_note_user, _Cluster(replica))))
     app.router.add_post("/configuration", review.handler(configuration))
     app.router.add_post("/probe", review.handler(registration.answer_probe))
     return app
@@ -50,8 +54,30 @@ class _Cluster:
         with _unavailable("the pod's owner"):
             return await self._replica.leader.engine.informer.owners.chain(namespace, ref)
 
+    async def controls(self, request: review.Request, ref: OwnerRef) -> bool:
+        with _unavailable("the creator's rights"):
+            resource = await self._replica.leader.engine.informer.owners.resource(ref)
+            if resource is None or not request.user:
+                return False
+            group = ref.api_version.rpartition("/")[0]
+            for verb in ("update", "patch"):
+                action = Action(verb, group, resource["name"], "status", request.namespace)
+                if await self._replica.access.allows(request.user, request.groups, action):
+                    return True
+        return False
+
     def is_global_default(self, priority_class: str) -> bool:
         return priority_class in self._replica.priority_classes.global_defaults
+
+
+async def _note_user(cluster: _Cluster, request: review.Request) -> review.Answer:
+    try:
+        return await creators.note(cluster, request)
+    # Nothing may keep an owner from being created. Its pods then go by the owner above it.
+    except review.Unavailable:
+        patch = Patch(request.object)
+        patch.remove("metadata", "annotations", keys.USER)
+        return review.Answer(patch.operations)
 
 
 @contextmanager

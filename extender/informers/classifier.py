@@ -14,7 +14,7 @@ from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Policy, Rule
 from profiles.refusal import Refusal, quote
-from profiles.workloads import compat, gangs, settings
+from profiles.workloads import compat, gangs, settings, users
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec, OwnerSpec
@@ -99,7 +99,7 @@ class Classifier(NamedTuple):
         mode = self.mode(pod.namespace)
         if not self._is_in_scope(seen, mode):
             return pod._replace(record=None)
-        pod = pod._replace(scope=Scope.MANAGED)
+        pod = pod._replace(scope=Scope.MANAGED, user=users.of_pod(seen.submission, None))
         if seen.lacks_owners:
             return pod._replace(obstacle=Code.OWNER_UNKNOWN.reason())
 
@@ -112,7 +112,7 @@ class Classifier(NamedTuple):
         except Refusal as error:
             refusal = Code.INVALID.reason(why=error)
         rule = seen.matched[1] if seen.matched and not refusal else None
-        pod = _under_rule(pod, rule)
+        pod = _under_rule(pod, submission, rule)
         if rule and rule.queue.hands_off:
             if keys.GATE in seen.gates or pod.record:
                 return pod._replace(obstacle=Code.HANDED_OFF.reason(queue=quote(pod.queue)))
@@ -203,10 +203,11 @@ def _with_owners(pod: Pod, submission: Submission) -> Pod:
     )
 
 
-def _under_rule(pod: Pod, rule: Rule | None) -> Pod:
+def _under_rule(pod: Pod, submission: Submission, rule: Rule | None) -> Pod:
     if rule is None:
         return pod
     # Its priority was checked under the rule that it matched then, which may have been laxer.
     most = rule.priority.max if rule.priority else None
     priority = pod.priority if most is None else min(pod.priority, most)
-    return pod._replace(queue=rule.queue.name, priority=priority)
+    user = users.of_pod(submission, rule.user_label) if rule.user_label else pod.user
+    return pod._replace(queue=rule.queue.name, priority=priority, user=user)

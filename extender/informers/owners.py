@@ -54,6 +54,17 @@ class Owners:
         home, owner = self.watched.get(ref.uid, ("", None))
         return owner if owner and home == namespace and owner.ref[1:] == ref[1:] else None
 
+    async def resource(self, ref: OwnerRef) -> Json | None:
+        """Returns the API server's description of an owner's kind, if it serves that kind."""
+        # A reference is the submitter's text, and must not steer Berth to some other path.
+        if not _API_VERSION.fullmatch(ref.api_version):
+            return None
+        if (ref.api_version, ref.kind) not in self._resources:
+            for resource in (await self._client.find(_root(ref)) or {}).get("resources", ()):
+                if "/" not in resource["name"]:
+                    self._resources[ref.api_version, resource["kind"]] = resource
+        return self._resources.get((ref.api_version, ref.kind))
+
     def _read_once(self, namespace: str, ref: OwnerRef) -> asyncio.Task[Owner]:
         now = time.monotonic()
         while self._reads and self._reads[oldest := next(iter(self._reads))][0] < now:
@@ -77,15 +88,11 @@ class Owners:
         return Owner.read(ref, raw if raw.get("metadata", {}).get("uid") == ref.uid else {})
 
     async def _path(self, namespace: str, ref: OwnerRef) -> str | None:
-        # A reference is the submitter's text, and must not steer Berth to some other path.
-        if not _API_VERSION.fullmatch(ref.api_version) or not ref.name.strip("."):
-            return None
-        root = f"/apis/{ref.api_version}" if "/" in ref.api_version else f"/api/{ref.api_version}"
-        if (ref.api_version, ref.kind) not in self._resources:
-            for resource in (await self._client.get(root))["resources"]:
-                if "/" not in resource["name"]:
-                    self._resources[ref.api_version, resource["kind"]] = resource
-        if (resource := self._resources.get((ref.api_version, ref.kind))) is None:
+        if not ref.name.strip(".") or (resource := await self.resource(ref)) is None:
             return None
         scope = f"/namespaces/{quote(namespace, safe='')}" if resource["namespaced"] else ""
-        return f"{root}{scope}/{resource['name']}/{quote(ref.name, safe='')}"
+        return f"{_root(ref)}{scope}/{resource['name']}/{quote(ref.name, safe='')}"
+
+
+def _root(ref: OwnerRef) -> str:
+    return f"/apis/{ref.api_version}" if "/" in ref.api_version else f"/api/{ref.api_version}"

@@ -1,5 +1,7 @@
 """Reads what a kubelet reports of a pod that does not start."""
 
+from datetime import datetime
+
 from profiles import resources
 from profiles.keys import Json
 from profiles.refusal import quote
@@ -41,3 +43,13 @@ def was_refused(pod: Json) -> bool:
     """Returns whether a failed pod's kubelet rejected it on arrival."""
     reason: str = pod["status"].get("reason") or ""
     return reason.startswith(_REFUSALS)
+
+
+def finished_at(raw: Json) -> float | None:
+    """Returns when a finished pod's last container ended, to within half a second."""
+    status = raw.get("status") or {}
+    states = (each.get("state") or {} for each in status.get("containerStatuses") or ())
+    moments = [(state.get("terminated") or {}).get("finishedAt") for state in states]
+    changes = [each.get("lastTransitionTime") for each in status.get("conditions") or ()]
+    last = max(filter(None, moments if any(moments) else changes), default=None)
+    return datetime.fromisoformat(last).timestamp() + 0.5 if last else None

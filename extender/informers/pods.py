@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from extender.informers import pod_status
@@ -125,6 +126,14 @@ class PodInformer:
     def preview(self, raw: Json) -> Pod:
         """Reads a pod that kube-scheduler asks about before the watch has brought it."""
         return self.classifier.classify(ObservedPod.read(raw))
+
+    async def read_finished(self, raw: Json) -> tuple[Pod, list[OwnerRef]]:
+        """Reads a pod that the planner has no use for, with its owners if they can be had."""
+        seen = ObservedPod.read(raw)
+        with suppress(ApiError):
+            owners = await self.owners.chain(seen.pod.namespace, seen.submission.parent)
+            seen.submission = seen.submission._replace(owners=owners)
+        return self.classifier.classify(seen), [owner.ref for owner in seen.submission.owners]
 
     def is_exempt(self, raw: Json) -> bool:
         return ObservedPod.read(raw).is_exempt

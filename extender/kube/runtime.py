@@ -2,9 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 _SLICE = 0.002
 _TURNS = 4
@@ -26,6 +28,18 @@ class Pacer:
             for _ in range(_TURNS):
                 await asyncio.sleep(0)
             self.resume()
+
+
+async def paced(work: Generator[None, None, T]) -> T:
+    """Runs sliced work, and lets the verbs and the webhook in at its pauses."""
+    pacer = Pacer()
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        await pacer.yield_loop()
 
 
 class Clock:

@@ -33,6 +33,7 @@ from extender.planner.model.actions import (
     Binding,
     Commit,
     Evict,
+    Metered,
     Release,
     Verdict,
     Withhold,
@@ -226,6 +227,12 @@ class Planner:
 
     def pod(self, uid: str) -> Pod | None:
         return member.pod if (member := self.state.pods.get(uid)) else None
+
+    def running(self, now: float) -> Iterator[Metered]:
+        """Yields the report that each running pod would get if it had only now begun."""
+        for m in self.state.pods.values():
+            if m.counted and m.counted.is_bound:
+                yield Metered(m.pod, m.queue, m.charges, True, None, now)
 
     def past_use(self, now: float) -> Iterator[PastRow]:
         return self.state.use.rows(now)

@@ -27,8 +27,8 @@ spec:
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
       ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/evicting'',
-      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck''])
-      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')))
+      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck'',
+      ''berth.dev/user'']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')))
       && (!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'') || object.metadata.?annotations[?''berth.dev/asked-profile''].hasValue())
       || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
@@ -43,8 +43,8 @@ spec:
       && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
       == ''DaemonSet''))) || !(object.metadata.?annotations.orValue({}).exists(key, key in [''berth.dev/admission'',
       ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/evicting'',
-      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck''])
-      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission''))'
+      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck'',
+      ''berth.dev/user'']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission''))'
     message: Berth does not manage DaemonSet or mirror pods. Remove its annotations and its gate.
     reason: Forbidden
   - expression: '!object.spec.?priorityClassName.orValue('''').startsWith(''berth-priority-'') ||
@@ -111,12 +111,12 @@ spec:
     reason: Forbidden
   - expression: 'variables.observed ? object.metadata.?annotations.orValue({}).all(key, !(key in [''berth.dev/admission'',
       ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'', ''berth.dev/reason'', ''berth.dev/evicting'',
-      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck''])
-      || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      ''berth.dev/asked-profile'', ''berth.dev/asked-priority'', ''berth.dev/inherits'', ''berth.dev/recheck'',
+      ''berth.dev/user'']) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
       == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
       !(key in [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'',
       ''berth.dev/reason'', ''berth.dev/evicting'', ''berth.dev/asked-profile'', ''berth.dev/asked-priority'',
-      ''berth.dev/inherits'', ''berth.dev/recheck'']) || key in object.metadata.?annotations.orValue({}))
+      ''berth.dev/inherits'', ''berth.dev/recheck'', ''berth.dev/user'']) || key in object.metadata.?annotations.orValue({}))
       : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
       in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
       == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
@@ -409,5 +409,260 @@ spec:
         values:
         - kube-system
         - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-users
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - replicationcontrollers
+      - replicationcontrollers/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - deployments
+      - deployments/status
+      - replicasets
+      - replicasets/status
+      - statefulsets
+      - statefulsets/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      - jobs/status
+      - cronjobs
+      - cronjobs/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      resources:
+      - rayclusters
+      - rayclusters/status
+      - rayjobs
+      - rayjobs/status
+      - rayservices
+      - rayservices/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - jobsets
+      - jobsets/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - leaderworkersets
+      - leaderworkersets/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - pytorchjobs
+      - pytorchjobs/status
+      - tfjobs
+      - tfjobs/status
+      - mpijobs
+      - mpijobs/status
+      - xgboostjobs
+      - xgboostjobs/status
+      - jaxjobs
+      - jaxjobs/status
+      - notebooks
+      - notebooks/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      - trainjobs/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - argoproj.io
+      apiVersions:
+      - '*'
+      resources:
+      - workflows
+      - workflows/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - sparkapplications
+      - sparkapplications/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - serving.kserve.io
+      apiVersions:
+      - '*'
+      resources:
+      - inferenceservices
+      - inferenceservices/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+  matchConditions:
+  - name: suspect
+    expression: '!(((oldObject != null && oldObject.metadata.?annotations[?''berth.dev/user''] ==
+      object.metadata.?annotations[?''berth.dev/user'']) || (oldObject == null && object.metadata.?annotations[?''berth.dev/user''].orValue(request.userInfo.username)
+      == request.userInfo.username)) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+  validations:
+  - expression: (oldObject != null && oldObject.metadata.?annotations[?'berth.dev/user'] == object.metadata.?annotations[?'berth.dev/user'])
+      || (oldObject == null && object.metadata.?annotations[?'berth.dev/user'].orValue(request.userInfo.username)
+      == request.userInfo.username) || (has(object.metadata.ownerReferences) && oldObject == null
+      && (request.userInfo.username == 'system:kube-controller-manager' || (request.userInfo.username.startsWith('system:serviceaccount:')
+      && authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed())))
+    message: only Berth writes the annotation berth.dev/user. Leave it out of a new object, and leave
+      it as it is on an old one.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-users
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-users
+  validationActions:
+  - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+      - key: berth.dev/managed
+        operator: In
+        values:
+        - 'true'
+    objectSelector: {}
+    matchPolicy: Equivalent
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-user-templates
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - cronjobs
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - jobsets
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+  matchConditions:
+  - name: suspect
+    expression: '!((!object.?spec.?jobTemplate.?metadata.?annotations[?''berth.dev/user''].hasValue()
+      && object.?spec.?replicatedJobs.orValue([]).all(job, !job.?template.?metadata.?annotations[?''berth.dev/user''].hasValue()))
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+  validations:
+  - expression: '!object.?spec.?jobTemplate.?metadata.?annotations[?''berth.dev/user''].hasValue()
+      && object.?spec.?replicatedJobs.orValue([]).all(job, !job.?template.?metadata.?annotations[?''berth.dev/user''].hasValue())'
+    message: only Berth writes the annotation berth.dev/user. Take it out of the Jobs' template.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-user-templates
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-user-templates
+  validationActions:
+  - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+      - key: berth.dev/managed
+        operator: In
+        values:
+        - 'true'
     objectSelector: {}
     matchPolicy: Equivalent

@@ -39,8 +39,8 @@ webhooks:
   - name: is-marked
     expression: object.metadata.?annotations.orValue({}).exists(key, key in ['berth.dev/admission',
       'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/reason', 'berth.dev/evicting',
-      'berth.dev/asked-profile', 'berth.dev/asked-priority', 'berth.dev/inherits', 'berth.dev/recheck'])
-      || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
+      'berth.dev/asked-profile', 'berth.dev/asked-priority', 'berth.dev/inherits', 'berth.dev/recheck',
+      'berth.dev/user']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
 - name: managed-namespaces.berth.dev
   admissionReviewVersions:
   - v1
@@ -106,6 +106,150 @@ webhooks:
       == ''DaemonSet'')))'
   reinvocationPolicy: IfNeeded
   timeoutSeconds: 20
+- name: owners.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      path: /owners
+  sideEffects: None
+  failurePolicy: Ignore
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - replicationcontrollers
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - apps
+    apiVersions:
+    - v1
+    resources:
+    - deployments
+    - replicasets
+    - statefulsets
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    resources:
+    - jobs
+    - cronjobs
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - '*'
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - jobset.x-k8s.io
+    apiVersions:
+    - '*'
+    resources:
+    - jobsets
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - '*'
+    resources:
+    - leaderworkersets
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - '*'
+    resources:
+    - pytorchjobs
+    - tfjobs
+    - mpijobs
+    - xgboostjobs
+    - jaxjobs
+    - notebooks
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - trainer.kubeflow.org
+    apiVersions:
+    - '*'
+    resources:
+    - trainjobs
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - argoproj.io
+    apiVersions:
+    - '*'
+    resources:
+    - workflows
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - '*'
+    resources:
+    - sparkapplications
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - serving.kserve.io
+    apiVersions:
+    - '*'
+    resources:
+    - inferenceservices
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - berth-system
+    - key: berth.dev/managed
+      operator: In
+      values:
+      - 'true'
+  matchConditions:
+  - name: new-user
+    expression: '!(oldObject != null && oldObject.metadata.?annotations[?''berth.dev/user''] == object.metadata.?annotations[?''berth.dev/user''])'
+  timeoutSeconds: 5
 - name: configuration.berth.dev
   admissionReviewVersions:
   - v1

@@ -43,6 +43,8 @@ rules:
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
 {{- end }}
 
+# Whether whoever creates a pod is the controller of its owner.
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 # Its own objects. `override` exempts it from its admission policies.
 - apiGroups: [berth.dev]
   resources: [schedulerconfigurations]
@@ -65,7 +67,8 @@ metadata: {{- include "berth.metadata" "berth" | nindent 2 }}
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth], verbs: [get, list, watch, update, patch]}
-- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create]}
+# It replaces and prunes the ConfigMaps of usage and history, whose names are not known in advance.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-scheduler], verbs: [patch]}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [berth-tls, berth-scheduler-tls], verbs: [list, watch, update]}

@@ -76,6 +76,8 @@ class Submission(NamedTuple):
     owners: tuple[Owner, ...] = ()
     """The pod's owners, nearest first."""
     in_managed_namespace: bool = False
+    creator: str | None = None
+    """Who created its outermost owner, or the bare pod, if that is known."""
 
     @classmethod
     def read(
@@ -83,14 +85,16 @@ class Submission(NamedTuple):
     ) -> "Submission":
         """Reads a pod. `labels` are the pod's, if the caller keeps them already."""
         metadata, spec = pod["metadata"], pod["spec"]
+        notes = _read_annotations(metadata)
         return cls(
             namespace=namespace,
             labels=labels or metadata.get("labels") or _NOTHING,
-            annotations=_read_annotations(metadata),
+            annotations=notes,
             service_account=sys.intern(spec.get("serviceAccountName") or "default"),
             scheduler_name=sys.intern(spec.get("schedulerName") or keys.DEFAULT_SCHEDULER),
             node_selector=shared_texts(spec.get("nodeSelector")),
             parent=OwnerRef.of(metadata),
+            creator=sys.intern(notes[keys.USER]) if notes.get(keys.USER) else None,
         )
 
     @property

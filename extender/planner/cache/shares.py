@@ -21,7 +21,7 @@ SortKey: TypeAlias = tuple[Any, ...]
 
 _LONGEST_SAMPLE = 300
 """Seconds. A shorter half-life is sampled ten times in its length, but not twice in a second."""
-_K = float(__import__("os").environ.get("K", 4))
+_K = 8
 """How strongly past use counts, as KAI's kValue. At 1, teams with long jobs stay well ahead."""
 _HORIZON = times.HOUR
 """What a user has now counts as if it had run this much longer, or one user would get all of a

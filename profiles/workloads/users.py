@@ -1,0 +1,47 @@
+"""Whose work a pod is. The webhook notes each creator in an annotation, which a policy guards."""
+
+from collections.abc import Iterable
+
+from profiles import keys
+from profiles.workloads.submission import Owner, Submission
+
+MAX_LENGTH = 253
+
+NOTED_KINDS = {
+    "": {"ReplicationController": "replicationcontrollers"},
+    "apps": {
+        "Deployment": "deployments",
+        "ReplicaSet": "replicasets",
+        "StatefulSet": "statefulsets",
+    },
+    "batch": {"Job": "jobs", "CronJob": "cronjobs"},
+    "ray.io": {"RayCluster": "rayclusters", "RayJob": "rayjobs", "RayService": "rayservices"},
+    "jobset.x-k8s.io": {"JobSet": "jobsets"},
+    "leaderworkerset.x-k8s.io": {"LeaderWorkerSet": "leaderworkersets"},
+    "kubeflow.org": {
+        kind: f"{kind.lower()}s"
+        for kind in ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob", "Notebook")
+    },
+    "trainer.kubeflow.org": {"TrainJob": "trainjobs"},
+    "argoproj.io": {"Workflow": "workflows"},
+    "sparkoperator.k8s.io": {"SparkApplication": "sparkapplications"},
+    "serving.kserve.io": {"InferenceService": "inferenceservices"},
+}
+"""By API group, the kinds of owner whose creator is noted, with their plurals."""
+
+
+def of_owners(owners: Iterable[Owner]) -> str | None:
+    """Returns the user noted on the nearest owner. On any other kind, it is a tenant's text."""
+    for owner in owners:
+        group, kind = owner.ref.api_version.rpartition("/")[0], owner.ref.kind
+        is_guarded = kind in NOTED_KINDS.get(group, ()) or (group, kind) == ("", "Pod")
+        if is_guarded and (user := owner.annotations.get(keys.USER)):
+            return user
+    return None
+
+
+def of_pod(pod: Submission, label: str | None) -> str:
+    """Returns the value of a rule's `user_label`, or else the creator, or else the namespace."""
+    levels: tuple[Submission | Owner, ...] = (pod, *pod.owners) if label else ()
+    labelled = next(filter(None, (level.labels.get(label or "") for level in levels)), None)
+    return labelled or pod.creator or pod.namespace
