@@ -1,6 +1,8 @@
 """The reader that takes a configuration's sections out of the documents that hold them."""
 
-from typing import Any, NamedTuple
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, get_origin
 
 from pydantic.alias_generators import to_camel
 
@@ -27,6 +29,7 @@ _NOT_FOR_USERS = (
     "leaderElection",
     "parallelism",
 )
+_LISTS = {name for name, field in Spec.model_fields.items() if get_origin(field.annotation) is list}
 
 
 class _Origin(NamedTuple):
@@ -34,18 +37,33 @@ class _Origin(NamedTuple):
 
     document: Document
     path: Path
+    start: int = 0
+    """The index of its first entry in the joined list."""
+
+    @property
+    def place(self) -> str:
+        return str(self.document.locate(Problem(self.path, "")))
 
 
 class Sections:
-    """The top-level sections found so far, each with where it came from."""
+    """The top-level sections found so far, with their lists joined, and where each came from."""
 
     def __init__(self) -> None:
         self.raw: dict[str, Any] = {}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
-        self._origins: dict[str, _Origin] = {}
+        self._origins: dict[str, list[_Origin]] = {}
+        self._in_this_object: set[str] = set()
+        self._allowance = yaml_tree.Allowance()
 
-    def add_text(self, source: str, content: bytes | str) -> None:
+    def add_texts(self, texts: Iterable[tuple[str, bytes | str]]) -> None:
+        """Adds texts, each with its name. Raises as soon as they pass a limit together."""
+        for source, content in texts:
+            self._add_text(source, content)
+            if self._allowance.excess:
+                raise ConfigError(self.problems)
+
+    def _add_text(self, source: str, content: bytes | str) -> None:
         known = len(self.problems)
         for document in (documents := self._read(source, content)):
             self.add(document)
@@ -60,14 +78,34 @@ class Sections:
     def locate(self, problem: Problem) -> Problem:
         """Returns the problem with its path in `raw` turned into a file, line and typed path."""
         section, *rest = problem.path
-        origin = self._origins.get(Spec.spellings().get(str(section), ""))
-        if origin is None:
+        name = Spec.spellings().get(str(section), "")
+        if name not in self._origins:
             return problem
+        origin = self._origins[name][0]
+        if rest and isinstance(index := rest[0], int):
+            origin = self._origin_of(name, index)
+            rest[0] = index - origin.start
         return origin.document.locate(problem._replace(path=(*origin.path, *rest)))
+
+    def repeated_names(self) -> Iterator[Problem]:
+        """Finds the names that two documents give in the same list. The paths are in `raw`."""
+        for section in (name for name, origins in self._origins.items() if len(origins) > 1):
+            firsts: dict[str, int] = {}
+            for index, entry in enumerate(self.raw[section]):
+                key, name = _name_of(section, entry)
+                first = firsts.setdefault(name, index)
+                if name and self._origin_of(section, first) is not self._origin_of(section, index):
+                    earlier = self.locate(Problem((section, first), ""))
+                    message = f"{quote(name)} is already given at {earlier}. Rename or remove one."
+                    yield Problem((section, index, key), message)
+
+    def _origin_of(self, section: str, index: int) -> _Origin:
+        origins = self._origins[section]
+        return origins[bisect_right(origins, index, key=lambda origin: origin.start) - 1]
 
     def _read(self, source: str, content: bytes | str, first_line: int = 1) -> list[Document]:
         try:
-            return yaml_tree.read(source, content, self.problems, first_line)
+            return yaml_tree.read(source, content, self.problems, first_line, self._allowance)
         except ConfigError as error:
             self.problems += error.problems
             return []
@@ -75,6 +113,7 @@ class Sections:
     def _add_any(self, document: Document, path: Path, data: Any) -> None:
         if not self._is_mapping(document, path, data):
             return
+        self._in_this_object.clear()
         kind = data.get("kind")
         if kind in ("List", f"{keys.CONFIG_KIND}List") and isinstance(data.get("items"), list):
             for index, item in enumerate(data["items"]):
@@ -119,7 +158,7 @@ class Sections:
                 self._fault(document, (*path, key), f"unknown key. {hint}")
 
     def _add_raw_config(self, document: Document, path: Path, text: Any) -> None:
-        if text is None:
+        if text is None or self._allowance.excess:
             return
         if not isinstance(text, str):
             self._fault(document, path, f"expected a {_KUBE_KIND} as text. Put | after the key.")
@@ -147,12 +186,20 @@ class Sections:
         name = Spec.spellings()[str(path[-1])]
         if value is None:
             return
-        if first := self._origins.get(name):
-            earlier = first.document.locate(Problem(first.path, ""))
-            self._fault(document, path, f"this section is already given at {earlier}. Keep one.")
-            return
-        self._origins[name] = _Origin(document, path)
-        self.raw[name] = value
+        # Within one object, a list in both spellings or also in rawConfig is a slip, not a join.
+        if name in self._origins and (name not in _LISTS or name in self._in_this_object):
+            what = "section" if name in _LISTS else "setting"
+            earlier = self._origins[name][-1].place
+            self._fault(document, path, f"this {what} is already given at {earlier}. Keep one.")
+        elif name not in _LISTS:
+            self._origins[name], self.raw[name] = [_Origin(document, path)], value
+        elif isinstance(value, list | tuple):
+            joined = self.raw.setdefault(name, [])
+            self._origins.setdefault(name, []).append(_Origin(document, path, len(joined)))
+            self._in_this_object.add(name)
+            joined += value
+        else:
+            self._fault(document, path, f"expected a list, not {quote(value, 40)}")
 
     def _check_version(
         self, document: Document, path: Path, data: dict[str, Any], known: tuple[str, ...]
@@ -181,3 +228,15 @@ class Sections:
 
     def _warn(self, document: Document, path: Path, message: str) -> None:
         self.warnings.append(document.locate(Problem(path, message)))
+
+
+def _name_of(section: str, entry: Any) -> tuple[str, str]:
+    """Returns the key that names a list's entry, and the name, which is empty if it has none."""
+    if not isinstance(entry, dict):
+        return "", ""
+    key, default = "name", ""
+    if section == "profiles":
+        key = "scheduler_name" if "scheduler_name" in entry else "schedulerName"
+        default = keys.DEFAULT_SCHEDULER
+    name = entry.get(key)
+    return key, name.strip() if isinstance(name, str) else default

@@ -2,7 +2,7 @@
 
 import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -15,16 +15,20 @@ from profiles.config.models import Spec
 from profiles.config.problems import ConfigError, Problem
 from profiles.config.yaml_tree import MAX_BYTES, Document
 
+MAX_FILES = 1000
+MAX_FOLDER_ENTRIES = 10_000
+"""Files of any kind and subfolders, so that a mistyped path is refused and not searched."""
+_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 class SchedulerConfig(Spec):
     """Flavors, queues, rules and profiles. Each reader raises `ConfigError` with all problems."""
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Self:
-        """Reads YAML or JSON files, in any of the forms that `berth config apply` takes."""
+        """Reads files and folders, in any of the forms that `berth config apply` takes."""
         sections = Sections()
-        for each in (path, *more):
-            sections.add_text(os.fspath(each), read_file(each))
+        sections.add_texts((name, read_file(name)) for name in files_in((path, *more)))
         return cls._from_sections(sections)
 
     @classmethod
@@ -47,7 +51,9 @@ class SchedulerConfig(Spec):
 
     @classmethod
     def _from_sections(cls, sections: Sections) -> Self:
-        found = list(references.check(sections.raw))
+        found = list(sections.repeated_names())
+        repeated = {problem.path for problem in found}
+        found += [each for each in references.check(sections.raw) if each.path not in repeated]
         try:
             config = cls.model_validate(sections.raw)
         except ValidationError as error:
@@ -71,15 +77,58 @@ class Loaded(NamedTuple):
 def load(texts: Iterable[tuple[str, bytes | str]]) -> Loaded:
     """Combines texts, each given with the name to use for it in messages."""
     sections = Sections()
-    for source, content in texts:
-        sections.add_text(source, content)
+    sections.add_texts(texts)
     return Loaded(SchedulerConfig._from_sections(sections), list(map(str, sections.warnings)))
 
 
-def read_file(path: str | os.PathLike[str]) -> bytes:
+def read_file(path: str | os.PathLike[str], limit: int = MAX_BYTES) -> bytes:
     """Reads the file up to one byte past the size limit, to tell whether it is over."""
     try:
-        with pathlib.Path(path).expanduser().open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+        with _expanded(path).open("rb") as file:
+            return file.read(limit + 1)
     except OSError as error:
-        raise ConfigError([Problem((), f"{error.strerror}", os.fspath(path))]) from None
+        raise _error(path, f"{error.strerror}") from None
+
+
+def files_in(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """Returns the paths with each folder replaced by its YAML and JSON files. `-` stays."""
+    files: list[str] = []
+    for path in (os.fspath(each) for each in paths):
+        try:
+            is_folder = path not in ("", "-") and _expanded(path).is_dir()
+            found = [*map(str, sorted(_walk(_expanded(path))))] if is_folder else [path]
+        except OSError as error:
+            raise _error(error.filename or path, f"{error.strerror}") from None
+        if not found:
+            raise _error(path, "this folder has no .yaml, .yml or .json file")
+        files += found
+        if len(files) > MAX_FILES:
+            raise _error(path, f"over the limit of {MAX_FILES} files. Put several in one.")
+    return files
+
+
+def _walk(root: pathlib.Path) -> Iterator[pathlib.Path]:
+    """Follows links and skips hidden names, which is how a mounted ConfigMap reads only once."""
+    folders, seen, count = [root], {root.resolve()}, 0
+    while folders:
+        for entry in sorted(folders.pop().iterdir()):
+            if (count := count + 1) > MAX_FOLDER_ENTRIES:
+                message = f"over the limit of {MAX_FOLDER_ENTRIES} entries. Name a smaller folder."
+                raise _error(root, message)
+            if entry.name.startswith("."):
+                continue
+            if not entry.is_dir():
+                if entry.suffix.lower() in _SUFFIXES:
+                    yield entry
+            elif (real := entry.resolve()) not in seen:
+                seen.add(real)
+                folders.append(entry)
+
+
+def _expanded(path: str | os.PathLike[str]) -> pathlib.Path:
+    # Path.expanduser raises for a name such as ~old.yaml.
+    return pathlib.Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _error(path: str | os.PathLike[str], message: str) -> ConfigError:
+    return ConfigError([Problem((), message, os.fspath(path))])

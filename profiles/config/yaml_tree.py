@@ -20,17 +20,21 @@ MAX_DEPTH = 40
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 << 20
 """Values and characters are counted with every alias expanded."""
+MAX_TOTAL_BYTES = 4 << 20
 BLOCK = "|"
 """A last step in a path of `Document.lines`: the first line inside a literal block."""
 
 # Where Kubernetes and Berth want text, an unquoted number or boolean is kept as it was typed.
 _TEXT_FIELDS = frozenset(
     {"name", "key", "value", "profile", "schedulerName", "defaultProfile", "default_profile"}
-    | {"cohort_name", "cohortName", "resource_queue", "resourceQueue"}
+    | {"cohort_name", "cohortName", "resource_queue", "resourceQueue", "parent", "flavor"}
+    | {"namespace", "cohort", "parentName", "clusterQueue", "topologyName"}
 )
 _TEXT_COLLECTIONS = frozenset(
     {"values", "labels", "annotations", "matchLabels", "nodeSelector", "node_selector"}
+    | {"nodeLabels", "queues"}
 )
+_LISTS_WITH_NUMERIC_VALUE = ("priority_classes", "priorityClasses")
 _TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"))
 # JSON writes a character beyond U+FFFF as two escapes, which YAML does not read.
 _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
@@ -53,6 +57,30 @@ class Document(NamedTuple):
 
 
 @dataclass(slots=True)
+class Allowance:
+    """The limits on the texts that are read together, and how much of each they have used."""
+
+    max_file_bytes: int = MAX_BYTES
+    max_bytes: int = MAX_TOTAL_BYTES
+    max_values: int = MAX_VALUES
+    max_characters: int = MAX_CHARACTERS
+    size: int = 0
+    values: int = 0
+    characters: int = 0
+
+    @property
+    def excess(self) -> str | None:
+        """The limit that has been passed, in words."""
+        if self.size > self.max_bytes:
+            return f"over the limit of {self.max_bytes} bytes for all files together"
+        if self.values > self.max_values:
+            return f"over the limit of {self.max_values} values in all, aliases expanded"
+        if self.characters > self.max_characters:
+            return f"over {self.max_characters} characters, aliases expanded"
+        return None
+
+
+@dataclass(slots=True)
 class _Node:
     """A YAML scalar, sequence or mapping, before aliases are expanded and scalars are typed."""
 
@@ -65,12 +93,21 @@ class _Node:
 
 
 def read(
-    source: str, content: bytes | str, problems: list[Problem], first_line: int = 1
+    source: str,
+    content: bytes | str,
+    problems: list[Problem],
+    first_line: int = 1,
+    allowance: Allowance | None = None,
 ) -> list[Document]:
     """Returns the non-empty documents. Raises on unreadable text; adds lesser `problems`."""
-    if len(content) > MAX_BYTES:
-        raise ConfigError([Problem((), f"larger than the limit of {MAX_BYTES} bytes", source)])
-    reader = _Reader(source, problems, first_line)
+    allowance = allowance or Allowance()
+    allowance.size += len(content)
+    if len(content) > allowance.max_file_bytes:
+        message = f"larger than the limit of {allowance.max_file_bytes} bytes"
+        raise ConfigError([Problem((), message, source)])
+    if excess := allowance.excess:
+        raise ConfigError([Problem((), excess, source)])
+    reader = _Reader(source, problems, first_line, allowance)
     try:
         if isinstance(content, bytes):
             content = content.decode(json.detect_encoding(content))
@@ -100,19 +137,25 @@ def read(
 class _Reader:
     """A builder of documents from PyYAML's events, within the limits on depth and size."""
 
-    def __init__(self, source: str, problems: list[Problem], first_line: int) -> None:
+    def __init__(
+        self, source: str, problems: list[Problem], first_line: int, allowance: Allowance
+    ) -> None:
         self._source = source
         self._problems = problems
         self._first_line = first_line
-        self._values = self._characters = 0
+        self._allowance = allowance
         self._lines: dict[Path, int] = {}
         self._scalars = yaml.SafeLoader("")
 
     def roots(self, text: str) -> Iterator[_Node]:
         anchors: dict[str, _Node] = {}
         open_nodes: list[tuple[_Node, str | None]] = []
-        for event in yaml.parse(text, Loader=_Loader):
+        for count, event in enumerate(yaml.parse(text, Loader=_Loader)):
             line = self._first_line + (event.start_mark.line if event.start_mark else 0)
+            # A value takes at most four events, so a text with far too many is not parsed whole.
+            if count > 4 * self._allowance.max_values + 1:
+                self._allowance.values += count
+                self._check_limits(0, line)
             if isinstance(event, yaml.CollectionStartEvent):
                 self._check_limits(len(open_nodes), line)
                 is_mapping = isinstance(event, yaml.MappingStartEvent)
@@ -145,8 +188,8 @@ class _Reader:
         return Document(self._source, self._build(root, (), 0), self._lines)
 
     def _build(self, node: _Node, path: Path, depth: int) -> Any:
-        self._values += 1
-        self._characters += len(node.content) if isinstance(node.content, str) else 0
+        self._allowance.values += 1
+        self._allowance.characters += len(node.content) if isinstance(node.content, str) else 0
         self._check_limits(depth, node.line)
         if node.is_block:
             self._lines[(*path, BLOCK)] = node.line + 1
@@ -182,10 +225,7 @@ class _Reader:
 
     def _scalar(self, text: str, path: Path) -> Any:
         tag = self._scalars.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
-        wants_text = path and (
-            path[-1] in _TEXT_FIELDS or (len(path) > 1 and path[-2] in _TEXT_COLLECTIONS)
-        )
-        if tag not in _TYPED_TAGS or (wants_text and not tag.endswith("null")):
+        if tag not in _TYPED_TAGS or (_wants_text(path) and not tag.endswith("null")):
             return text
         try:
             if ":" in text:
@@ -199,10 +239,15 @@ class _Reader:
     def _check_limits(self, depth: int, line: int) -> None:
         if depth > MAX_DEPTH:
             raise self._fatal(f"nested deeper than the limit of {MAX_DEPTH} levels", line)
-        if self._values > MAX_VALUES:
-            raise self._fatal(f"over the limit of {MAX_VALUES} values, aliases expanded", line)
-        if self._characters > MAX_CHARACTERS:
-            raise self._fatal(f"over {MAX_CHARACTERS} characters, aliases expanded", line)
+        if excess := self._allowance.excess:
+            raise self._fatal(excess, line)
 
     def _fatal(self, message: str, line: int) -> ConfigError:
         return ConfigError([Problem((), message, self._source, line)])
+
+
+def _wants_text(path: Path) -> bool:
+    section, parent, key = (None, None, None, *path)[-3:]
+    if key == "value" and section in _LISTS_WITH_NUMERIC_VALUE:
+        return False
+    return key in _TEXT_FIELDS or parent in _TEXT_COLLECTIONS

@@ -110,13 +110,6 @@ def test_profiles_read_the_same_bare_as_raw_config_and_as_spec_profiles():
     assert [read(form).to_dict() for form in forms] == [yaml.safe_load(structured)] * 4
 
 
-def test_files_combine_and_a_section_given_twice_is_an_error():
-    assert read(CLEAN, aks(PROFILES)).to_dict() == read(CLEAN).to_dict() | read(PROFILES).to_dict()
-    assert problems(PROFILES, "\nprofiles: []") == [
-        "1.yaml:2: profiles: this section is already given at 0.yaml:4: profiles. Keep one."
-    ]
-
-
 @pytest.mark.parametrize("text", ["{}", resource("")])
 def test_an_empty_mapping_is_an_empty_configuration(text):
     assert read(text) == SchedulerConfig()
