@@ -1,6 +1,8 @@
 """A preview of what a configuration would mean on this cluster."""
 
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 from berth import lease
 from berth.config import apply
@@ -8,12 +10,15 @@ from berth.config.versions import ConfigVersion
 from extender.informers import convert
 from extender.kube.client import Client
 from extender.planner.cache.nodes import in_flavor
-from profiles import resources
+from extender.planner.model.objects import Node
+from profiles import node_keys, resources
+from profiles.config import models
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.config.warnings import lost_sections, warnings_for
 from profiles.keys import Json
-from profiles.policy import Policy
+from profiles.policy import Flavor, Policy
 from profiles.refusal import quote
+from profiles.resources import QuotaResource
 
 
 class FlavorSize(NamedTuple):
@@ -22,6 +27,17 @@ class FlavorSize(NamedTuple):
     name: str
     nodes: int
     gpus: int
+
+
+class _Guarantee(NamedTuple):
+    """A flavor and a resource on which queues or cohorts have nominal quota."""
+
+    flavor: str
+    resource: QuotaResource
+
+
+_Pool: TypeAlias = tuple[frozenset[str], str]
+"""One Kubernetes resource on the nodes that are in exactly these flavors."""
 
 
 class Preview(NamedTuple):
@@ -39,7 +55,8 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
     warnings = lost_sections(active.config, config) if active else []
     warnings += warnings_for(config, single_scheduler=single_scheduler)
 
-    flavors = Policy(config, single_scheduler=single_scheduler).flavors.values()
+    policy = Policy(config, single_scheduler=single_scheduler)
+    flavors = policy.flavors.values()
     nodes = [convert.node(raw) for raw in await client.items("/api/v1/nodes")] if flavors else []
     sizes = []
     for flavor in flavors:
@@ -48,10 +65,116 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
         sizes.append(FlavorSize(flavor.name, len(own), gpus))
         if not own:
             warnings.append(f"flavor {quote(flavor.name)} matches no node")
-    return Preview(active, sizes, warnings)
+    return Preview(active, sizes, [*warnings, *overcommitted(policy, nodes)])
 
 
 async def effects(client: Client, config: SchedulerConfig) -> Json:
     """Returns which workloads would start, be victims or be refused. Only the leader can tell."""
     leader = await lease.require_holder(client)
     return await leader.post("/api/effects", config.to_dict(), timeout=120)
+
+
+def overcommitted(policy: Policy, nodes: list[Node]) -> Iterator[str]:
+    """Warns of nominal quotas that the nodes cannot all honour at once.
+
+    A node in several flavors counts once. A flavor that an autoscaler can grow is not judged.
+    """
+    capacity: Counter[_Pool] = Counter()
+    for node in nodes:
+        names = frozenset(name for name, each in policy.flavors.items() if in_flavor(node, each))
+        capacity.update({(names, name): amount for name, amount in node.allocatable.items()})
+    guaranteed = _guarantees(policy.config, _fixed_flavors(policy, {pool[0] for pool in capacity}))
+    pools = {
+        each: [
+            pool for pool in capacity if each.flavor in pool[0] and pool[1] in each.resource.counts
+        ]
+        for each in guaranteed
+    }
+    alone = [
+        each for each in pools if guaranteed[each] > sum(map(capacity.__getitem__, pools[each]))
+    ]
+    others = {each: amount for each, amount in guaranteed.items() if each not in alone}
+    for group in (*([each] for each in alone), *_short_together(others, pools, capacity)):
+        resource = group[0].resource
+        wanted = resource.display(sum(guaranteed[each] for each in group))
+        have = resource.display(sum(capacity[p] for p in {p for g in group for p in pools[g]}))
+        flavors = [quote(name) for name in sorted({each.flavor for each in group})]
+        subject = f"flavor {flavors[0]}"
+        if len(flavors) > 1:
+            subject = f"flavors {', '.join(flavors)}, which share nodes"
+        yield (
+            f"{subject}: nominal quotas add up to {wanted} {resource.name}, more than the {have} "
+            "that the nodes have, so not all are guaranteed. Lower them, or add nodes."
+        )
+
+
+def _fixed_flavors(policy: Policy, overlaps: set[frozenset[str]]) -> set[str]:
+    """Returns the flavors that Berth meters, that have nodes, and that no autoscaler adds to."""
+    future = [_future_node(policy.flavors[name]) for name in policy.autoscaling]
+    growing = {name for names in overlaps if names & policy.autoscaling for name in names}
+    return {
+        name
+        for name in set().union(*overlaps) - growing
+        if not policy.flavors[name].hands_off
+        and not any(in_flavor(node, policy.flavors[name]) for node in future)
+    }
+
+
+def _future_node(flavor: Flavor) -> Node:
+    """Returns what is known of a node that an autoscaler would add for the flavor."""
+    labels = {each.key: each.values[0] for each in flavor.on_nodes if each.operator == "In"}
+    labels |= flavor.scale_selector
+    return Node("", labels, node_keys.of_node("", labels), (), {})
+
+
+def _guarantees(config: SchedulerConfig, flavors: set[str]) -> Counter[_Guarantee]:
+    holders: list[models.ResourceQueue | models.Cohort] = [*config.resource_queues, *config.cohorts]
+    listed = (f for holder in holders for group in holder.resource_groups for f in group.flavors)
+    total: Counter[_Guarantee] = Counter()
+    for flavor in (each for each in listed if each.name in flavors):
+        # A node does not list the devices of a class among its resources.
+        for quota in (q for q in flavor.resources if not q.name.startswith("deviceclass/")):
+            shown = QuotaResource.named("memory_gb" if quota.name == "memory" else quota.name)
+            amount = QuotaResource.named(quota.name).limit(quota.nominal_quota or 0)
+            total[_Guarantee(flavor.name, shown)] += amount
+    return total
+
+
+def _short_together(
+    wanted: Mapping[_Guarantee, int],
+    pools: Mapping[_Guarantee, Iterable[_Pool]],
+    capacity: Mapping[_Pool, int],
+) -> Iterator[list[_Guarantee]]:
+    """Yields groups of guarantees that want more than their pools have: a maximum flow's cuts."""
+    free = dict(capacity)
+    given: defaultdict[_Pool, Counter[_Guarantee]] = defaultdict(Counter)
+
+    def serve(start: _Guarantee, amount: int) -> tuple[int, list[_Guarantee]]:
+        """Finds room by moving others. Returns how much, and the guarantees that it reached."""
+        moves: dict[_Guarantee, list[tuple[_Guarantee, _Pool, _Guarantee]]] = {start: []}
+        reached = [start]
+        for taker in reached:
+            for pool in pools[taker]:
+                if free[pool]:
+                    amount = min(amount, free[pool], *(given[p][g] for _, p, g in moves[taker]))
+                    free[pool] -= amount
+                    given[pool][taker] += amount
+                    for gainer, shared, giver in moves[taker]:
+                        given[shared].update({gainer: amount, giver: -amount})
+                    return amount, reached
+                for giver in (each for each in +given[pool] if each not in moves):
+                    moves[giver] = [*moves[taker], (taker, pool, giver)]
+                    reached.append(giver)
+        return 0, reached
+
+    groups: list[list[_Guarantee]] = []
+    for guarantee, missing in wanted.items():
+        while missing:
+            served, reached = serve(guarantee, missing)
+            if not served:
+                joined = [each for group in groups if set(group) & set(reached) for each in group]
+                groups = [group for group in groups if not set(group) & set(reached)]
+                groups.append(list(dict.fromkeys(joined + reached)))
+                break
+            missing -= served
+    yield from groups
