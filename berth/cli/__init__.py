@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from berth.cli import config, operating, questions, running, status
+from berth.cli import config, config_merge, operating, questions, running, status
 from berth.errors import BerthError
 from profiles.config.problems import ConfigError
 
@@ -26,7 +26,11 @@ app.command()(status.status)
 app.command()(questions.explain)
 app.command()(questions.check)
 app.command()(operating.bypass)
+config.app.command()(config_merge.merge)
 app.add_typer(config.app, name="config")
+_scheduler = typer.Typer(help="`berth config`, as Anyscale spells it.", no_args_is_help=True)
+_scheduler.add_typer(config.app, name="config")
+app.add_typer(_scheduler, name="scheduler")
 app.add_typer(operating.certs, name="certs")
 
 _CLUSTER_FLAGS = ("--kubeconfig", "--context")

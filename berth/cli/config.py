@@ -8,16 +8,13 @@ import typer
 from yarl import URL
 
 from berth import paths
-from berth.cli import common, questions
+from berth.cli import common, config_files, questions
 from berth.cli.common import Context, Kubeconfig, Output, SingleScheduler
+from berth.cli.config_files import FILE, Files
 from berth.errors import BerthError
 from profiles import render as rendering
-from profiles.config import scheduler_config
 from profiles.config import schema as json_schema
 from profiles.config.scheduler_config import Loaded, SchedulerConfig
-from profiles.config.warnings import warnings_for
-from profiles.config.yaml_tree import MAX_BYTES
-from profiles.policy import Policy
 from profiles.refusal import quote
 
 if TYPE_CHECKING:
@@ -25,13 +22,15 @@ if TYPE_CHECKING:
     from berth.config.versions import ConfigVersion
     from berth.scheduler import Client
 
-app = typer.Typer(help="Check, apply and roll back the configuration.", no_args_is_help=True)
-
-_FILE = typer.Option(
-    "--file", "--filename", "-f", metavar="FILE", help="YAML or JSON; - is stdin. Several combine."
+app = typer.Typer(
+    help="Check, apply and roll back the configuration.",
+    no_args_is_help=True,
+    # Anyscale's long name for -f.
+    context_settings={"token_normalize_func": lambda word: {"config-file": "file"}.get(word, word)},
 )
-Files = Annotated[list[str], _FILE]
+
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and make none.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before removing every queue.")]
 Timeout = Annotated[float, typer.Option(min=0.001, help="Seconds to wait for it to be active.")]
 
 
@@ -40,7 +39,7 @@ def validate(
     files: Files, single_scheduler: SingleScheduler = False, output: Output = None
 ) -> None:
     """Check a configuration. Needs no cluster."""
-    policy, warnings = _offline(files, single_scheduler)
+    policy, warnings = config_files.check(files, single_scheduler)
     config = policy.config
     if output:
         common.show({"valid": True, "warnings": warnings, "config": config.to_dict()}, output)
@@ -72,7 +71,7 @@ def render(
         )
     if tls_dir and URL(extender_url).scheme != "https":
         raise BerthError("--tls-dir needs an --extender-url that begins with https://")
-    policy, _ = _offline(files, single_scheduler)
+    policy, _ = config_files.check(files, single_scheduler)
     tls = rendering.ClientTls(tls_dir, paths.SERVER_HOST) if tls_dir else None
     common.show(rendering.render(policy, extender_url, tls=tls), output)
 
@@ -87,19 +86,22 @@ def schema(output: Output = None) -> None:
 def apply(
     files: Files,
     dry_run: DryRun = False,
+    yes: Yes = False,
     timeout: Timeout = 60,
     output: Output = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Replace the whole configuration, as a new version."""
-    _apply(common.cluster(kubeconfig, context), _load(files), dry_run, timeout, output)
+    loaded = config_files.load(files)
+    _apply(common.cluster(kubeconfig, context), loaded, dry_run, yes, timeout, output)
 
 
 @app.command()
 def rollback(
     version: Annotated[int, typer.Option(min=1, help="The version to go back to.")],
     dry_run: DryRun = False,
+    yes: Yes = False,
     timeout: Timeout = 60,
     output: Output = None,
     kubeconfig: Kubeconfig = None,
@@ -107,7 +109,7 @@ def rollback(
 ) -> None:
     """Apply an earlier version again, as a new version."""
     cluster = common.cluster(kubeconfig, context)
-    _apply(cluster, Loaded(cluster.get_config(version).config, []), dry_run, timeout, output)
+    _apply(cluster, Loaded(cluster.get_config(version).config, []), dry_run, yes, timeout, output)
 
 
 @app.command()
@@ -123,10 +125,13 @@ def get(
 
 @app.command("list")
 def list_versions(
-    output: Output = None, kubeconfig: Kubeconfig = None, context: Context = None
+    max_items: Annotated[int | None, typer.Option(min=1, help="By default, all.")] = None,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """List the versions, newest first."""
-    versions = common.cluster(kubeconfig, context).list_config_versions()
+    versions = common.cluster(kubeconfig, context).list_config_versions(max_items)
     if output:
         common.show([version.summary() for version in versions], output)
         return
@@ -143,7 +148,7 @@ def list_versions(
 @app.command()
 def diff(
     numbers: Annotated[list[int] | None, typer.Argument(metavar="[OLD [NEW]]", min=1)] = None,
-    files: Annotated[list[str] | None, _FILE] = None,
+    files: Annotated[list[str] | None, FILE] = None,
     version: Annotated[
         list[int] | None, typer.Option(min=1, help="The same as OLD, then NEW.")
     ] = None,
@@ -158,7 +163,7 @@ def diff(
     wanted = [*(numbers or ()), *(version or ())]
     if len(wanted) + bool(files) > 2:
         raise BerthError("diff compares two things: give two versions, or one version and -f")
-    loaded = _load(files) if files else None
+    loaded = config_files.load(files) if files else None
     cluster = common.cluster(kubeconfig, context)
     if loaded:
         from berth.config import apply
@@ -177,7 +182,12 @@ def diff(
 
 
 def _apply(
-    cluster: "Client", loaded: Loaded, dry_run: bool, timeout: float, output: common.Format | None
+    cluster: "Client",
+    loaded: Loaded,
+    dry_run: bool,
+    yes: bool,
+    timeout: float,
+    output: common.Format | None,
 ) -> None:
     from berth.config import preview
 
@@ -188,6 +198,8 @@ def _apply(
     effects = cluster.run(lambda client: preview.effects(client, loaded.config)) if dry_run else {}
     if not output:
         _print_preview(seen, lines)
+    if seen.active and not (dry_run or yes or loaded.config.resource_queues):
+        _confirm_removal(len(seen.active.config.resource_queues))
     version = None if dry_run else cluster.apply_config(loaded.config, timeout=timeout)
     if output:
         flavors = [flavor._asdict() for flavor in seen.flavors]
@@ -200,27 +212,19 @@ def _apply(
         print(f"Applied scheduler config (version {version}).")
 
 
+def _confirm_removal(queues: int) -> None:
+    """Asks a person at a terminal. A script is not asked."""
+    if not (queues and sys.stdin.isatty() and sys.stderr.isatty()):
+        return
+    question = f"This removes every queue ({queues} now), which lifts all quotas. Apply it?"
+    if not typer.confirm(question, err=True):
+        raise BerthError("nothing was applied. To keep the queues, give their files too with -f.")
+
+
 def _print_preview(seen: "Preview", lines: list[str]) -> None:
     print("\n".join(lines) or "No differences from the active configuration.")
     for name, nodes, gpus in seen.flavors:
         print(f"Flavor {common.printable(name)}: {_count(nodes, 'node')}, {_count(gpus, 'GPU')}")
-
-
-def _load(files: list[str]) -> Loaded:
-    return scheduler_config.load(
-        ("<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1))
-        if name == "-"
-        else (name, scheduler_config.read_file(name))
-        for name in files
-    )
-
-
-def _offline(files: list[str], single_scheduler: bool) -> tuple[Policy, list[str]]:
-    config, warnings = _load(files)
-    policy = Policy(config, single_scheduler=single_scheduler)
-    warnings += warnings_for(config, single_scheduler=single_scheduler)
-    common.warn(warnings)
-    return policy, warnings
 
 
 def _side(version: "ConfigVersion | None") -> tuple[str, SchedulerConfig]:

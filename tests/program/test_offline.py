@@ -33,7 +33,8 @@ async def test_the_schema_is_json():
     ("command", "told"),
     [
         ("config validate -f missing.yaml", "error: missing.yaml: No such file or directory"),
-        ("config validate -f .", "error: .: Is a directory"),
+        ("config validate -f .", "error: bad.yaml:1: resource_qeues: unknown key. Did you"),
+        ("config merge -f good.yaml -f bad.yaml", "error: bad.yaml:1: resource_qeues: unknown"),
         ("config validate -f bad.yaml", "error: bad.yaml:1: resource_qeues: unknown key. Did you"),
         ("config render -f good.yaml --extender-url 8888", "is not a URL such as"),
         (

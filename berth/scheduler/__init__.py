@@ -10,11 +10,12 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from berth.config import apply
 from berth.config.versions import ConfigVersion
 from berth.errors import BerthError
+from berth.scheduler import models
 from extender.kube import client as api
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
@@ -28,6 +29,8 @@ __all__ = [
     "apply_config",
     "get_config",
     "list_config_versions",
+    "models",
+    "rollback_config",
 ]
 
 T = TypeVar("T")
@@ -41,6 +44,11 @@ class Client:
     ) -> None:
         self._kubeconfig, self._context = kubeconfig, context
 
+    @property
+    def scheduler(self) -> Self:
+        """The client itself, for code written as `Anyscale().scheduler.apply_config(...)`."""
+        return self
+
     def apply_config(
         self,
         config: SchedulerConfig | dict[str, Any],
@@ -51,6 +59,10 @@ class Client:
         if not isinstance(config, SchedulerConfig):
             config = SchedulerConfig.from_dict(config)
         return self.run(lambda client: apply.apply(client, config, timeout))
+
+    def rollback_config(self, version: int, *, timeout: float = apply.DEFAULT_TIMEOUT) -> int:
+        """Applies an earlier version again. Returns the new version's number once it is active."""
+        return self.apply_config(self.get_config(version).config, timeout=timeout)
 
     def get_config(self, version: int | None = None) -> ConfigVersion:
         """Returns the active version, or the one with this number."""
@@ -83,5 +95,6 @@ class Client:
 
 _default = Client()
 apply_config = _default.apply_config
+rollback_config = _default.rollback_config
 get_config = _default.get_config
 list_config_versions = _default.list_config_versions
