@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from berth.cli import config, config_merge, operating, questions, running, status
+from berth.cli import config, config_import, config_merge, operating, questions, running, status
 from berth.errors import BerthError
 from profiles.config.problems import ConfigError
 
@@ -27,6 +27,7 @@ app.command()(questions.explain)
 app.command()(questions.check)
 app.command()(operating.bypass)
 config.app.command()(config_merge.merge)
+config.app.command("import")(config_import.import_kueue)
 app.add_typer(config.app, name="config")
 _scheduler = typer.Typer(help="`berth config`, as Anyscale spells it.", no_args_is_help=True)
 _scheduler.add_typer(config.app, name="config")

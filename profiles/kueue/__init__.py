@@ -1,0 +1,1 @@
+"""The conversion of Kueue's objects into a Berth configuration."""
