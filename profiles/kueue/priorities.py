@@ -27,6 +27,13 @@ def convert(kueue: Inventory) -> Priorities:
         span = min(MAX_PRIORITY, gaps * _WIDEST_STEP)
         scale = {value: rank * span // gaps for rank, value in enumerate(ranked)}
         _warn(kueue, values, scale)
+    if usual := kueue.priority_classes.get("default"):
+        kueue.warn(
+            usual,
+            (),
+            "with WorkloadPriorityClassDefaulting, Kueue gives this class to work that names none. "
+            f"For that, set priority_policy.default to {scale[usual.object.value]} in the rules.",
+        )
     return Priorities([{"name": n, "value": scale[value]} for n, value in values.items()], scale[0])
 
 

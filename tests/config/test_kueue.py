@@ -292,6 +292,7 @@ def test_fair_sharing_comes_from_the_controllers_settings_or_their_config_map(se
         (local_queue(clusterQueue="gone"), "ClusterQueue 'gone' was not given"),
         (local_queue(namespace=None), "has no namespace"),
         (kueue("ResourceFlavor", "any", topologyName="gone"), "topologyName"),
+        (classes(7)[0] | {"metadata": {"name": "default"}}, "set priority_policy.default to 7"),
         (kueue("AdmissionCheck", "a"), "AdmissionCheck: 'a' is not carried over"),
         (kueue("Clusterqueue", "a"), "Did you mean 'ClusterQueue'?"),
         ({"apiVersion": "batch/v1", "kind": "Job"}, "passed over: 'Job'"),
