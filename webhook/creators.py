@@ -29,13 +29,14 @@ class Ownership(Protocol):
 
 async def creator_of(cluster: Ownership, request: Request, owners: tuple[Owner, ...]) -> str | None:
     """Returns the user of a new object, or None if a controller makes it for an unknown one."""
-    acts_for_owner = owners and (
-        request.user == CONTROLLER_MANAGER
-        or request.user.startswith(CONTROLLERS_PREFIX)
-        or request.pod_uid == owners[0].ref.uid
-        or await cluster.controls(request, owners[0].ref)
-    )
-    return users.of_owners(owners) if acts_for_owner else request.user[: users.MAX_LENGTH] or None
+    own, inherited = request.user[: users.MAX_LENGTH] or None, users.of_owners(owners)
+    if not owners:
+        return own
+    # A pod that makes others, as Spark's driver does, shows its own token.
+    if request.pod_uid == owners[0].ref.uid:
+        return inherited or own
+    is_built_in = request.user == CONTROLLER_MANAGER or request.user.startswith(CONTROLLERS_PREFIX)
+    return inherited if is_built_in or await cluster.controls(request, owners[0].ref) else own
 
 
 async def note(cluster: Ownership, request: Request) -> Answer:

@@ -6,7 +6,9 @@ from berth.api.asking import victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.runtime import paced
-from extender.planner.model.objects import Pod, Scope
+from extender.planner.cache.state import ClusterState
+from extender.planner.model.objects import Pod, Scope, WorkloadKey
+from extender.planner.model.reasons import Reason, reason_fields
 from extender.planner.views import dry_run
 from profiles import routing
 from profiles.config.scheduler_config import SchedulerConfig
@@ -43,6 +45,7 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
             freed[key] = entry | {"queue": None}
         return new._replace(node_name=pod.node_name, record=pod.record) if pod.node_name else new
 
+    was_limited = _limited(state)
     planner = await paced(dry_run.of(state, now, recast))
     planner.set_policy(policy, now)
     evictions = await paced(dry_run.come_to_rest(planner, now))
@@ -56,7 +59,18 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
         "starts": [*starts, *freed.values()],
         "victims": victims_in(evictions),
         "refused": list(refused.values()),
+        "limited": [
+            {"namespace": key.namespace, "name": key.name, **reason_fields(reason)}
+            for key, reason in sorted(_limited(planner.state).items())
+            if key not in was_limited
+        ],
     }
+
+
+def _limited(state: ClusterState) -> dict[WorkloadKey, Reason]:
+    """Returns the waiting workloads that a limit keeps back."""
+    entries = filter(state.queue.is_parked, state.queue.startable())
+    return {entry.workload.key: state.queue.reason(entry) for entry in entries}
 
 
 def _refusal(classifier: Classifier, seen: ObservedPod) -> str | None:

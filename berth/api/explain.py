@@ -1,15 +1,18 @@
 """Why a pod, a gang or an owner waits."""
 
+from berth import outcomes
+from berth.api import accounts
 from berth.api.asking import BadQuestion, with_time
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
+from extender.kube.runtime import paced
 from extender.planner import slicing
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.model.objects import Scope
 from extender.planner.model.records import Suspension
 from extender.planner.slicing import Sliced
-from extender.planner.views import explain, summary
+from extender.planner.views import explain, organisation, summary
 from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Rule
@@ -18,18 +21,31 @@ from profiles.workloads import compat
 from profiles.workloads.naming import Name
 from profiles.workloads.submission import Owner
 
+_MAX_RUNS = 3
 _MAX_WORKLOADS = 3
 """An owner's lone pods are each a workload, and mostly all wait for the same reason."""
 
 
-def answer(engine: Engine, namespace: str, text: str) -> Sliced[Json]:
-    name, state, informer = Name.read(text), engine.planner.state, engine.informer
+async def answer(engine: Engine, namespace: str, text: str) -> Json:
+    """Answers `berth explain`. Work that has ended is an error, which says what became of it."""
+    name = Name.read(text)
+    past = await accounts.ended_runs(engine, namespace, name, _MAX_RUNS)
+    try:
+        found = await paced(_answer(engine, namespace, name, has_run=bool(past)))
+    except BadQuestion as error:
+        told = [f"{str(error).rstrip('.')}.", *map(outcomes.in_words, past)]
+        raise BadQuestion(" ".join(told) if past else str(error)) from None
+    return found | {"history": past}
+
+
+def _answer(engine: Engine, namespace: str, name: Name, *, has_run: bool) -> Sliced[Json]:
+    state, informer = engine.planner.state, engine.informer
     pods = [seen for seen in informer.seen.values() if seen.pod.namespace == namespace]
     found = yield from _named(state, name, pods)
     members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
     workloads = {m.workload: m for m in members if m.workload and (m.waits or m.assumed or m.runs)}
     if not workloads:
-        raise BadQuestion(_why_none(engine, namespace, name, found))
+        raise BadQuestion(_why_none(engine, namespace, name, found, has_run=has_run))
     first = yield from slicing.in_order(
         list(workloads), lambda w: (not w.missing(), workloads[w].age)
     )
@@ -61,6 +77,7 @@ def of(
         "rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))},
         "priority": member.pod.priority,
         "priority_origin": _priority_origin(classifier, seen, rule, member.pod.priority),
+        **organisation.of_user(state, summary.queue_of(member), member.pod.user, now),
     } | with_time((yield from explain.of(state, workload, now, most)))
 
 
@@ -86,12 +103,16 @@ def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> Sliced[l
     return []
 
 
-def _why_none(engine: Engine, namespace: str, name: Name, found: list[ObservedPod]) -> str:
+def _why_none(
+    engine: Engine, namespace: str, name: Name, found: list[ObservedPod], *, has_run: bool
+) -> str:
     where = f"{quote(name)} in namespace {quote(namespace)}"
     if not found:
         for home, owner in engine.informer.owners.watched.values():
             if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
-                return _why_no_pods(where, owner)
+                return _why_no_pods(where, owner, has_run=has_run)
+        if has_run:
+            return f"{where} has ended"
         return f"there is no pod, gang or owner of pods named {where}"
     members = [engine.planner.state.pods.get(seen.pod.uid) for seen in found]
     scopes = {member.pod.scope for member in members if member}
@@ -104,9 +125,11 @@ def _why_none(engine: Engine, namespace: str, name: Name, found: list[ObservedPo
     return f"{where} has ended"
 
 
-def _why_no_pods(where: str, owner: Owner) -> str:
+def _why_no_pods(where: str, owner: Owner, *, has_run: bool) -> str:
     record = Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
     if record is None or record.is_over:
+        if has_run:
+            return f"{where} has no pods"
         return (
             f"{where} has no pods. `kubectl describe` on it shows whether it is suspended, "
             "or any that were refused."

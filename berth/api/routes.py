@@ -7,11 +7,10 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from berth.api import check, effects, explain, observed
+from berth.api import accounts, check, effects, explain, observed
 from berth.api.asking import BadQuestion
 from extender.engine import Engine
 from extender.kube.client import ApiError
-from extender.kube.runtime import paced
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
@@ -42,13 +41,15 @@ def views() -> list[tuple[str, str, View]]:
         ("GET", "/api/explain", view(_explain, copies=False)),
         ("POST", "/api/check", view(_check)),
         ("POST", "/api/effects", view(_effects)),
+        ("GET", "/api/usage", view(lambda e, r: accounts.usage(e, r.query), copies=False)),
+        ("GET", "/api/history", view(lambda e, r: accounts.history(e, r.query), copies=False)),
         ("GET", "/api/observed", view(_observed)),
     ]
 
 
 async def _explain(engine: Engine, request: web.Request) -> Json:
     namespace, name = request.query.get("namespace", ""), request.query.get("name", "")
-    return await paced(explain.answer(engine, namespace, name))
+    return await explain.answer(engine, namespace, name)
 
 
 async def _check(engine: Engine, request: web.Request) -> Json:

@@ -8,7 +8,16 @@ import sys
 
 import typer
 
-from berth.cli import config, config_import, config_merge, operating, questions, running, status
+from berth.cli import (
+    accounts,
+    config,
+    config_import,
+    config_merge,
+    operating,
+    questions,
+    running,
+    status,
+)
 from berth.errors import BerthError
 from profiles.config.problems import ConfigError
 
@@ -25,6 +34,8 @@ app.command()(running.serve)
 app.command()(status.status)
 app.command()(questions.explain)
 app.command()(questions.check)
+app.command()(accounts.usage)
+app.command()(accounts.history)
 app.command()(operating.bypass)
 config.app.command()(config_merge.merge)
 config.app.command("import")(config_import.import_kueue)
@@ -48,7 +59,7 @@ def main() -> None:
 def _cluster_flags_last(arguments: list[str]) -> list[str]:
     """Moves `--kubeconfig` and `--context` last, so that they may come first as with kubectl."""
     rest, moved = list(arguments), []
-    for position in (0, 1):
+    for position in (0, 1, 2):
         while len(rest) > position and rest[position].partition("=")[0] in _CLUSTER_FLAGS:
             end = position + (1 if "=" in rest[position] else 2)
             moved += rest[position:end]

@@ -1,5 +1,6 @@
 """The commands `berth explain` and `berth check`."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth import paths
+from berth import outcomes, paths
 from berth.cli import common
 from berth.cli.common import Context, Kubeconfig, Output
 from berth.errors import BerthError
@@ -64,6 +65,8 @@ def explain(
         verdict = "cannot start its containers" if is_sick else _VERDICTS[workload["verdict"]]
         _print(*[""] * bool(index), f"{_name(workload)} {verdict}.")
         _print(*_details(workload))
+    for run in answer.get("history", ()):
+        _print(f"  {'Earlier:':<11}{outcomes.in_words(run)}")
     if answer["more"]:
         _print("", f"It has {answer['more']} more workloads. `berth status` lists them.")
 
@@ -122,7 +125,10 @@ def effect_lines(effects: Json) -> list[str]:
         for each in effects["refused"]
     )
     starts = (f"Would start {_name(each)}." for each in effects["starts"])
-    lines = [*starts, *_victim_lines(effects["victims"]), *refused]
+    limited = (
+        f"Would keep back {_name(each)}: {each['reason']}" for each in effects.get("limited", ())
+    )
+    lines = [*starts, *_victim_lines(effects["victims"]), *limited, *refused]
     return lines or ["No workload would start, be preempted or be refused."]
 
 
@@ -135,7 +141,7 @@ def _victim_lines(victims: list[Json]) -> Iterator[str]:
 
 def _without_waiting(workload: Json) -> Json:
     kept = ("queue", "rule", "profile", "priority", "priority_origin", "flavors", "domain")
-    return {key: workload[key] for key in kept}
+    return {key: workload[key] for key in (*kept, "user", "user_limits", "tree") if key in workload}
 
 
 def _details(workload: Json) -> Iterator[str]:
@@ -155,6 +161,7 @@ def _details(workload: Json) -> Iterator[str]:
         ("Scheduler", objection not in (get("reason") or "") and objection),
         ("Queue", get("queue") and (f"{get('queue')}, by {matched}" if rule else get("queue"))),
         ("Priority", get("priority_origin") and f"{get('priority')}: {get('priority_origin')}"),
+        *_standings(workload),
         ("Pods", get("pods") and f"{get('bound')} of {get('pods')} bound"),
         ("Flavor", ", ".join(get("flavors", ()))),
         ("Domain", ", ".join(f"{key}={value}" for key, value in get("domain", {}).items())),
@@ -168,6 +175,28 @@ def _details(workload: Json) -> Iterator[str]:
         *(("To start" if index == 0 else "Or", remedy) for index, remedy in enumerate(remedies)),
     ]
     return (f"  {label + ':':<11}{value}" for label, value in rows if value)
+
+
+def _standings(workload: Json) -> Iterator[tuple[str, object]]:
+    """Yields the rows on the workload's user, and on the shares and budgets above it."""
+    limits = workload.get("user_limits", {}).items()
+    facts = [f"has {each['used']} of {each['limit']} {name}" for name, each in limits]
+    facts += ["takes turns with the queue's other users"] * bool(workload.get("takes_turns"))
+    yield "User", workload.get("user") and ", ".join([workload["user"], *facts])
+    tree = workload.get("tree", [])
+    for each, above in itertools.pairwise(tree):
+        weight = f"weight {each['weight']:g}"
+        if each["effective_weight"] != each["weight"]:
+            weight += f" ({each['effective_weight']:g} after past use)"
+        share = f"borrows {each['share']:.0%} of what {above['name']} can lend"
+        yield "Share", f"{each['kind']} {each['name']}, of {weight}, {share}"
+    for each in (each for each in tree if each["budget"]):
+        for name, hours in each["budget"]["hours"].items():
+            spent = f"{hours['spent']:,.2f} of {hours['limit']:,} {name}-hours"
+            yield (
+                "Budget",
+                f"{each['kind']} {each['name']} has spent {spent} this {each['budget']['period']}",
+            )
 
 
 def _start(workload: Json) -> str | None:

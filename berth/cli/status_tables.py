@@ -16,12 +16,23 @@ _STYLES = ("cyan", "magenta", "yellow", "dim")
 _BLOCKS, _LETTERS = "█▓▒░", "#+=."
 """A character for each part of a bar, so that the bar needs no colour."""
 _STATES = {"waiting": "yellow", "repairing": "red", "starting": "cyan", "running": "green"}
-_LONG = {"", "WORKLOAD", "GANG", "OBSERVED", "REASON", "TOPOLOGY STRATEGY", "TOPOLOGY ASSIGNMENTS"}
+_LONG = {
+    "",
+    "WORKLOAD",
+    "GANG",
+    "OBSERVED",
+    "USER",
+    "TREE",
+    "USED OF QUOTA",
+    "REASON",
+    "TOPOLOGY STRATEGY",
+    "TOPOLOGY ASSIGNMENTS",
+}
 """The columns that give way where a line is too short."""
 _NARROW = 140
 """The terminal width, in columns, below which the reasons get a table of their own."""
 _CRAMPED = 100
-_SPARE = ("COHORT", "WAITING", "PRIORITY", "WAITED", "OVER NODES")
+_SPARE = ("COHORT", "USER", "WAITING", "PRIORITY", "WAITED", "OVER NODES")
 """The columns that are left out in a terminal narrower than `_CRAMPED`."""
 
 
@@ -30,6 +41,8 @@ def draw(report: Json, now: float, options: ConsoleOptions) -> Group:
     without = _SPARE if options.max_width < _CRAMPED else ()
     sections = [
         _queues(report["queues"], marks, without),
+        _tree(report),
+        _budgets([*report.get("cohorts", ()), *report["queues"]]),
         _workloads(report["workloads"], now, options, without),
         _more(report, "workloads"),
         _gangs([each for each in report["workloads"] if each["strategy"]], without),
@@ -71,7 +84,7 @@ def _queues(queues: list[Json], marks: str, without: Sequence[str]) -> Renderabl
     headings = "QUEUE", "COHORT", "WAITING", "FLAVOR", "RESOURCE", "USED", "QUOTA", ""
     rows = (row for queue in queues for row in _accounts(queue, marks))
     legend = (Text(f"{m} {p}", s) for m, p, s in zip(marks, _PARTS, _STYLES, strict=True))
-    return Group(_table((*headings, "BORROWED", "HELD"), rows, without), Text("  ").join(legend))
+    return Group(table((*headings, "BORROWED", "HELD"), rows, without), Text("  ").join(legend))
 
 
 def _accounts(queue: Json, marks: str) -> Iterator[Sequence[object]]:
@@ -87,12 +100,67 @@ def _accounts(queue: Json, marks: str) -> Iterator[Sequence[object]]:
         yield *lead, None, None, None, "unlimited", None, None, None
 
 
+def _tree(report: Json) -> Table | None:
+    """Returns the cohorts and their queues, unless they are flat and all of one weight."""
+    members: dict[str | None, list[Json]] = {}
+    for each in (*report.get("cohorts", ()), *report["queues"]):
+        members.setdefault(each["parent" if "parent" in each else "cohort"], []).append(each)
+
+    def rows(each: Json, depth: int) -> Iterator[Sequence[object]]:
+        used = ", ".join(
+            f"{amount}/{each['quota'][flavor][name]} {name} on {flavor}"
+            for flavor, amounts in each["usage"].items()
+            for name, amount in amounts.items()
+            if "parent" in each
+        )
+        weights = [f"{each[key]:g}" if depth else None for key in ("weight", "effective_weight")]
+        limits = ", ".join(f"{n} {name}" for name, n in each.get("user_limits", {}).items())
+        share = f"{each['share']:.0%}" if depth else None
+        yield "  " * depth + each["name"], *weights, share, used, limits
+        for child in members.get(each["name"], ()) if "parent" in each else ():
+            yield from rows(child, depth + 1)
+
+    everyone = [each for group in members.values() for each in group]
+    if not any(
+        e.get("parent") or e.get("user_limits") or e.get("effective_weight", 1) != 1
+        for e in everyone
+    ):
+        return None
+    headings = "TREE", "WEIGHT", "AFTER PAST USE", "BORROWS", "USED OF QUOTA", "EACH USER"
+    return table(headings, (row for root in members.get(None, ()) for row in rows(root, 0)))
+
+
+def _budgets(holders: list[Json]) -> Table | None:
+    rows = [
+        (
+            f"{'cohort' if 'parent' in each else 'queue'} {each['name']}",
+            f"{hours['limit']:,} {name}-hours a {each['budget']['period']}",
+            *(f"{hours[key]:,.2f}" for key in ("spent", "committed")),
+            each["budget"]["renews_at"],
+        )
+        for each in holders
+        if each.get("budget")
+        for name, hours in each["budget"]["hours"].items()
+    ]
+    return table(("BUDGET OF", "LIMIT", "SPENT", "COMMITTED", "RENEWS"), rows) if rows else None
+
+
 def _workloads(
     workloads: list[Json], now: float, options: ConsoleOptions, without: Sequence[str]
 ) -> RenderableType:
     if not workloads:
         return "No workloads."
-    headings = "WORKLOAD", "QUEUE", "STATE", "POSITION", "PRIORITY", "BOUND", "WAITED", "STARTS"
+    headings = (
+        "WORKLOAD",
+        "QUEUE",
+        "USER",
+        "STATE",
+        "POSITION",
+        "PRIORITY",
+        "BOUND",
+        "WAITED",
+        "STARTS",
+    )
     rows = []
     for each in workloads:
         since, start = _seconds(each["waiting_since"]), _seconds(each["estimated_start"])
@@ -101,6 +169,7 @@ def _workloads(
             (
                 _name(each),
                 each["queue"],
+                each.get("user"),
                 Text(state, _STATES.get(each["state"], "")),
                 each["position"],
                 each["priority"],
@@ -111,11 +180,11 @@ def _workloads(
             )
         )
     if options.max_width >= _NARROW:
-        return _table((*headings, "REASON"), rows)
+        return table((*headings, "REASON"), rows)
     reasons = [each for each in workloads if each["reason"]]
     notes = _listing(reasons, "WORKLOAD", REASON="reason")
-    table = _table(headings, (row[:-1] for row in rows), without)
-    return Group(table, *(("", notes) if notes else ()))
+    brief = table(headings, (row[:-1] for row in rows), without)
+    return Group(brief, *(("", notes) if notes else ()))
 
 
 def _gangs(gangs: list[Json], without: Sequence[str]) -> Table | None:
@@ -130,12 +199,12 @@ def _gangs(gangs: list[Json], without: Sequence[str]) -> Table | None:
         for each in gangs
     ]
     headings = "GANG", "SIZE", "OVER NODES", "TOPOLOGY STRATEGY", "TOPOLOGY ASSIGNMENTS"
-    return _table(headings, rows, without) if rows else None
+    return table(headings, rows, without) if rows else None
 
 
 def _listing(entries: list[Json], title: str, **columns: str) -> Table | None:
     rows = [(_name(each), *(each[key] for key in columns.values())) for each in entries]
-    return _table((title, *columns), rows) if rows else None
+    return table((title, *columns), rows) if rows else None
 
 
 def _more(report: Json, name: str) -> str | None:
@@ -143,7 +212,7 @@ def _more(report: Json, name: str) -> str | None:
     return f"And {count} more. Narrow with -n or -q, or raise --limit." if count else None
 
 
-def _table(
+def table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], without: Sequence[str] = ()
 ) -> Table:
     """Builds a table, leaving out the columns in `without` and those that are empty throughout."""
@@ -153,13 +222,13 @@ def _table(
         for index, heading in enumerate(headings)
         if heading not in without and any(row[index] for row in cells)
     ]
-    table = common.table()
+    built = common.table()
     for index in filled:
         # A name is folded and never cut, as it may be its end that tells it from the next.
-        table.add_column(headings[index], no_wrap=headings[index] not in _LONG, overflow="fold")
+        built.add_column(headings[index], no_wrap=headings[index] not in _LONG, overflow="fold")
     for row in cells:
-        table.add_row(*(row[index] for index in filled))
-    return table
+        built.add_row(*(row[index] for index in filled))
+    return built
 
 
 def _cell(value: object) -> Text:

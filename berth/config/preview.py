@@ -54,6 +54,16 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
     active = await apply.active(client)
     warnings = lost_sections(active.config, config) if active else []
     warnings += warnings_for(config, single_scheduler=single_scheduler)
+    if (
+        active
+        and not active.knows_users
+        and active.config.selects_on_user
+        and config.selects_on_user
+    ):
+        warnings.append(
+            "in the active version the selector key `user` is a label, and from now on it is "
+            "whoever creates the work. To keep to the label, give the rule `user_label: user`."
+        )
 
     policy = Policy(config, single_scheduler=single_scheduler)
     flavors = policy.flavors.values()

@@ -8,10 +8,12 @@ version = berth.scheduler.apply_config(config)
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+import warnings
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
+from berth import records
 from berth.config import apply
 from berth.config.versions import ConfigVersion
 from berth.errors import BerthError
@@ -19,6 +21,7 @@ from berth.scheduler import models
 from extender.kube import client as api
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
+from profiles.keys import Json
 
 __all__ = [
     "BerthError",
@@ -28,9 +31,11 @@ __all__ = [
     "SchedulerConfig",
     "apply_config",
     "get_config",
+    "history",
     "list_config_versions",
     "models",
     "rollback_config",
+    "usage",
 ]
 
 T = TypeVar("T")
@@ -72,6 +77,40 @@ class Client:
         """Returns the versions, newest first."""
         return self.run(apply.newest_first)[:max_items]
 
+    def usage(
+        self,
+        since: str = "7d",
+        by: Sequence[str] = ("queue", "user", "namespace", "flavor"),
+        *,
+        until: str = "",
+        namespace: str = "",
+        queue: str = "",
+        user: str = "",
+    ) -> list[Json]:
+        """Returns the `rows` of `berth usage`."""
+        query = {"since": since, "until": until, "by": by if isinstance(by, str) else ",".join(by)}
+        return self._rows("usage", query | {"namespace": namespace, "queue": queue, "user": user})
+
+    def history(
+        self,
+        name: str = "",
+        since: str = "",
+        *,
+        namespace: str = "",
+        queue: str = "",
+        user: str = "",
+    ) -> list[Json]:
+        """Returns the `runs` of `berth history`."""
+        query = {"name": name, "since": since, "namespace": namespace, "queue": queue, "user": user}
+        return self._rows("history", query)
+
+    def _rows(self, what: Literal["usage", "history"], query: dict[str, str]) -> list[Json]:
+        answer = self.run(lambda client: records.ask(client, what, query))
+        for message in answer["warnings"]:
+            warnings.warn(message, stacklevel=3)
+        rows: list[Json] = answer["rows" if what == "usage" else "runs"]
+        return rows
+
     def run(self, work: Callable[[api.Client], Awaitable[T]]) -> T:
         """Runs `work` on a new connection. For Berth's commands; not a stable part of the SDK."""
 
@@ -96,5 +135,7 @@ class Client:
 _default = Client()
 apply_config = _default.apply_config
 rollback_config = _default.rollback_config
+usage = _default.usage
+history = _default.history
 get_config = _default.get_config
 list_config_versions = _default.list_config_versions

@@ -10,9 +10,10 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from berth.server.replica import Replica
 from extender.engine import Engine
 from extender.kube.runtime import paced
+from extender.planner.cache.state import ClusterState
 from extender.planner.lifecycle import phase
 from extender.planner.slicing import Sliced
-from extender.planner.views import summary
+from extender.planner.views import organisation, summary
 from extender.planner.views.status import quota_tables
 
 _TABLES = {
@@ -20,6 +21,21 @@ _TABLES = {
     "usage": "Charged to the queue, in the configuration's units.",
     "borrowed": "The part of the usage that is borrowed from the cohort.",
     "held": "Quota that is kept for workloads that wait.",
+}
+_COHORT_TABLES = {
+    "quota": "The nominal quota of the cohort and of all under it.",
+    "usage": "Charged to the queues under the cohort.",
+    "borrowed": "The part of the usage that is borrowed from its parent.",
+}
+_SHARES = {
+    "share": "The largest fraction that it borrows of what its parent can lend.",
+    "weight": "Its weight in the configuration.",
+    "effective_weight": "Its weight after past use.",
+}
+_BUDGETS = {
+    "limit": "The budget for each period, in resource-hours.",
+    "spent": "What has been used of it in this period.",
+    "committed": "What running work will use if it runs to its limits.",
 }
 
 
@@ -84,6 +100,38 @@ def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
                         where = queue.name, queue.cohort or "", flavor, resource
                         tables[table].add_metric(where, amount)
         yield
+    yield from _read_tree(gauges, state, now)
+    gauges.single(
+        "accounts_age_seconds",
+        "Since usage and history were stored.",
+        now - engine.accounts.stored_at,
+    )
     nodes = sum(node.spec is not None for node in state.nodes.by_name.values())
     gauges.single("nodes", "Nodes in the cluster.", nodes)
     gauges.single("stuck_pods", "Pods long past their grace period.", len(state.stuck(now)))
+
+
+def _read_tree(gauges: _Gauges, state: ClusterState, now: float) -> Sliced[None]:
+    labels = "cohort", "parent", "flavor", "resource"
+    tables = {n: gauges.family(f"cohort_{n}", text, *labels) for n, text in _COHORT_TABLES.items()}
+    shares = {n: gauges.family(n, text, "kind", "name", "parent") for n, text in _SHARES.items()}
+    labels = "kind", "name", "period", "resource"
+    budgets = {n: gauges.family(f"budget_{n}_hours", text, *labels) for n, text in _BUDGETS.items()}
+    limits = gauges.family("queue_user_limit", "What each user may have.", "queue", "resource")
+    for node in (*state.tree.cohorts.values(), *map(state.tree.node, state.policy.queues)):
+        parent = node.parent.name if node.parent else ""
+        row = (organisation.standing if node.queue else organisation.cohort_row)(state, node, now)
+        for name, table in () if node.queue else tables.items():
+            for flavor, amounts in row[name].items():
+                for resource, amount in amounts.items():
+                    table.add_metric((node.name, parent, flavor, resource), amount)
+        for name, family in shares.items() if parent else ():
+            family.add_metric((node.kind, node.name, parent), row[name])
+        for resource, hours in row["budget"]["hours"].items() if row["budget"] else ():
+            for name, family in budgets.items():
+                family.add_metric(
+                    (node.kind, node.name, row["budget"]["period"], resource), hours[name]
+                )
+        for resource, limit in organisation.user_limits(node).items():
+            limits.add_metric((node.name, resource), limit)
+        yield

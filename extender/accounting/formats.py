@@ -73,8 +73,12 @@ def pack_open_runs(recorder: Recorder) -> Sliced[bytes]:
     return pack(fields=FIELDS, pods=pods, **rows)
 
 
-def read_runs(document: Json, section: str = "ended") -> Iterator[Run]:
-    return (Run(**dict(zip(document["fields"], row, strict=True))) for row in document[section])
+def read_runs(document: Json, section: str = "ended", *, of: str = "") -> Iterator[Run]:
+    """Yields the runs of one section, of one namespace or of all."""
+    names, column = document["fields"], document["fields"].index("namespace")
+    for row in document[section]:
+        if of in ("", row[column]):
+            yield Run(**dict(zip(names, row, strict=True)))
 
 
 def read_checkpoint(through: float, usage: bytes, runs: bytes) -> Checkpoint:

@@ -156,17 +156,24 @@ class Accounts:
             for row in await self._open(page, formats.read_usage, problems):
                 yield row
 
-    async def history(self, since: float, problems: list[str]) -> AsyncIterator[Run]:
-        """Yields the open runs, those that ended from a time on, and some earlier ones."""
+    async def history(
+        self, since: float, namespace: str, problems: list[str]
+    ) -> AsyncIterator[Run]:
+        """Yields the runs that are open or ended from a time on, and some earlier ones.
+
+        With a namespace, it yields only that one's.
+        """
         async with self._turn:
-            await paced(self._count())
-            latest = [*self._recorder.runs.open, *self._recorder.runs.ended]
+            await paced(self._count(settles=False))
+            every = (*self._recorder.runs.open, *self._recorder.runs.ended)
+            latest = [run for run in every if namespace in ("", run.namespace)]
             pages = self._pages("history", since)
         for run in latest:
             yield run
         for page in reversed(pages):
-            for run in await self._open(page, formats.read_runs, problems):
+            for run in await self._open(page, partial(formats.read_runs, of=namespace), problems):
                 yield run
+            await asyncio.sleep(0)
 
     def _pages(self, kind: str, since: float) -> list[Page]:
         return [page for page in self._store.pages if page.kind == kind and page.last >= since]
@@ -184,7 +191,7 @@ class Accounts:
         self._reports.append(report)
         self._has_news.set()
 
-    def _count(self) -> Sliced[float]:
+    def _count(self, *, settles: bool = True) -> Sliced[float]:
         """Counts all that has been reported. Returns the time up to which that is."""
         books = self._recorder
         if books.is_behind:
@@ -194,7 +201,7 @@ class Accounts:
             self._reports.popleft()()
             yield
         now = self._clock()
-        yield from books.meter.settle(now)
+        yield from books.meter.settle(now) if settles else ()
         yield from books.runs.close_idle(now, self._has_waiting_pods)
         while self._logged < len(books.runs.ended):
             log.info("run ended", extra={"run": books.runs.ended[self._logged].shown()})

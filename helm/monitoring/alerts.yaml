@@ -87,3 +87,26 @@ groups:
     annotations:
       summary: A pod in queue {{ $labels.queue }} has waited {{ $value | humanizeDuration }}.
       description: "`berth status --pending` names it, and `berth explain` says what would help."
+
+  - alert: BerthBudgetIsRunningOut
+    expr: >-
+      max by (kind, name, period, resource) (
+        (berth_budget_spent_hours + berth_budget_committed_hours) / (berth_budget_limit_hours > 0)
+      ) >= 0.8
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        The {{ $labels.kind }} {{ $labels.name }} has spent or committed
+        {{ $value | humanizePercentage }} of this {{ $labels.period }}'s {{ $labels.resource }}-hours.
+      description: >-
+        Once the budget is spent, new work waits for the next period. `berth usage --by user` shows
+        who has used it.
+
+  - alert: BerthAccountsAreNotStored
+    expr: max(berth_accounts_age_seconds) > 600
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Usage and history have not been stored for {{ $value | humanizeDuration }}.
+      description: A restart would lose some of them. Berth's log says why they are not stored.

@@ -29,6 +29,10 @@ HEALTHY = {
     'berth_leader{pod="a"}': steady(1),
     'berth_leader{pod="b"}': steady(0),
     "berth_bypassed": steady(0),
+    "berth_accounts_age_seconds": steady(30),
+    'berth_budget_limit_hours{name="q"}': steady(100),
+    'berth_budget_spent_hours{name="q"}': steady(60),
+    'berth_budget_committed_hours{name="q"}': steady(10),
     "berth_config_refused": steady(0),
     "berth_stuck_pods": [0] * 55 + [3] * 6,
     "berth_planning_step_seconds_sum": growing(30),
@@ -41,6 +45,8 @@ HEALTHY = {
 }
 TROUBLES = {
     "BerthHasNoLeader": {'berth_leader{pod="a"}': [1] * 50},
+    "BerthBudgetIsRunningOut": {'berth_budget_committed_hours{name="q"}': steady(25)},
+    "BerthAccountsAreNotStored": {"berth_accounts_age_seconds": growing(60)},
     "BerthIsBypassed": {"berth_bypassed": steady(1)},
     "BerthConfigurationRefused": {"berth_config_refused": steady(1)},
     "BerthWebhookIsSlow": latencies("webhook_duration", 'hook="pods"', slow=True),

@@ -56,6 +56,9 @@ class Surroundings:
     async def policy(self):
         return self._policy
 
+    async def controls(self, request, ref):
+        return False
+
     async def mode(self, namespace, *, fresh):
         if namespace == "unreadable":
             raise review.Unavailable("Berth cannot read the pod's namespace")

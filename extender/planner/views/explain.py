@@ -1,18 +1,16 @@
 """Why one workload waits, in numbers, and what would let it start."""
 
-from operator import attrgetter
-
-from extender.planner import slicing
 from extender.planner.cache.precedence import respected_by
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Plan, QueueEntry, ReservationKind, Workload
+from extender.planner.fit import limits
 from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import phase
 from extender.planner.model.assignment import flavors_of
 from extender.planner.model.reasons import reason_fields
 from extender.planner.slicing import Effort, Sliced
-from extender.planner.views import shortages, start_times
+from extender.planner.views import shortages, start_times, summary
 from extender.planner.views.remedies import Remedies
 from profiles import keys
 from profiles.keys import Json
@@ -50,6 +48,13 @@ def _of(state: ClusterState, workload: Workload, now: float, max_priority: int) 
         return found
     if (entry := waiting[0].entry) is None or not entry.can_start:
         return found | {"no_estimate": "it is not in line"}
+    if over := limits.exceeded(state, entry, now):
+        return found | {
+            **reason_fields(over.reason),
+            "verdict": "never" if over.is_final else "not_now",
+            "no_estimate": "it is over a limit",
+            "remedies": list(over.remedies),
+        }
     return found | (yield from _of_entry(state, entry, now, max_priority))
 
 
@@ -87,7 +92,7 @@ def _of_entry(
     respects = respected_by(entry, state, height=state.tree.node(entry.queue).root.height)
     assigner = when_idle if never else Assigner(entry, ClusterView(state, respects))
     yield
-    queued = yield from slicing.in_order(state.queue.startable(), attrgetter("order"))
+    queued = yield from summary.in_line(state, state.queue.startable())
     ahead = list(
         dict.fromkeys(
             each.workload for each in queued[: queued.index(entry)] if each.queue == entry.queue

@@ -43,7 +43,22 @@ def _of_quota(failure: NoQuota, view: ClusterView) -> str:
         f"quota of {resource.display(nominal)}, {has} {resource.display(int(max(free, 0)))}"
         + ("" if view.is_idle else " free")
         + (", borrowing included" if in_cohort else "")
+        + _limit_in_the_way(failure, view)
     )
+
+
+def _limit_in_the_way(failure: NoQuota, view: ClusterView) -> str:
+    """Names the nearest queue or cohort whose borrowing limit leaves too little."""
+    account = view.state.tree.accounts.get(failure.key)
+    while account and account.parent:
+        if view.used(account) + failure.need > account.ceiling:
+            limit = int(account.ceiling) - account.quota
+            shown = resources.QuotaResource.named(account.resource).display(limit)
+            return (
+                f"; {account.node.kind} {quote(account.node.name)} has a borrowing_limit of {shown}"
+            )
+        account = account.parent
+    return ""
 
 
 def _of_room(failure: NoRoom, view: ClusterView) -> str | None:

@@ -30,7 +30,8 @@ def estimate(
     if not state.ending:
         return {}
     found: dict[QueueEntry, float] = {}
-    for rivals in (yield from _rivals(state, queued[:MAX_ENTRIES])):
+    first = [entry for entry in queued[:MAX_ENTRIES] if not state.queue.is_parked(entry)]
+    for rivals in (yield from _rivals(state, first)):
         found |= yield from _Future(state, now).play(rivals)
     for entry in queued:
         yield
@@ -63,7 +64,7 @@ def _rivals(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[l
                 rivalries.remove(rivalry)
                 node_sets, rivals = node_sets | rivalry[0], rivalry[1] + rivals
         rivalries.append((node_sets, rivals))
-    return [sorted(rivals, key=lambda entry: entry.order) for _, rivals in rivalries]
+    return [sorted(rivals, key=entries.index) for _, rivals in rivalries]
 
 
 class _Future:

@@ -7,7 +7,7 @@ from extender.planner.cache.workload import ReservationKind, Workload
 from extender.planner.lifecycle import phase
 from extender.planner.model.reasons import reason_fields
 from extender.planner.slicing import Sliced, at_once
-from extender.planner.views import summary
+from extender.planner.views import organisation, summary
 from extender.planner.views.summary import Listing
 from profiles import keys
 from profiles.keys import Json
@@ -38,7 +38,8 @@ def status(state: ClusterState, now: float) -> Json:
     """Returns the whole status with no pause, for a state that no server is waiting on."""
     listing = at_once(summary.listing_of(state, now))
     return {
-        "queues": [queue_row(state, listing, queue) for queue in state.policy.queues.values()],
+        "queues": [queue_row(state, listing, queue, now) for queue in state.policy.queues.values()],
+        "cohorts": [organisation.cohort_row(state, c, now) for c in state.tree.cohorts.values()],
         "workloads": [workload_row(state, listing, workload) for workload in listing.by_name],
         "stuck_pods": stuck_pods(state, now),
     }
@@ -69,12 +70,14 @@ def stuck_pods(state: ClusterState, now: float) -> list[Json]:
     ]
 
 
-def queue_row(state: ClusterState, listing: Listing, queue: Queue) -> Json:
+def queue_row(state: ClusterState, listing: Listing, queue: Queue, now: float) -> Json:
     count = listing.counted.counts.get(queue.name) or summary.Count()
     return {
         "name": queue.name,
         "cohort": queue.cohort,
         **quota_tables(state, queue),
+        **organisation.standing(state, state.tree.node(queue.name), now),
+        "user_limits": organisation.user_limits(state.tree.node(queue.name)),
         "workloads": {shown: count.workloads[shown] for shown in phase.STATES},
     }
 
@@ -112,6 +115,7 @@ def workload_row(state: ClusterState, listing: Listing, workload: Workload) -> J
         "namespace": workload.key.namespace,
         "name": workload.key.name,
         "queue": summary.queue_of(first),
+        "user": first.pod.user,
         "state": phase.state_of(workload),
         **reason_fields(reason),
         "priority": max(member.pod.priority for member in live),

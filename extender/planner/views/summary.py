@@ -5,6 +5,7 @@ Each workload is read whole within one slice, so a count is true of each at some
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -73,7 +74,7 @@ def take(state: ClusterState) -> Sliced[Summary]:
 
 def listing_of(state: ClusterState, now: float) -> Sliced[Listing]:
     counted = yield from take(state)
-    queued = yield from slicing.in_order(counted.entries, attrgetter("order"))
+    queued = yield from in_line(state, counted.entries)
     by_name = yield from slicing.in_order(counted.workloads, attrgetter("key"))
     estimates = yield from start_times.estimate(state, queued, now)
     listing = Listing(counted, by_name, [], {}, {})
@@ -93,6 +94,16 @@ def listing_of(state: ClusterState, now: float) -> Sliced[Listing]:
         yield
     listing.by_position = [*listing.positions, *unqueued, *running]
     return listing
+
+
+def in_line(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[QueueEntry]]:
+    """Sorts entries as they stand within their queues now. Those over a limit come last."""
+    places, shares = {}, state.shares
+    for entry in entries:
+        place = shares.order(entry.queue, entry.user, entry.order, borrowing=False)
+        places[entry] = state.queue.is_parked(entry), place
+        yield
+    return (yield from slicing.in_order(entries, places.__getitem__))
 
 
 def queue_of(member: PodInfo) -> str | None:
