@@ -33,8 +33,8 @@ def due(team: str) -> float:
     return DEPARTMENTS[department] / sum(DEPARTMENTS.values()) * weight / peers
 
 
-def month(seed: int, fair_sharing: Json | None, days: float = 30) -> tuple[dict[str, float], int]:
-    """Returns each team's GPU-hours as a fraction of the cluster's, and the pods preempted.
+def month(seed: int, fair_sharing: Json | None, days: float = 30) -> dict[str, float]:
+    """Returns each team's GPU-hours as a fraction of the cluster's.
 
     Each of 40 users always has two jobs waiting. The teams differ in their numbers of users and in
     how long their jobs run, so that equal treatment of jobs would not give equal shares.
@@ -44,7 +44,7 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> tuple[dict[
     queues = [_queue(name, home, 0, weight=weight) for name, (home, weight) in TEAMS.items()]
     config = _config(queues, cohorts=cohorts, fair_sharing=fair_sharing)
     world = Virtual(config, _RACKS * _RACK_SIZE, _RACK_SIZE)
-    last, hours, preempted = world.now + days * DAY, dict.fromkeys(TEAMS, 0.0), 0
+    last, hours = world.now + days * DAY, dict.fromkeys(TEAMS, 0.0)
     waiting: dict[str, tuple[list[Pod], float]] = {}
     running: dict[str, tuple[list[Pod], float]] = {}
     ends: list[tuple[float, str]] = []
@@ -63,7 +63,7 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> tuple[dict[
         world.submit(pods)
 
     def end(uid: str) -> None:
-        pods, began = running.pop(uid, ([], 0))
+        pods, began = running.pop(uid)
         for pod in pods:
             hours[pod.queue or ""] += pod.shape.accelerators * (world.now - began)
             world.planner.drop_pod(pod.uid, world.now)
@@ -75,28 +75,25 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> tuple[dict[
             submit(team, user)
     while world.now < last:
         world.run()
-        started, victims, world.bound, world.removed = world.bound, world.removed, [], []
+        started, world.bound = world.bound, []
         for pods, runs in [waiting.pop(pod.uid) for pod in started if pod.uid in waiting]:
             running[pods[0].uid] = pods, world.now
             heapq.heappush(ends, (world.now + runs, pods[0].uid))
             submit(pods[0].queue or "", pods[0].user)
-        preempted += len(victims)
-        for uid in victims:
-            end(uid)
         if not started:
             world.now = min(ends[0][0], world.planner.next_alarm() or last, last)
             while ends and ends[0][0] <= world.now:
                 end(heapq.heappop(ends)[1])
     for uid in list(running):
         end(uid)
-    return {team: used / (_GPUS * days * DAY) for team, used in hours.items()}, preempted
+    return {team: used / (_GPUS * days * DAY) for team, used in hours.items()}
 
 
 def shares() -> None:
     tables.head("Fair sharing", "Seed", *(f"{t} ({due(t):.1%})" for t in TEAMS), "Worst", "Used")
-    settings: dict[str, Json | None] = {"Off": None, "On": {}, "Preempting": {"preemption": True}}
-    for (name, fair_sharing), seed in itertools.product(settings.items(), (1, 2, 3)):
-        used, _ = month(seed, fair_sharing)
+    settings: dict[str, Json | None] = {"Off": None, "On": {}}
+    for seed, (name, fair_sharing) in itertools.product((1, 2, 3), settings.items()):
+        used = month(seed, fair_sharing)
         parts = {team: used[team] / sum(used.values()) for team in TEAMS}
         worst = max(abs(part / due(team) - 1) for team, part in parts.items())
         figures = (f"{each:.1%}" for each in (*parts.values(), worst, sum(used.values())))

@@ -135,7 +135,7 @@ class Accounts:
         while True:
             self._has_news.clear()
             try:
-                size = await self._save()
+                size = await self.save()
             # A fault in the accounts must not stop the scheduling.
             except Exception:
                 log.exception("accounting failed")
@@ -209,7 +209,7 @@ class Accounts:
             yield
         return books.meter.now
 
-    async def _save(self) -> int:
+    async def save(self) -> int:
         """Stores a checkpoint, if there is anything new to store. Returns its size."""
         async with self._turn:
             through = await paced(self._count())

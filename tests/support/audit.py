@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from functools import cache
 
 from berth.sandbox.nodes import GPU, RACK
 
@@ -18,6 +19,9 @@ class Quotas:
         self.fair = config.get("fair_sharing")
         cohorts = {(cohort["name"],): cohort for cohort in config.get("cohorts", ())}
         self._nodes = self.queues | cohorts
+        self.path, self.nominal, self._members = map(
+            cache, (self.path, self.nominal, self._members)
+        )
         self._entries = {
             (name, flavor["name"], quota["name"]): quota
             for name, node in self._nodes.items()

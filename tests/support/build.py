@@ -139,6 +139,22 @@ def cohort(*queues):
     return config([flavor("any")], queues, rules)
 
 
+def branch(name, parent=None, gpus=0, *, lends=None, borrows=None, **more):
+    """A cohort, with its own quota on flavor `any`."""
+    quota = {"nominal_quota": gpus, "lending_limit": lends, "borrowing_limit": borrows}
+    return queue(name, {"any": {"gpu": quota}}, parent=parent, **more)
+
+
+def leaf(name, parent, gpus=0, **more):
+    return sharer(name, gpus, **more) | {"cohort_name": parent}
+
+
+def tree(*nodes, **more):
+    """Branches and leaves in any order."""
+    queues = [each for each in nodes if "cohort_name" in each]
+    return cohort(*queues) | {"cohorts": [each for each in nodes if each not in queues], **more}
+
+
 def rule(queue, labels=None, **more):
     return {"resource_queue": queue, "selector": flavor("", labels)["selector"], **more}
 

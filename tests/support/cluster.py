@@ -88,7 +88,7 @@ class Cluster:
         """In order. Each is removed after the test."""
         created = []
         for each in objects:
-            collection = await self._collection(each, namespace)
+            collection = await self.collection(each, namespace)
             created.append(await self.client.post(collection, each))
             if each["kind"] != "Pod":
                 self._created.append(f"{collection}/{created[-1]['metadata']['name']}")
@@ -96,10 +96,11 @@ class Cluster:
         await until(lambda: uids <= self.observer.pods.keys())
         return created
 
+    def remove_later(self, path):
+        self._created.append(path)
+
     async def dry_run(self, pod, namespace=None):
-        return await self.client.post(
-            await self._collection(pod, namespace), pod, {"dryRun": "All"}
-        )
+        return await self.client.post(await self.collection(pod, namespace), pod, {"dryRun": "All"})
 
     async def refusal(self, pod, namespace=None):
         """The API server's error, or None if it would take the pod."""
@@ -156,6 +157,12 @@ class Cluster:
 
     async def berth(self, *arguments, **options):
         return await berth(*arguments, env={"KUBECONFIG": str(self.box.kubeconfig)}, **options)
+
+    async def data(self, *arguments):
+        """What a command prints as JSON."""
+        ran = await self.berth(*arguments, "-o", "json")
+        assert ran.status == 0, ran.err
+        return json.loads(ran.out)
 
     async def kubectl(self, *arguments, stdin=""):
         flags = f"--kubeconfig={self.box.kubeconfig}", f"--cache-dir={self.box.processes.folder}"
@@ -312,7 +319,7 @@ class Cluster:
             return "denied the request" in str(error)
         return keys.ASKED_PROFILE in pod["metadata"].get("annotations", {})
 
-    async def _collection(self, manifest, namespace):
+    async def collection(self, manifest, namespace=None):
         version, kind = manifest["apiVersion"], manifest["kind"]
         root = f"/apis/{version}" if "/" in version else f"/api/{version}"
         if kind == "Pod":

@@ -1,6 +1,6 @@
 """Small worlds in which work may be preempted."""
 
-from tests.support.build import HOSTNAME, PREEMPTS, cohort, one_queue
+from tests.support.build import HOSTNAME, PREEMPTS, cohort, one_queue, tree
 from tests.support.world import World
 
 LOWER = "lower_priority"
@@ -27,3 +27,16 @@ def start(world, name, **more):
 
 def on(node):
     return {"nodeSelector": {HOSTNAME: node}}
+
+
+def organisation(*nodes, gpus=16, **more):
+    world = World(tree(*nodes, **more))
+    world.node("n", gpus=gpus)
+    return world
+
+
+def fill(world, **counts):
+    """Starts so many pods of one GPU in each queue, named after it."""
+    for name, count in counts.items():
+        world.several(name, count, gpu=1, queue=name)
+        world.run()

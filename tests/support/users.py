@@ -1,8 +1,11 @@
 """Users with no more rights than a test gives them, and servers with a part of them broken."""
 
 import sys
+from contextlib import asynccontextmanager
+from functools import partial
 
 from berth.sandbox.sandbox import BERTH
+from extender.kube.client import Client
 from tests.support.cluster import until
 
 RBAC = "rbac.authorization.k8s.io"
@@ -50,3 +53,33 @@ async def relaunch_after(box, code):
     arguments = command[command.index("serve") :]
     box.processes.start(BERTH, [sys.executable, "-P", "-c", script, *arguments])
     await box.wait_for_berth()
+
+
+@asynccontextmanager
+async def tenant(cluster, name, *rules):
+    """Yields the client of someone who may edit the test's namespace, with `name` and `create`."""
+    who = subject(cluster.namespace, name)
+    kubeconfig = await kubeconfig_of(cluster.box, cluster.namespace, name)
+    kinds = {
+        "": ["pods"],
+        "batch": ["jobs", "cronjobs"],
+        "apps": ["deployments"],
+        "ray.io": ["rayjobs"],
+    }
+    edits = [{"apiGroups": [g], "resources": r, "verbs": ["*"]} for g, r in kinds.items()]
+    await cluster.create(role(name, *edits, *rules), role_binding("Role", name, who))
+    async with await Client.connect(kubeconfig) as client:
+        await until_allowed(client, namespace=cluster.namespace, verb="create", resource="pods")
+        client.kubeconfig, client.name = (
+            kubeconfig,
+            f"system:serviceaccount:{cluster.namespace}:{name}",
+        )
+        client.create = partial(_create_as, cluster, client)
+        yield client
+
+
+async def _create_as(cluster, client, manifest):
+    collection = await cluster.collection(manifest)
+    created = await client.post(collection, manifest)
+    cluster.remove_later(f"{collection}/{created['metadata']['name']}")
+    return created

@@ -28,9 +28,11 @@ from extender.planner.model.actions import (
 )
 from extender.planner.model.objects import DisruptionBudget, Scope, WorkloadKey
 from extender.planner.model.ordering import Tier
+from extender.planner.model.past_use import PastUse
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import UNPLANNED
 from extender.planner.planner import Planner
+from extender.planner.slicing import at_once
 from extender.planner.views.status import status
 from profiles import keys, selectors
 from profiles.config.scheduler_config import SchedulerConfig
@@ -70,10 +72,12 @@ class World:
     def __init__(self, config=None):
         self.now = 1000.0
         self.config = config or build.one_queue()
+        self._quotas = audit.Quotas(self.config)
         self.planner = Planner(Policy(SchedulerConfig.from_dict(self.config)))
         self.nodes, self.pods = {}, {}
         self.commits, self.evicted = [], []
         self.removals, self.notices, self.budgets = [], [], {}
+        self.listen = lambda action: None
         self.writes = Writes()
         self.most_bound = Counter()
         """By workload, the most GPUs that it has run on at once."""
@@ -172,7 +176,7 @@ class World:
             self.planner.drop_pod(pod.uid, self.now)
 
     def configure(self, config):
-        self.config = config
+        self.config, self._quotas = config, audit.Quotas(config)
         past = self.planner.policy.cohort_of
         self.planner.set_policy(
             Policy(SchedulerConfig.from_dict(config), past_cohorts=past), self.now
@@ -180,6 +184,7 @@ class World:
 
     def restart(self):
         """As after a kill, with the pods listed before the nodes and in another order."""
+        past = PastUse(self.now, list(self.planner.past_use(self.now)))
         self.planner, self.commits = Planner(self.state.policy), []
         for pod in reversed(self.pods.values()):
             self.planner.put_pod(pod, self.now)
@@ -187,6 +192,7 @@ class World:
             self.planner.put_node(node, self.now)
         for budget in self.budgets.values():
             self.planner.put_pdb(budget)
+        at_once(self.planner.restore_use(past, self.now))
         self.planner.resume(self.now)
         self._act()
         self._resync()
@@ -349,7 +355,7 @@ class World:
 
     def check_what_is_held(self):
         """Invariant 9, once the planner is at rest."""
-        quotas, on_nodes = audit.Quotas(self.config), defaultdict(Counter)
+        quotas, on_nodes = self._quotas, defaultdict(Counter)
         for each in self.state.reservations.all:
             own = [pod for pod in self.pods.values() if WorkloadKey.of(pod) == each.owner.workload]
             assert own, f"{each.owner} is gone, and still has a reservation"
@@ -381,7 +387,7 @@ class World:
 
     def check_that_nothing_more_fits(self):
         """By the planner's own search, and for plain entries by brute force as well."""
-        state, quotas = self.state, audit.Quotas(self.config)
+        state, quotas = self.state, self._quotas
         for entry in (
             each
             for each in state.queue
@@ -413,6 +419,7 @@ class World:
         if preempted := [each for each in actions if _is_preemption(each)]:
             self._check_preemption(preempted)
         for action in actions:
+            self.listen(action)
             if isinstance(action, Admitted):
                 self._check_admission(action)
             elif isinstance(action, Commit):
@@ -475,7 +482,7 @@ class World:
             self.writes.send(kind, before.uid, land, refused)
 
     def _check_admission(self, admitted):
-        quotas, usage = audit.Quotas(self.config), self._usage()
+        quotas, usage = self._quotas, self._usage()
         for member in filter(None, (self.state.pods.get(pod.uid) for pod in admitted.pods)):
             for account in audit.charges(member.pod, member.assumed and member.admission):
                 assert quotas.allows(usage, account), f"an admission exceeded {account}"
@@ -494,7 +501,7 @@ class World:
 
     def _check_preemption(self, decisions):
         """Invariant 3, and the queues' policies."""
-        quotas, preemptor = audit.Quotas(self.config), self.state.workloads[decisions[0].preemptor]
+        quotas, preemptor = self._quotas, self.state.workloads[decisions[0].preemptor]
         assert all(decision.cause is Cause.PREEMPTED for decision in decisions)
         victims = [pod for decision in decisions for pod in decision.pods]
         # kube-scheduler's own choice of victims comes with no plan.

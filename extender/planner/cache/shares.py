@@ -4,9 +4,9 @@ Under fair sharing, past use is sampled now and then, and present use is read af
 Between two such moments the order is fixed.
 """
 
-import operator
+from collections import Counter
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from extender.planner.cache import quota
 from extender.planner.cache.cohort_tree import CohortTree, TreeNode
@@ -28,15 +28,6 @@ _HORIZON = times.HOUR
 burst before any of it showed as use."""
 
 
-class _Rivals(NamedTuple):
-    """Sums over the members of a cohort that have work waiting."""
-
-    weight: float
-    past: float
-    present: float
-    """What they have lately borrowed and what they borrow now, as fractions of what can be lent."""
-
-
 class Shares:
     """The ranks under one configuration. Each is worked out when it is first asked for."""
 
@@ -49,7 +40,7 @@ class Shares:
         self._ranks: dict[TreeNode, Rank] = {}
         self._shares: dict[TreeNode, float] = {}
         self._pasts: dict[TreeNode, float] = {}
-        self._rivals: dict[TreeNode, _Rivals] = {}
+        self._rivals: dict[TreeNode, tuple[float, float]] = {}
         self._users: dict[tuple[str, str], float] = {}
 
     def sample(self, now: float, capacity: Mapping[str, int], waiting: set[TreeNode]) -> None:
@@ -84,7 +75,7 @@ class Shares:
             )
         if not borrowing:
             return order
-        return ordering.borrower_order(order, list(map(self.share, path)))
+        return ordering.borrower_order(order, list(map(self.rank, path)))
 
     def share(self, node: TreeNode) -> float:
         """Returns a node's share by the weight that it is given."""
@@ -95,10 +86,10 @@ class Shares:
         return share
 
     def rank(self, node: TreeNode) -> Rank:
-        if (rank := self._ranks.get(node)) is None:
+        if (rank := self._ranks.get(node)) is None or not self._is_kept:
             share = quota.weighted(self.share(node), self.credit(node))
             past = quota.weighted(self.past(node), node.weight)
-            rank = self._ranks[node] = Rank(share, bool(self.fair and not node.weight), past)
+            rank = self._ranks[node] = Rank(not node.weight, share, past)
         return rank
 
     def past(self, node: TreeNode) -> float:
@@ -118,21 +109,31 @@ class Shares:
         """
         if node.parent is None or not (self.fair and self.fair.half_life and node.weight):
             return 1
-        if (rivals := self._rivals.get(node.parent)) is None:
-            waiting = [child for child in node.parent.children if child in self._waiting]
-            rivals = self._rivals[node.parent] = self._add_up(waiting)
-        if node not in self._waiting:
-            rivals = _Rivals(*map(operator.add, rivals, self._add_up([node])))
-        if not (given := max(rivals.past, rivals.present)):
+        weight, past = self._with_rivals(node)
+        if not past:
             return 1
-        ahead = self.past(node) * rivals.weight / node.weight - rivals.past
-        return max(1 - _K * ahead / given, 0)
+        ahead = self.past(node) * weight / node.weight - past
+        return max(1 - _K * ahead / max(past, self._to_give(node.parent)), 0)
 
-    def _add_up(self, nodes: list[TreeNode]) -> _Rivals:
-        present = (
-            quota.share_of(n, quota.borrowed_by(n, self._ledger.used).items()) for n in nodes
-        )
-        return _Rivals(sum(n.weight for n in nodes), sum(map(self.past, nodes)), sum(present))
+    def _with_rivals(self, node: TreeNode) -> tuple[float, float]:
+        """Returns the weight and the past use of a node and its waiting siblings together."""
+        assert node.parent is not None
+        if (sums := self._rivals.get(node.parent)) is None:
+            waiting = [child for child in node.parent.children if child in self._waiting]
+            sums = sum(each.weight for each in waiting), sum(map(self.past, waiting))
+            self._rivals[node.parent] = sums
+        return sums if node in self._waiting else (sums[0] + node.weight, sums[1] + self.past(node))
+
+    def _to_give(self, cohort: TreeNode) -> float:
+        """Returns the part of all that its members can be lent which a cohort can count on."""
+        if cohort.parent is None:
+            return 1
+        quotas: Counter[str] = Counter()
+        for account in cohort.accounts.values():
+            quotas[account.resource] += account.quota
+        own = min(quota.share_of(cohort.children[0], quotas.items()), 1)
+        fraction = cohort.weight / (self._with_rivals(cohort)[0] or 1)
+        return own + (1 - own) * fraction * self._to_give(cohort.parent)
 
     def of_user(self, queue: str, user: str) -> float:
         """Returns a user's recent use of a queue, as a dominant share of the cluster."""

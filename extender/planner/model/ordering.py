@@ -37,22 +37,22 @@ def queue_order(tier: Tier, pods: Iterable[Pod], age: tuple[float, int]) -> Queu
     return QueueOrder(tier, -max(pod.priority for pod in pods), *age)
 
 
-def borrower_order(order: QueueOrder, shares: Sequence[float]) -> tuple[Any, ...]:
-    """Sorts entries that must borrow, without fair sharing: by priority, and then by share.
-
-    `shares` are those of the cohorts from the root down, and last of the entry's queue.
-    """
-    return order.tier, order.minus_priority, shares, order
-
-
 class Rank(NamedTuple):
-    """A queue's or a cohort's place among the other members of its cohort, under fair sharing."""
+    """A queue's or a cohort's place among the other members of its cohort."""
 
+    is_weightless: bool
     share: float
     """Its weighted share, with its weight changed by past use."""
-    is_weightless: bool
     past: float
     """Its past use over its weight, which decides between those that borrow nothing now."""
+
+
+def borrower_order(order: QueueOrder, ranks: Sequence[Rank]) -> tuple[Any, ...]:
+    """Sorts entries that must borrow, without fair sharing: by priority, and then by share.
+
+    `ranks` are those of the cohorts from the root down, and last of the entry's queue.
+    """
+    return order.tier, order.minus_priority, ranks, order
 
 
 def fair_order(order: QueueOrder, ranks: tuple[Rank, ...], user_use: float) -> tuple[Any, ...]:
