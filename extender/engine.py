@@ -19,12 +19,14 @@ from extender.planner.model.actions import (
     Evict,
     Metered,
     Notice,
+    Rebooked,
     SyncPod,
     Withdrawn,
 )
 from extender.planner.model.objects import ResourceQuota
 from extender.planner.planner import Planner
 from extender.writers.accounts import Accounts
+from extender.writers.booking_store import BookingStore
 from extender.writers.events import Events
 from extender.writers.evictor import Evictor
 from extender.writers.pending_reasons import ReasonPublisher
@@ -69,6 +71,7 @@ class Engine:
         self._pod_groups = PodGroups(client, lambda name: informer.namespaces.mode(name) == "true")
         self._reasons = ReasonPublisher(planner, informer, self._pod_sync, events, clock)
         self.accounts = Accounts(client, planner, informer, clock)
+        self._bookings = BookingStore(client, planner)
         self.barrier = Barrier(client, planner, self._pod_sync, clock, self.poke)
         self._poked = asyncio.Event()
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
@@ -81,6 +84,7 @@ class Engine:
         reroutes = policy.routing != self.planner.policy.routing
         self.accounts.set_policy(policy)
         self.planner.set_policy(policy, self.clock())
+        self._bookings.sync()
         if reroutes:
             self.informer.reconsider()
         self.poke()
@@ -111,7 +115,9 @@ class Engine:
         )
         for watch in self.informer.volumes.watches:
             self._tasks.start(watch.run())
-        await asyncio.gather(self.accounts.load(), *(watch.start() for watch in of_kinds))
+        await asyncio.gather(
+            self.accounts.load(), self._bookings.load(), *(watch.start() for watch in of_kinds)
+        )
         for watch in self.informer.volumes.watches:
             await watch.listed.wait()
         for work in (self._events.run(), *(watch.run() for watch in watches)):
@@ -121,12 +127,14 @@ class Engine:
         await self.informer.settled()
         await self.accounts.take_over()
         await self.informer.settled()
+        self.planner.restore_bookings(self._bookings.stored)
         self.planner.resume(self.clock())
         self.loaded.set()
         for uid in self.informer.seen:
             self._pod_sync.sync(uid)
         for writer in (self._pod_sync, self._evictor, self._suspensions, self._pod_groups):
             writer.queue.start(self._tasks, _WORKERS)
+        self._bookings.queue.start(self._tasks, 1)
         self._reasons.queue.start(self._tasks, 1)
         self._evictor.leftovers.start(self._tasks, 1)
         self._tasks.start(self.accounts.run())
@@ -180,6 +188,9 @@ class Engine:
                     self._sync(uid)
                 case Metered() | Cancelled():
                     self.accounts.note(action)
+                case Rebooked(name, nodes):
+                    log.info("nodes reserved", extra={"reservation": name, "nodes": nodes})
+                    self._bookings.sync()
                 case Notice(pod, cause, message):
                     name = f"{pod.namespace}/{pod.name}"
                     log.info("notice", extra={"pod": name, "cause": cause, "reason": message})

@@ -17,6 +17,7 @@ MANAGED = "berth.dev/managed"
 # Labels that users set.
 PROFILE = "berth.dev/profile"
 PRIORITY = "berth.dev/priority"
+PAUSED = "berth.dev/paused"
 GANG = "berth.dev/gang"
 GANG_GROUP = "berth.dev/gang-group"
 
@@ -35,6 +36,10 @@ ASKED_PROFILE = "berth.dev/asked-profile"
 ASKED_PRIORITY = "berth.dev/asked-priority"
 RECHECK = "berth.dev/recheck"
 USER = "berth.dev/user"
+PRIORITY_SET = "berth.dev/priority-set"
+PAUSED_SET = "berth.dev/paused-set"
+MOVED_TO = "berth.dev/moved-to"
+MOVED_BY = "berth.dev/moved-by"
 INHERITS = "berth.dev/inherits"
 REASON = "berth.dev/reason"
 CLAIM = "berth.dev/claim"
@@ -48,6 +53,11 @@ OF_THE_PLANNER = (ADMISSION, CLAIM, QUEUE, FLAVOR, REASON, EVICTING)
 
 PIN = "berth.dev/pin"
 """A label that no node has. Node affinity that Berth wrote asks for its absence."""
+
+# Kueue's labels.
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+KUEUE_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+KUEUE_MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 
 NEVER = "cannot fit even when idle"
 """The prefix of the reason for a workload that no amount of waiting will start."""

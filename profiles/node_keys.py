@@ -59,3 +59,8 @@ def derived_from(labels: Mapping[str, str]) -> dict[str, str]:
     if says_spot := [labels[key] == spot for key, spot in _SPOT_LABELS.items() if key in labels]:
         derived[MARKET_TYPE] = SPOT if any(says_spot) else ON_DEMAND
     return {**derived, **labels}
+
+
+def is_rack(key: str) -> bool:
+    """Returns whether a label looks like one for racks, as there is no standard one."""
+    return key.lower().endswith(("rack", "rack-id"))

@@ -15,8 +15,10 @@ from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError, Problem
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
+from profiles.organisation import Budget, Cohort, FairSharing, budget_of, cohort_of
+from profiles.refusal import quote
 from profiles.resources import QuotaResource, Requests
-from profiles.selectors import Requirement, Selector
+from profiles.selectors import Requirement, Selector, Taint, Toleration
 from profiles.topology import Topology
 
 _WORKLOAD_KEYS = ("workload-type", "namespace")
@@ -41,6 +43,12 @@ class Flavor:
     annotations: Mapping[str, str]
     tolerations: tuple[Json, ...]
     node_selector: Mapping[str, str]
+    taints: tuple[Taint, ...] = ()
+    """What a pod must tolerate to be given the flavor. It leaves out what the flavor tolerates."""
+
+    def untolerated(self, tolerations: Iterable[Toleration]) -> Taint | None:
+        own = list(tolerations) if self.taints else ()
+        return next((t for t in self.taints if not any(each.tolerates(t) for each in own)), None)
 
     @property
     def scale_selector(self) -> dict[str, str]:
@@ -91,41 +99,6 @@ class ResourceGroup:
         ]
 
 
-class Budget(NamedTuple):
-    """How much a queue or a cohort may use in each period."""
-
-    period: times.Period
-    amounts: tuple[tuple[QuotaResource, int], ...]
-    """In scheduler units times seconds."""
-
-
-class Cohort(NamedTuple):
-    """A node of the tree of cohorts."""
-
-    name: str
-    parent: str | None = None
-    weight: float = 1
-    quotas: Mapping[tuple[str, str], "CohortQuota"] = {}
-    """By flavor and resource."""
-    budget: Budget | None = None
-
-
-class CohortQuota(NamedTuple):
-    """A cohort's own quota and its limits, in scheduler units."""
-
-    nominal: int = 0
-    lending_limit: float = math.inf
-    borrowing_limit: float = math.inf
-
-
-class FairSharing(NamedTuple):
-    """The settings of fair sharing."""
-
-    half_life: float
-    """Seconds. At 0, only present use counts."""
-    preempts: bool
-
-
 @dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Queue:
     """A resource queue: its quotas, its cohort and its preemption policies."""
@@ -140,11 +113,15 @@ class Queue:
     user_limits: tuple[tuple[QuotaResource, int], ...] = ()
     """What each of its users may have at once, in scheduler units."""
     budget: Budget | None = None
+    state: str = "open"
+    is_strict_fifo: bool = False
+    tries_next_flavor: bool = False
+    """It takes a later flavor on nearer quota before it borrows on an earlier one."""
 
     @property
     def behaviour(self) -> object:
         """A value that is equal for queues which treat equal work alike, given equal quota."""
-        return self.preemption, self.hold_after
+        return self.preemption, self.hold_after, self.tries_next_flavor
 
     @property
     def preempts_own(self) -> bool:
@@ -174,6 +151,27 @@ class Rule:
     profile: str | None
     priority: models.PriorityPolicy | None
     user_label: str | None
+    resumes_suspended: bool
+
+
+class AdvanceReservation(NamedTuple):
+    """Nodes that are set aside from one time to another. It is a reservation in the manual."""
+
+    name: str
+    lead: float
+    """From this time on, others start there only if they are sure to be gone by the start."""
+    start: float
+    end: float
+    selector: Selector
+    flavor: Flavor | None
+    size: int | None
+    """How many of the matching nodes it takes, or None for all."""
+    queues: frozenset[str]
+    """Who may use the nodes meanwhile. With none, it is maintenance."""
+
+    def __str__(self) -> str:
+        start, end = times.rfc_3339(self.start), times.rfc_3339(self.end)
+        return f"reservation {quote(self.name)}, from {start} to {end}"
 
 
 class GangDefaults(NamedTuple):
@@ -201,13 +199,14 @@ class Policy:
         past_profiles: Iterable[Profile] = (),
         past_cohorts: Mapping[str, str | None] = {},
         user_is_a_label: bool = False,
+        author: str | None = None,
     ) -> None:
         """`past_profiles` and `past_cohorts` are those of earlier versions, oldest first.
 
         `user_is_a_label` is for a version stored by a release that had no users. In its selectors,
         `user` is a label like any other.
         """
-        self.user_is_a_label = user_is_a_label
+        self.user_is_a_label, self.author = user_is_a_label, author
         self.config = config
         self.single_scheduler = single_scheduler
         self.is_empty = not any(config.dump().values())
@@ -218,13 +217,16 @@ class Policy:
         """By the name of a present or a former queue."""
         named = (*(q.cohort for q in self.queues.values()), *(c.parent for c in config.cohorts))
         self.cohorts = {name: Cohort(name) for name in named if name}
-        self.cohorts |= {cohort.name: _cohort(cohort) for cohort in config.cohorts}
+        self.cohorts |= {cohort.name: cohort_of(cohort) for cohort in config.cohorts}
         fair = config.fair_sharing
         self.fair_sharing = (
             FairSharing(times.duration(fair.half_life) or 0, fair.preemption) if fair else None
         )
         self.orders_by_share = bool(fair or config.cohorts)
         """Shares decide who is held for, as well as who goes first. Without it, age does."""
+        self.has_draining_queues = any(q.state == "draining" for q in self.queues.values())
+        self.priority_classes = {each.name: each.value for each in config.priority_classes}
+        self.reservations = {r.name: _reservation(r, self.flavors) for r in config.reservations}
         self.autoscaling = frozenset(name for name, f in self.flavors.items() if f.autoscaling)
         self.quotas = {
             QuotaKey(queue.name, *key): quota
@@ -242,6 +244,7 @@ class Policy:
                 rule.profile and self.rename(rule.profile),
                 rule.priority_policy,
                 rule.user_label,
+                rule.resume_suspended,
             )
             for number, rule in enumerate(config.scheduling_rules, 1)
         )
@@ -254,10 +257,19 @@ class Policy:
         known = self.profiles | self.retired
         self.gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
         rules: list[object] = [
-            (r.selector, r.queue.name, r.queue.hands_off, r.priority, r.user_label)
+            (
+                r.selector,
+                r.queue.name,
+                r.queue.hands_off,
+                r.priority,
+                r.user_label,
+                r.resumes_suspended,
+            )
             for r in self.rules
         ]
         rules.append(user_is_a_label and config.selects_on_user)
+        # Work may have been moved to any queue.
+        rules.append([name for name, queue in self.queues.items() if not queue.hands_off])
         self.routing = sys.intern(repr((rules, list(self.profiles), self.gangs, single_scheduler)))
         """Equal for policies that give every existing pod the same queue, priority and gang."""
 
@@ -322,6 +334,12 @@ def _flavor(flavor: models.ResourceFlavor) -> Flavor:
         for key, operator, values in selector
         if key == node_keys.MARKET_TYPE
     )
+    taints = (
+        Taint(t.key, t.value, t.effect)
+        for t in flavor.node_taints
+        if t.effect != "PreferNoSchedule"
+    )
+    tolerated = list(map(Toleration.read, extras.tolerations))
     return Flavor(
         name=flavor.name,
         on_nodes=(*(r for r in selector if r.key not in _WORKLOAD_KEYS), *extras.reservation),
@@ -332,6 +350,7 @@ def _flavor(flavor: models.ResourceFlavor) -> Flavor:
         annotations=extras.annotations,
         tolerations=(*extras.tolerations, *(node_keys.SPOT_TOLERATIONS if selects_spot else ())),
         node_selector=extras.node_selector,
+        taints=tuple(t for t in taints if not any(each.tolerates(t) for each in tolerated)),
     )
 
 
@@ -358,38 +377,26 @@ def _queue(queue: models.ResourceQueue, flavors: Mapping[str, Flavor]) -> Queue:
         queue.hold_after_seconds,
         float(quantity.parse(str(queue.weight))),
         tuple((resource, resource.limit(most)) for resource, most in per_user),
-        _budget(queue.budget),
+        budget_of(queue.budget),
+        queue.state,
+        queue.queueing_strategy == "strict_fifo",
+        queue.flavor_fungibility.when_can_borrow == "try_next_flavor",
     )
     return _shared(made, queue, *(flavor for group in groups for flavor in group.flavors))
 
 
-def _cohort(cohort: models.Cohort) -> Cohort:
-    def limit(quota: models.ResourceQuota, amount: int | float | str | None) -> float:
-        return math.inf if amount is None else QuotaResource.named(quota.name).limit(amount)
-
-    quotas = {
-        (flavor.name, quota.name): CohortQuota(
-            QuotaResource.named(quota.name).limit(quota.nominal_quota or 0),
-            limit(quota, quota.lending_limit),
-            limit(quota, quota.borrowing_limit),
-        )
-        for group in cohort.resource_groups
-        for flavor in group.flavors
-        for quota in flavor.resources
-    }
-    weight = float(quantity.parse(str(cohort.weight)))
-    return Cohort(cohort.name, cohort.parent, weight, quotas, _budget(cohort.budget))
-
-
-def _budget(given: Json | None) -> Budget | None:
-    if given is None:
-        return None
-    amounts = []
-    for key, hours in given.items():
-        if key != "period":
-            resource = QuotaResource.named(key.removesuffix("_hours").strip())
-            amounts.append((resource, math.floor(resource.exactly(hours) * times.HOUR)))
-    return Budget(given.get("period", "month"), tuple(amounts))
+def _reservation(given: models.Reservation, flavors: Mapping[str, Flavor]) -> AdvanceReservation:
+    start = times.moment(given.start)
+    return AdvanceReservation(
+        given.name,
+        start - (times.duration(given.lead) or 0),
+        start,
+        start + (times.duration(given.duration) or 0),
+        _selector(given.selector),
+        flavors.get(given.flavor or ""),
+        given.nodes,
+        frozenset(given.queues),
+    )
 
 
 def _shared(made: T, definition: BaseModel, *parts: Flavor) -> T:

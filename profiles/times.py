@@ -25,6 +25,21 @@ def duration(text: str) -> float | None:
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, text))
 
 
+def moment(text: str) -> float:
+    """Reads a time in RFC 3339. Raises `ValueError` for anything else, or if it has no zone."""
+    try:
+        read = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError("is not a time such as 2027-01-10T08:00:00Z") from None
+    if read.tzinfo is None:
+        raise ValueError(
+            "has no time zone. End it with Z for UTC, or with an offset such as +01:00."
+        )
+    if not 1970 < read.year < 9000:
+        raise ValueError("is outside the years 1971 to 8999")
+    return read.timestamp()
+
+
 def rfc_3339(seconds: float | None) -> str | None:
     """Returns a time as Kubernetes writes it, or None for none or for one past the year 9999."""
     if seconds is None or seconds > _LAST_MOMENT:

@@ -13,7 +13,7 @@ from extender.engine import Engine
 from extender.kube.runtime import paced
 from extender.planner.cache.state import ClusterState
 from extender.planner.slicing import Sliced
-from extender.planner.views import node_map, organisation, status, summary
+from extender.planner.views import bookings, node_map, organisation, status, summary
 from extender.planner.views.status import Selection
 from profiles.keys import Json
 from profiles.refusal import quote, suggest
@@ -72,13 +72,15 @@ def _status(
 ) -> Sliced[tuple["_List", Json]]:
     """The workloads, and the rest of the answer."""
     state, limit = engine.planner.state, selection.limit
-    queues, cohorts, workloads = _List(), _List(), _List()
+    queues, cohorts, reservations, workloads = _List(), _List(), _List(), _List()
     for queue in state.policy.queues.values():
         queues.add(status.queue_row(state, listing, queue, engine.clock()))
         yield
     for cohort in state.tree.cohorts.values():
         cohorts.add(organisation.cohort_row(state, cohort, engine.clock()))
         yield
+    for booking in list(state.calendar.bookings.values()):
+        reservations.add((yield from bookings.row(state, booking, engine.clock())))
     matching = yield from status.select(listing, selection)
     for workload in matching[:limit]:
         if row := status.workload_row(state, listing, workload):
@@ -95,6 +97,7 @@ def _status(
     return workloads, {
         "queues": queues.close(),
         "cohorts": cohorts.close(),
+        "reservations": reservations.close(),
         "stuck_pods": stuck[:limit],
         "omitted": {name: len(rows) - len(rows[:limit]) for name, rows in lists.items()},
     }

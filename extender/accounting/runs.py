@@ -24,6 +24,8 @@ _EVICTED = {
     Cause.BEYOND_REPAIR: "repair_timed_out",
     Cause.ROLLED_BACK: "start_undone",
     Cause.NOT_READY: "ready_timed_out",
+    Cause.DRAINED: "drained",
+    Cause.RESERVED: PREEMPTED,
 }
 _LINGER = 5
 """Seconds for which a sweep with no pod stays open, as its owner may be making the next."""
@@ -43,7 +45,8 @@ class Fate(NamedTuple):
     @classmethod
     def of(cls, evict: Evict) -> "Fate":
         by = str(evict.preemptor) if evict.preemptor else None
-        return cls(_EVICTED.get(evict.cause, DELETED), evict.message, by, evict.policy or None)
+        policy = "reservations" if evict.cause is Cause.RESERVED else evict.policy or None
+        return cls(_EVICTED.get(evict.cause, DELETED), evict.message, by, policy)
 
     @property
     def is_eviction(self) -> bool:

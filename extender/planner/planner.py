@@ -19,6 +19,7 @@ from extender.planner.extension import filter as filtering
 from extender.planner.extension import preempt
 from extender.planner.lifecycle import (
     attempts,
+    bookings,
     eviction,
     node_events,
     phase,
@@ -59,6 +60,7 @@ class Planner:
 
     def __init__(self, policy: Policy) -> None:
         self.state = ClusterState(policy)
+        bookings.set_policy(self.state)
         self._paused: tuple[Cycle, Sliced[None]] | None = None
 
     # Events from the cluster.
@@ -98,6 +100,10 @@ class Planner:
         """Takes on the use that an earlier leader stored. Run it to its end before `resume`."""
         yield from self.state.use.restore(past, now)
 
+    def restore_bookings(self, chosen: Mapping[str, Sequence[str]]) -> None:
+        """Takes on the nodes that an earlier leader chose for each advance reservation."""
+        bookings.restore(self.state, chosen)
+
     def resume(self, now: float) -> None:
         """Takes up what was under way before a restart. Call it once the first lists are in."""
         self._change(None, now, lambda: recovery.resume(self.state, now))
@@ -110,8 +116,11 @@ class Planner:
         state.now = now
         try:
             state.ring_alarms(now)
-            # Reconciling comes first, so that every cycle finds the queue true to the pods.
-            if state.dirty:
+            # Reconciling comes before cycles, so that each finds the queue true to the pods.
+            if now >= state.calendar.due_at:
+                self._paused = None
+                bookings.update(state, now)
+            elif state.dirty:
                 workload, _ = state.dirty.popitem()
                 culprit = workload.key
                 reconcile(state, workload, now)
@@ -138,6 +147,7 @@ class Planner:
         state = self.state
         alarms = state.alarms[0][0] if state.alarms else math.inf
         first = min(alarms, state.queue.next_alarm(), fair_order.next_sample(state))
+        first = min(first, state.calendar.due_at)
         return first if first < math.inf else None
 
     def take_actions(self) -> list[Action]:
@@ -233,6 +243,11 @@ class Planner:
         for m in self.state.pods.values():
             if m.counted and m.counted.is_bound:
                 yield Metered(m.pod, m.queue, m.charges, True, None, now)
+
+    def booked_nodes(self) -> dict[str, list[str]]:
+        """Returns the nodes of each advance reservation for which Berth chooses them."""
+        chosen = (each for each in self.state.calendar.bookings.values() if each.spec.size)
+        return {each.spec.name: sorted(node.name for node in each.nodes) for each in chosen}
 
     def past_use(self, now: float) -> Iterator[PastRow]:
         return self.state.use.rows(now)

@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
 )
 
+from profiles import times
 from profiles.config import instance_config
 from profiles.config.fields import Integer, LabelKey, LabelValue, Model, Name, Text
 from profiles.config.kube_profile import KubeSettings
@@ -21,6 +22,7 @@ from profiles.config.values import (
     Budget,
     Duration,
     Flag,
+    Moment,
     Priority,
     Resource,
     Seconds,
@@ -174,6 +176,26 @@ class WorkloadPriorityClass(Model):
     value: Priority
 
 
+class Reservation(Model):
+    """Nodes that are set aside for a time: for some queues, or with none for maintenance."""
+
+    name: Name
+    start: Moment
+    duration: Duration
+    selector: list[MatchExpression] = []
+    flavor: Name | None = None
+    nodes: Annotated[Integer, Field(gt=0, lt=2**31)] | None = None
+    queues: list[Name] = []
+    lead: Duration = "24h"
+
+    @field_validator("duration")
+    @classmethod
+    def _lasts(cls, value: str) -> str:
+        if not times.duration(value):
+            raise ValueError("must be longer than 0")
+        return value
+
+
 class PriorityPolicy(Model):
     """The priorities that a rule allows, its default, and what to do with one out of range."""
 
@@ -215,3 +237,4 @@ class Spec(KubeSettings):
     cohorts: list[Cohort] = []
     fair_sharing: FairSharing | None = None
     priority_classes: list[WorkloadPriorityClass] = []
+    reservations: list[Reservation] = []

@@ -18,6 +18,7 @@ from profiles.config.problems import Path, Problem
 from profiles.refusal import quote, suggest
 from profiles.resources import QuotaResource
 
+MAX_RESERVATIONS = 100
 MAX_DEPTH = 8
 """The most cohorts that may be above a queue."""
 
@@ -65,11 +66,29 @@ def check(raw: dict[str, Any]) -> Iterator[Problem]:
     for queue in queues:
         yield from _check_queue(queue, known_flavors, hand_offs)
 
+    yield from _check_reservations(root, known_flavors, known_queues)
     known_profiles = {name.text for name in profile_names} | builtin.profiles().keys()
     yield from _refers(root.get("default_profile"), known_profiles, "profile")
     for rule in root.items("scheduling_rules"):
         yield from _refers(rule.get("resource_queue"), known_queues, "queue")
         yield from _refers(rule.get("profile"), known_profiles, "profile")
+
+
+def _check_reservations(root: _Part, flavors: set[str], queues: set[str]) -> Iterator[Problem]:
+    reservations = root.items("reservations")
+    for each in reservations[MAX_RESERVATIONS : MAX_RESERVATIONS + 1]:
+        yield Problem(
+            each.path, f"is past the limit of {MAX_RESERVATIONS}. Remove those that are over."
+        )
+    yield from _repeats(_names(reservations), "reservation")
+    for reservation in reservations:
+        yield from _refers(reservation.get("flavor"), flavors, "flavor")
+        for queue in reservation.items("queues"):
+            yield from _refers(queue, queues, "queue")
+        given = (reservation.get(key).value for key in ("selector", "flavor", "nodes"))
+        if isinstance(reservation.value, dict) and all(value is None for value in given):
+            why = "give a selector, a flavor or a number of nodes. `selector: []` takes every node."
+            yield Problem(reservation.path, why)
 
 
 def _check_cohorts(cohorts: list[_Part], flavors: set[str]) -> Iterator[Problem]:

@@ -57,6 +57,14 @@ def _read_duration(value: Any) -> str:
     return text
 
 
+def _read_moment(value: Any) -> str:
+    try:
+        times.moment(str(value))
+    except ValueError as error:
+        raise ValueError(f"{quote(value)} {error}") from None
+    return str(value)
+
+
 def _read_budget(given: dict[str, Any]) -> dict[str, Any]:
     """Returns a budget with its keys in snake_case. They are open, as any resource may have one."""
     budget: dict[str, Any] = {}
@@ -93,6 +101,7 @@ Weight = Annotated[
     int | float | str, PlainValidator(_read_weight, json_schema_input_type=float | str)
 ]
 Duration = Annotated[str, PlainValidator(_read_duration, json_schema_input_type=str | int)]
+Moment = Annotated[str, PlainValidator(_read_moment, json_schema_input_type=str)]
 Budget = Annotated[dict[str, Any], AfterValidator(_read_budget)]
 Priority = Annotated[Integer, Field(ge=0, le=keys.MAX_PRIORITY)]
 Seconds = Annotated[Integer, Field(ge=0, lt=2**31)]

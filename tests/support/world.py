@@ -558,11 +558,12 @@ class World:
         _, before = without([])
         for victim in victims:
             assert victim.scope is Scope.MANAGED and victim.record, "a victim had no admission"
-            own, theirs = quotas.path(queue), quotas.path(victim.record.queue)
+            charged_to = self._as_charged(victim, victim.record).queue
+            own, theirs = quotas.path(queue), quotas.path(charged_to)
             reclaims = own[min(steps, len(own) - 1)] not in theirs
             is_fair = quotas.fair is not None and quotas.fair.get("preemption")
             name = "reclaim_within_cohort" if reclaims or is_fair else "borrow_within_cohort"
-            if victim.record.queue == queue:
+            if charged_to == queue:
                 name = "within_resource_queue"
             else:
                 kin = (

@@ -7,17 +7,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from profiles.policy import (
-    NO_QUEUE,
-    Budget,
-    CohortQuota,
-    Flavor,
-    Policy,
-    Queue,
-    Quota,
-    QuotaKey,
-    ResourceGroup,
-)
+from profiles.organisation import Budget, CohortQuota
+from profiles.policy import NO_QUEUE, Flavor, Policy, Queue, Quota, QuotaKey, ResourceGroup
 from profiles.resources import QuotaResource
 
 _NONE = Quota(0, 0, math.inf)

@@ -1,8 +1,9 @@
-"""The rule for which waiting work must keep off which reservation."""
+"""The rules for which waiting work must keep off which reservation."""
 
 import math
 from collections.abc import Callable
 
+from extender.planner.cache.calendar import Closed
 from extender.planner.cache.shares import SortKey
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import (
@@ -51,3 +52,14 @@ def respected_by(
         return known[reservation]
 
     return respects
+
+
+def closed_to(state: ClusterState, entry: QueueEntry, now: float, ends: float = math.inf) -> Closed:
+    """Returns the nodes that advance reservations keep an entry off, if it is gone by `ends`.
+
+    Victims that went before a lead began would be wasted, so their preemptor may still start.
+    """
+    own = entry.reservation if state.calendar.bookings else None
+    if own and own.kind is ReservationKind.PREEMPTION:
+        return state.calendar.closed_now(entry.queue, now)
+    return state.calendar.closed_to(entry.queue, now, ends)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.entry_class import EntryClass
 from extender.planner.cache.shares import Shares, SortKey
+from extender.planner.cache.strict_fifo import IN_LINE, StrictLine
 from extender.planner.cache.tournament import Judge, Tournament
 from extender.planner.cache.workload import QueueEntry, ReservationOwner
 from extender.planner.model.reasons import Reason
@@ -61,10 +62,8 @@ class PendingQueue:
 
     def set_policy(self, policy: Policy, tree: CohortTree, shares: Shares) -> None:
         self._tree, self._shares, self._woken = tree, shares, True
-        by_namespace = any(flavor.on_workloads for flavor in policy.flavors.values())
-        self.tournament = (
-            Tournament(tree, shares, by_namespace=by_namespace) if policy.orders_by_share else None
-        )
+        self.tournament = Tournament(policy, tree, shares) if policy.orders_by_share else None
+        self._strict = {name: StrictLine() for name, q in policy.queues.items() if q.is_strict_fifo}
         self._parked.clear()
         self._unexplained.clear()
         for alike in self._classes.values():
@@ -94,6 +93,7 @@ class PendingQueue:
             del self._classes[entry.equivalence_key]
             self._take_off_limit(alike)
             alike.turn = None
+            self._note_in_line(entry.queue, alike)
             self._unexplained.pop(alike, None)
             self._new_reasons.pop(alike, None)
             if self.tournament:
@@ -202,6 +202,7 @@ class PendingQueue:
             self._take_off_limit(alike)
             alike.parked_on = limit
             self._parked.setdefault(limit, {})[alike] = None
+            self._note_in_line(entry.queue, alike)
         if self.tournament:
             (self.tournament.enter if limit else self.tournament.note_reason)(alike)
 
@@ -213,8 +214,17 @@ class PendingQueue:
         alike = self._classes[entry.equivalence_key]
         return not self.tournament or self.tournament.may_preempt(alike)
 
+    def is_behind(self, entry: QueueEntry) -> bool:
+        """Returns whether the entry's queue is strict, and has other work first in line."""
+        line = self._strict.get(entry.queue)
+        return line is not None and line.is_behind(entry)
+
     def is_parked(self, entry: QueueEntry) -> bool:
-        return entry.is_queued and bool(self._classes[entry.equivalence_key].parked_on)
+        """Returns whether a limit keeps the entry out of line."""
+        return entry.is_queued and self._classes[entry.equivalence_key].parked_on not in (
+            None,
+            IN_LINE,
+        )
 
     def take_new_reasons(self) -> list[QueueEntry]:
         """Returns the entries whose reason has changed since the last call."""
@@ -234,6 +244,13 @@ class PendingQueue:
             self.explain([alike] if explains or was_parked else [])
         else:
             self._make_due(alike)
+        self._note_in_line(alike.first().queue, alike)
+
+    def _note_in_line(self, queue: str, alike: EntryClass) -> None:
+        """In a strict queue, has both the old and the new first in line tried again."""
+        if line := self._strict.get(queue):
+            for changed in line.note(alike):
+                self._renew(changed)
 
     def _take_off_limit(self, alike: EntryClass) -> bool:
         if limit := alike.parked_on:

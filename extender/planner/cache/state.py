@@ -7,6 +7,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from extender.planner.cache.calendar import Calendar
 from extender.planner.cache.charges import Usage, charges_of, choice_of, covers
 from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.nodes import NodeCache
@@ -75,6 +76,8 @@ class ClusterState:
     pdbs: dict[str, dict[str, DisruptionBudget]] = field(default_factory=dict)
     resource_quotas: dict[str, dict[str, ResourceQuota]] = field(default_factory=dict)
     """Both by namespace and UID."""
+
+    calendar: Calendar = field(default_factory=Calendar)
 
     # Indexes of the records above.
     ledger: Ledger = field(init=False)

@@ -23,7 +23,7 @@ from extender.planner.cache.quota import Need
 from extender.planner.cache.shares import Shares
 from extender.planner.cache.workload import QueueEntry
 from extender.planner.model.reasons import Code
-from profiles.policy import NO_QUEUE
+from profiles.policy import NO_QUEUE, Policy
 
 _PLAYED_AT_ONCE = 150
 """Seats or classes, which take a few milliseconds."""
@@ -72,9 +72,10 @@ class _Seat:
 class Tournament:
     """The seats of all demands under one configuration."""
 
-    def __init__(self, tree: CohortTree, shares: Shares, *, by_namespace: bool) -> None:
-        """`by_namespace` says that some flavor serves only certain namespaces."""
-        self._tree, self._shares, self._by_namespace = tree, shares, by_namespace
+    def __init__(self, policy: Policy, tree: CohortTree, shares: Shares) -> None:
+        self._tree, self._shares = tree, shares
+        self._by_namespace = any(flavor.on_workloads for flavor in policy.flavors.values())
+        self._booked = {name for each in policy.reservations.values() for name in each.queues}
         self.heads: dict[EntryClass, _Seat | None] = {}
         """Each with the seat that it won. A class that has a reservation is a head by itself."""
         self.seats: dict[TreeNode, dict[Hashable, _Seat]] = {}
@@ -189,7 +190,8 @@ class Tournament:
         queue, key = node.queue or NO_QUEUE, entry.equivalence_key
         groups = tuple((g.resources, g.flavors, tuple(g.quotas)) for g in queue.groups)
         namespace = entry.members[0].pod.namespace if self._by_namespace else ""
-        return key.demand, key.time_needed, namespace, node.root, groups, queue.behaviour
+        whose = node if node.name in self._booked else node.root
+        return key.demand, key.time_needed, namespace, whose, groups, queue.behaviour
 
     def _replay(self, seat: _Seat) -> None:
         self._unplayed.setdefault(seat.node.height, {})[seat] = None

@@ -1,11 +1,12 @@
 """Takes up unfinished work after a restart, or after an error that may have harmed the state."""
 
+from extender.planner.cache.precedence import closed_to
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PartialBind, PodInfo, QueueEntry, Workload
 from extender.planner.fit import limits
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
-from extender.planner.lifecycle import attempts, enqueue, eviction, repair
+from extender.planner.lifecycle import attempts, bookings, enqueue, eviction, repair
 from extender.planner.lifecycle.rebuild import rebuild
 from extender.planner.model.actions import Cause, SyncPod, Withdrawn
 from extender.planner.model.objects import Pod, WorkloadKey
@@ -21,12 +22,17 @@ def resume(state: ClusterState, now: float) -> None:
     Only the records of bound pods are trusted. The unbound pods are planned again before anything
     else, so that they get back what they had.
     """
+    while now >= state.calendar.due_at:
+        bookings.update(state, now)
     resumed: list[QueueEntry] = []
     for workload in dict.fromkeys(m.workload for m in state.pods.values() if m.waits):
         resumed += _resume(state, workload, now) if workload else ()
     for entry in sorted(resumed, key=lambda entry: entry.order):
+        view = ClusterView(
+            state, closed=closed_to(state, entry, now, now + entry.equivalence_key.time_needed)
+        )
         may_start = entry.can_start and not limits.exceeded(state, entry, now)
-        if may_start and (plan := Assigner(entry, ClusterView(state)).run()):
+        if may_start and (plan := Assigner(entry, view).run()):
             state.unreserve(entry.reservation)
             attempts.admit(state, entry, plan, now)
     _finish_evictions(state, now)

@@ -6,7 +6,7 @@ Nothing here changes the state.
 import math
 from functools import cached_property
 
-from extender.planner.cache.precedence import respected_by
+from extender.planner.cache.precedence import closed_to, respected_by
 from extender.planner.cache.preemption_history import Side
 from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
@@ -23,7 +23,12 @@ from extender.planner.cycle.decisions import (
     Wait,
 )
 from extender.planner.fit import failures, limits, pod_filters
-from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
+from extender.planner.fit.assigner import (
+    Assigner,
+    FitOptions,
+    bookings_in_the_way,
+    reservations_in_the_way,
+)
 from extender.planner.fit.minimal_set import Targets
 from extender.planner.fit.pod_filters import PodFilters
 from extender.planner.fit.view import ClusterView
@@ -83,7 +88,9 @@ class Cycle:
         """A key shared by entries that differ only in run-time limits which make no difference."""
         demand, submitter, time_needed = self.entry.equivalence_key
         starts = [r.starts_at for r in self.state.reservations.yielding if r.starts_at < math.inf]
-        return demand, submitter, sum(self.now + time_needed <= at for at in starts), self.height
+        closed = self.state.calendar.closed_to(self.entry.queue, self.now, self.now + time_needed)
+        passed = sum(self.now + time_needed <= at for at in starts), len(closed.bookings)
+        return demand, submitter, passed, self.height
 
     def decide(self) -> Sliced[Decision]:
         state, entry = self.state, self.entry
@@ -160,7 +167,9 @@ class Cycle:
 
     def _view(self, ends: float = math.inf) -> ClusterView:
         respects = respected_by(self.entry, self.state, height=self.height, ends=ends)
-        return ClusterView(self.state, respects)
+        return ClusterView(
+            self.state, respects, closed=closed_to(self.state, self.entry, self.now, ends)
+        )
 
     def _assigner(self, ends: float = math.inf) -> Assigner:
         return Assigner(self.entry, self._view(ends))
@@ -173,7 +182,9 @@ class Cycle:
         if plan and not self._may_use(plan) and self.state.reservations.yielding:
             # As a borrower it must respect more reservations. If those stop it, try nearer quota.
             respects = respected_by(self.entry, self.state, height=plan.borrows, ends=ends)
-            as_borrower = Assigner(self.entry, ClusterView(self.state, respects))
+            as_borrower = Assigner(
+                self.entry, ClusterView(self.state, respects, closed=assigner.view.closed)
+            )
             if not as_borrower.run(FitOptions(scales=self._policy.autoscaling)):
                 return assigner.run(FitOptions(borrows=self.reach))
         return plan
@@ -185,7 +196,7 @@ class Cycle:
             return own.plan
         backoff = entry.workload.backoff if entry.can_start else None
         for scales in scale_up.flavors_to_ask(self.state, entry, self.now):
-            tries = [FitOptions(scales=scales)]
+            tries = [*self._preferences(), FitOptions(scales=scales)]
             if backoff:
                 # After a failed attempt, try new options and nodes that were offered first.
                 offered = FitOptions(by_offers=True)
@@ -195,6 +206,15 @@ class Cycle:
             if plan := next(filter(None, map(assigner.run, tries)), None):
                 return plan
         return None
+
+    def _preferences(self) -> list[FitOptions]:
+        """Returns the narrower searches whose plan, if there is one, is better than any other."""
+        node, found = self.state.tree.node(self.entry.queue), []
+        if node.queue and node.queue.tries_next_flavor:
+            found = [FitOptions(borrows=each.height) for each in node.path[:-1]]
+        if booked := self.state.calendar.booked_for(self.entry.queue, self.now):
+            found = [each._replace(only=booked) for each in found or [FitOptions()]] + found
+        return found
 
     def _follow(self, plan: Plan) -> Decision:
         if not self._may_use(plan):
@@ -343,6 +363,8 @@ class Cycle:
         return Reservation(self.entry.key, self.entry.as_owner, ReservationKind.OPEN_ENDED, plan)
 
     def _reason(self, assigner: Assigner) -> Reason:
+        if bookings := bookings_in_the_way(self.state, self.entry, self.now):
+            return Code.SET_ASIDE.reason(reservation=bookings[0].spec)
         if owners := [each.owner for each in reservations_in_the_way(self.state, self.entry)]:
             first = min(owners, key=lambda owner: owner.order)
             return Code.RESERVED.reason(f" for {first.workload}")

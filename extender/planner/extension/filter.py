@@ -18,6 +18,7 @@ from extender.planner.lifecycle import attempts
 from extender.planner.lifecycle.phase import reason_of
 from extender.planner.model.actions import SyncPod, Verdict
 from extender.planner.model.objects import Scope
+from extender.planner.model.reasons import Code
 from profiles import keys
 from profiles.topology import Strategy
 
@@ -40,7 +41,12 @@ def filter_nodes(
         return Verdict(offered, "")
     if member.pod.scope is Scope.PASSTHROUGH:
         nodes = state.nodes.by_name
-        passed = [n for n in offered if n not in nodes or _spares_assumed(state, member, nodes[n])]
+        closed = state.calendar.closed_to(member.pod.queue, now, now + member.pod.time_needed)
+        is_open = [n for n in offered if nodes.get(n) not in closed] if closed else offered
+        if offered and not is_open:
+            why = Code.SET_ASIDE.reason(reservation=closed.bookings[0].spec)
+            return Verdict([], why.text, back_off=True)
+        passed = [n for n in is_open if n not in nodes or _spares_assumed(state, member, nodes[n])]
         # Nothing would wake it when the assumed pods are withdrawn.
         return Verdict(passed, "its room is held for another pod", back_off=not passed)
     is_nominee_alone = offered == [nominated]
@@ -95,6 +101,7 @@ class _Mover:
         self._state, self._assumed, self._member = state, assumed, assumed.member
         pod = assumed.member.pod
         self._eligible = state.nodes.eligible(pod.shape.needs, assumed.flavors)
+        self._closed = state.calendar.closed_to(pod.queue, state.now, state.now + pod.time_needed)
         self._gang = pod.gang
         self._domain = assumed.admission.domain
         self._domain_keys = tuple(dict(self._domain))
@@ -107,6 +114,7 @@ class _Mover:
         return (
             node in self._eligible.node_set
             and self._member.pin in (None, node.name)
+            and (node is self._member.node or node not in self._closed)
             and (not self._domain or node.domain(self._domain_keys) == self._domain)
         )
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
+from extender.planner.cache.calendar import Booking
 from extender.planner.cache.charges import Usage, admitted_flavor, charges_of
 from extender.planner.cache.gang_topology import GANG
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, NodeInfo
-from extender.planner.cache.precedence import respected_by
+from extender.planner.cache.precedence import closed_to, respected_by
 from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Plan, PodAssignment, PodInfo, QueueEntry, Reservation
@@ -189,10 +190,12 @@ class Assigner:
                 yield kept
                 return
         for flavor in group.flavors:
-            if flavor.serves(self._first.namespace, self._first.workload_type):
-                yield flavor
-            else:
+            if not flavor.serves(self._first.namespace, self._first.workload_type):
                 self.failures.append(failures.NotServed(flavor))
+            elif taint := flavor.untolerated(pod_set.shape.needs.tolerations):
+                self.failures.append(failures.NotTolerated(flavor, taint))
+            else:
+                yield flavor
 
     def _assignments(self, choices: list[list[Choice]]) -> Iterator[FlavorAssignment]:
         in_order = list(itertools.islice(itertools.product(*choices), _MAX_ASSIGNMENTS))
@@ -403,6 +406,17 @@ def _unplaced(assignment: FlavorAssignment) -> list[PodAssignment]:
         for pod_set, choice in assignment
         for m in pod_set.members
     ]
+
+
+def bookings_in_the_way(state: ClusterState, entry: QueueEntry, now: float) -> list[Booking]:
+    """Returns the advance reservations but for which the entry would fit, the soonest first."""
+    closed = closed_to(state, entry, now, now + entry.equivalence_key.time_needed)
+    plan = Assigner(entry, ClusterView(state)).run() if closed else None
+    if plan is None or Assigner(entry, ClusterView(state, closed=closed)).run():
+        return []
+    nodes = plan.shapes_by_node()
+    found = (booking for booking in closed.bookings if not booking.nodes.isdisjoint(nodes))
+    return sorted(found, key=lambda booking: booking.spec.start)
 
 
 def reservations_in_the_way(state: ClusterState, entry: QueueEntry) -> set[Reservation]:

@@ -16,6 +16,7 @@ from extender.planner.model.records import Domain
 from profiles import resources
 from profiles.policy import Flavor, QuotaKey
 from profiles.refusal import quote
+from profiles.selectors import Taint
 from profiles.workloads.gangs import Gang
 
 _MAX_TOLD = 6
@@ -29,6 +30,16 @@ class NotServed(NamedTuple):
     def __str__(self) -> str:
         needs = " and ".join(map(str, self.flavor.on_workloads))
         return f"flavor {quote(self.flavor.name)} is only for {needs}"
+
+
+class NotTolerated(NamedTuple):
+    """The flavor has a taint that the pods do not tolerate."""
+
+    flavor: Flavor
+    taint: Taint
+
+    def __str__(self) -> str:
+        return f"flavor {quote(self.flavor.name)} is only for pods that tolerate {self.taint.key}"
 
 
 class NoQuota(NamedTuple):
@@ -118,14 +129,14 @@ class NoRoom(NamedTuple):
         return f"no room for {pods}{between}{within and ', with the pods of a group'}{within}"
 
 
-Failure: TypeAlias = NotServed | NoQuota | NoNode | NoMinResources | NoRoom
+Failure: TypeAlias = NotServed | NotTolerated | NoQuota | NoNode | NoMinResources | NoRoom
 
 
 def reason(failures: Iterable[Failure], code: Code | None = None) -> Reason:
     """Words the failures as one reason, whose code by default follows the first of them."""
     # A flavor that has no nodes is seldom the one that was meant, so it comes last.
     ordered = sorted(failures, key=lambda f: isinstance(f, NoNode) and not f.eligible.excluded)
-    first = next((each for each in ordered if not isinstance(each, NotServed)), None)
+    first = next((each for each in ordered if not isinstance(each, NotServed | NotTolerated)), None)
     code = code or (Code.NO_QUOTA if isinstance(first, NoQuota) else Code.NO_ROOM)
     texts = itertools.islice(dict.fromkeys(map(str, ordered)), _MAX_TOLD)
     return code.reason(failures="; ".join(texts))

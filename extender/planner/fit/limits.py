@@ -1,6 +1,7 @@
-"""The limits that keep an entry from starting whatever is free: user limits and budgets.
+"""The limits that keep an entry from starting whatever is free.
 
-They are checked before any search, so work that is over one holds nothing and preempts nobody.
+Those are its queue's state, user limits, budgets and strict order. They are checked before any
+search, so work that is over one holds nothing and preempts nobody.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from extender.planner.cache.cohort_tree import TreeNode
 from extender.planner.cache.state import ClusterState
+from extender.planner.cache.strict_fifo import IN_LINE
 from extender.planner.cache.workload import QueueEntry, ReservationKind
 from extender.planner.model.objects import Pod
 from extender.planner.model.ordering import Tier
@@ -33,12 +35,30 @@ class Exceeded(NamedTuple):
 
 
 def exceeded(state: ClusterState, entry: QueueEntry, now: float) -> Exceeded | None:
-    """Returns the limit that keeps the entry back, or of several the one that lasts longest."""
+    """Returns the limit that keeps the entry back, or of several one that waiting cannot help."""
     node = state.tree.node(entry.queue)
-    if not (entry.can_start and node.queue and (node.queue.user_limits or state.tree.has_budgets)):
+    if not (entry.can_start and (queue := node.queue)):
         return None
-    found = [*_budgets(state, entry, node, now), *_user_limits(state, entry, node)]
+    if queue.state != "open" and (queue.state == "draining" or not _is_running(entry)):
+        reason = Code.QUEUE_PAUSED.reason(queue=quote(queue.name), state=queue.state)
+        return Exceeded(reason, "state", (f"run `berth queue resume {queue.name}`",))
+    found = []
+    if queue.user_limits or state.tree.has_budgets:
+        found = [*_budgets(state, entry, node, now), *_user_limits(state, entry, node)]
+    if queue.is_strict_fifo and not _is_under_way(entry) and state.queue.is_behind(entry):
+        found.append(Exceeded(Code.STRICT_FIFO.reason(queue=quote(queue.name)), IN_LINE, ()))
     return max(found, key=lambda each: each.is_final, default=None)
+
+
+def _is_running(entry: QueueEntry) -> bool:
+    """Returns whether the entry only completes a gang that is bound in part."""
+    return entry.tier is Tier.REPAIR or entry.workload.partial_bind is not None
+
+
+def _is_under_way(entry: QueueEntry) -> bool:
+    """Returns whether keeping the entry back would stop a gang's repair, or waste victims."""
+    own = entry.reservation
+    return _is_running(entry) or (own is not None and own.kind is ReservationKind.PREEMPTION)
 
 
 def _user_limits(state: ClusterState, entry: QueueEntry, node: TreeNode) -> Iterator[Exceeded]:
@@ -73,10 +93,7 @@ def _over_user_limit(
 def _budgets(
     state: ClusterState, entry: QueueEntry, queue: TreeNode, now: float
 ) -> Iterator[Exceeded]:
-    """Yields the budgets that are in the way. None stops a gang's repair, or wastes victims."""
-    own = entry.reservation
-    has_victims = own is not None and own.kind is ReservationKind.PREEMPTION
-    if entry.tier is Tier.REPAIR or entry.workload.partial_bind or has_victims:
+    if _is_under_way(entry):
         return
     pods = _pods(entry)
     for node, budget in ((node, node.budget) for node in queue.path if node.budget):

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from extender.planner.cache import quota
+from extender.planner.cache.calendar import NONE_CLOSED, Closed
 from extender.planner.cache.charges import Usage
 from extender.planner.cache.cohort_tree import Account
 from extender.planner.cache.nodes import CapacityIndex, EligibleNodes, FreeResources, NodeInfo
@@ -22,6 +23,7 @@ from extender.planner.model.objects import Shape
 from profiles.policy import QuotaKey
 
 _CHARGES = attrgetter("charges")
+_NO_ROOM = FreeResources()
 
 
 class _Stage(NamedTuple):
@@ -42,9 +44,10 @@ class ClusterView:
         respects: Callable[[Reservation], bool] | None = None,
         *,
         idle: bool = False,
+        closed: Closed = NONE_CLOSED,
     ) -> None:
-        """With `idle`, nothing runs anywhere."""
-        self.state, self._idle = state, idle
+        """With `idle`, nothing runs anywhere. It has no room on the nodes that are `closed`."""
+        self.state, self._idle, self.closed = state, idle, closed
         self._respects = respects or (lambda _: False)
         self._removed: dict[PodInfo, tuple[NodeInfo, Shape, Usage]] = {}
         self._free: dict[NodeInfo, FreeResources] = {}
@@ -110,6 +113,8 @@ class ClusterView:
         """Returns what the entry may use of a node. The caller must not change it."""
         if self._idle:
             return self._unreserved_free(node)
+        if self.closed.bookings and node in self.closed:
+            return _NO_ROOM
         free = self._free.get(node) or node.free
         if not (reservations := self.state.reservations.on_node.get(node)):
             return free

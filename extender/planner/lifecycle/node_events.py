@@ -2,7 +2,7 @@
 
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.state import ClusterState
-from extender.planner.lifecycle import attempts
+from extender.planner.lifecycle import attempts, bookings
 from extender.planner.model.objects import Node
 
 
@@ -40,6 +40,7 @@ def _describe(state: ClusterState, node: NodeInfo, spec: Node | None) -> None:
     state.nodes.describe(node, spec)
     state.shares.note_capacity(state.nodes.capacity)
     state.queue.wake()
+    bookings.note_node(state, node)
     recheck(state, node, is_unplanned=True)
     # A pod that was found running is charged to the flavor that its node is in.
     for uid in list(node.pods):

@@ -2,10 +2,11 @@
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
-from extender.planner.lifecycle import attempts, node_events, pins, repair
-from extender.planner.model.actions import Cancelled
+from extender.planner.lifecycle import attempts, bookings, node_events, pins, repair
+from extender.planner.model.actions import Cancelled, SyncPod
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.model.phases import PodPhase
+from extender.planner.model.reasons import Code
 from profiles.workloads.submission import OwnerRef
 
 
@@ -42,6 +43,11 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
         attempts.mark_refused(state, assumed, pod.refusal, now)
     if before.shape != pod.shape and member.workload and not pod.node_name:
         attempts.note_change(member.workload)
+    state.has_new_victims |= pod.priority < before.priority
+    if pod.obstacle and pod.obstacle.code is Code.PAUSED and member.claim:
+        # Victims that have not gone yet are spared.
+        member.claim = None
+        state.actions.append(SyncPod(pod.uid))
     _follow_status(member)
     _join(state, member, key)
     pins.follow(state, member, now)
@@ -52,6 +58,8 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
         is_unplanned = member.node is None
         state.place(member, pod.node_name, admission)
         node_events.recheck(state, state.nodes.by_name[pod.node_name], is_unplanned=is_unplanned)
+        if state.calendar.bookings:
+            bookings.clear_passthrough(state, member, now)
 
 
 def drop(state: ClusterState, uid: str, now: float) -> None:

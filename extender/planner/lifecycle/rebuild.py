@@ -20,7 +20,7 @@ from extender.planner.model.past_use import PastUse
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Reason
 from extender.planner.slicing import Sliced
-from profiles.policy import Flavor, ResourceGroup
+from profiles.policy import AdvanceReservation, Flavor, ResourceGroup
 
 _REBUILT = {
     PodInfo: "pod arrival workload phase node admission queue charges counted assumed entry ends",
@@ -33,7 +33,7 @@ _REBUILT = {
 }
 _IMMUTABLE = (
     *(str, int, float, Enum, Reason, Pod, Shape, Evict),
-    *(DisruptionBudget, ResourceQuota, Flavor, ResourceGroup),
+    *(AdvanceReservation, DisruptionBudget, ResourceQuota, Flavor, ResourceGroup),
 )
 
 

@@ -6,6 +6,7 @@ from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import QueueEntry, Workload
 from extender.planner.lifecycle import (
     attempts,
+    clearing,
     enqueue,
     eviction,
     phase,
@@ -25,6 +26,7 @@ def reconcile(state: ClusterState, workload: Workload, now: float) -> None:
         state.new_reasons[workload.key] = None
         return
     if workload.members:
+        clearing.review(state, workload, now)
         state.requeue_at(workload, _run_timers(state, workload, now))
         phase.update(workload, now)
     state.update_victim_order(workload)

@@ -7,13 +7,14 @@ from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.quota import Overlay
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Attempt
-from extender.planner.lifecycle import attempts
-from profiles.policy import Policy, Queue, QuotaKey
+from extender.planner.lifecycle import attempts, bookings
+from profiles.policy import NO_QUEUE, Policy, Queue, QuotaKey
 
 
 def set_policy(state: ClusterState, new: Policy, now: float) -> None:
     old, old_tree = state.policy, state.tree
     state.set_policy(new)
+    bookings.set_policy(state)
     names = old.queues.keys() | new.queues.keys()
     changed = {name for name in names if old.queues.get(name) is not new.queues.get(name)}
     regrouped = {n for n in changed if _layout(old.queues.get(n)) != _layout(new.queues.get(n))}
@@ -36,11 +37,14 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
         is_stray = bool(changed) and member.node is not None and (member.queue or "") != queue
         if workload is None or not (queue in touched or has_new_profiles or is_stray):
             continue
-        if member.node and (queue in regrouped or is_stray or has_new_cohorts):
+        now_is = new.queues.get(queue, NO_QUEUE).state
+        is_closed, is_drained = now_is != "open", now_is == "draining"
+        if member.node and (queue in regrouped or is_stray or has_new_cohorts or is_drained):
             state.recharge(member)
             state.mark_dirty(workload)
         if member.assumed and not member.assumed.attempt.committing and queue in touched:
-            starting[member.assumed.attempt] = queue in regrouped
+            is_stopped = is_closed and (is_drained or not member.assumed.attempt.is_repair)
+            starting[member.assumed.attempt] = queue in regrouped or is_stopped
         workload.rests_until = 0
         # Its equivalence key depends on what its queue's order and limits read.
         state.mark_dirty(workload if member.entry else None)

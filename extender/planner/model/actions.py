@@ -56,6 +56,8 @@ class Cause(StrEnum):
     UNPINNED = "PinGivenUp"
     NOT_READY = "ReadyTimedOut"
     YIELDED = "ResourceQuotaYielded"
+    DRAINED = "QueueDrained"
+    RESERVED = "ReservationStarted"
 
 
 class Evict(NamedTuple):
@@ -102,6 +104,13 @@ class Metered(NamedTuple):
     at: float
 
 
+class Rebooked(NamedTuple):
+    """The nodes that were chosen for an advance reservation have changed."""
+
+    name: str
+    nodes: tuple[str, ...]
+
+
 class Cancelled(NamedTuple):
     """A managed pod was deleted before it ran, and not by Berth."""
 
@@ -109,7 +118,9 @@ class Cancelled(NamedTuple):
     at: float
 
 
-Action: TypeAlias = Admitted | Withdrawn | Commit | SyncPod | Evict | Notice | Metered | Cancelled
+Action: TypeAlias = (
+    Admitted | Withdrawn | Commit | SyncPod | Evict | Notice | Metered | Cancelled | Rebooked
+)
 
 
 class Release(NamedTuple):

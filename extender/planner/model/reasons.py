@@ -26,6 +26,7 @@ class Code(Enum):
     # The pod itself cannot be queued.
     INVALID = "Invalid", "{why}"
     NO_POD_GROUP = "PodGroupNotReady", "{why}"
+    PAUSED = "Paused", f"it is paused by the label {keys.PAUSED}. `berth resume` ends that."
     OWNER_UNKNOWN = "OwnerUnknown", "its owner is being looked up"
     GATED = "SchedulingGated", "waits for the scheduling gate {gates} to go"
     HANDED_OFF = (
@@ -54,7 +55,9 @@ class Code(Enum):
     # It is bound, and does not run.
     NOT_READY = "NotReady", "{why}"
 
-    # It is over a limit. `fit.limits` checks these.
+    # It is over a limit, or may not start for some other rule. `fit.limits` checks these.
+    QUEUE_PAUSED = "QueuePaused", "queue {queue} is {state}, and admits nothing until it is resumed"
+    STRICT_FIFO = "StrictFIFO", "queue {queue} starts work in strict order, and other work is ahead"
     USER_LIMIT = (
         "UserLimit",
         "needs {need} {resource}, and user {user} has too little left of the {limit} that queue "
@@ -79,6 +82,7 @@ class Code(Enum):
     NEVER_FITS = "NeverFits", keys.NEVER + ": {failures}"
     NO_QUOTA = "InsufficientQuota", "{failures}"
     NO_ROOM = "InsufficientRoom", "{failures}"
+    SET_ASIDE = "NodesReserved", "the nodes that it needs are set aside by {reservation}"
     RESERVED = "CapacityHeld", "the capacity that it needs is held"
 
     # Something is under way for it.

@@ -1,7 +1,8 @@
 """Why one workload waits, in numbers, and what would let it start."""
 
-from extender.planner.cache.precedence import respected_by
+from extender.planner.cache.precedence import closed_to, respected_by
 from extender.planner.cache.state import ClusterState
+from extender.planner.cache.strict_fifo import IN_LINE
 from extender.planner.cache.workload import Plan, QueueEntry, ReservationKind, Workload
 from extender.planner.fit import limits
 from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
@@ -10,7 +11,7 @@ from extender.planner.lifecycle import phase
 from extender.planner.model.assignment import flavors_of
 from extender.planner.model.reasons import reason_fields
 from extender.planner.slicing import Effort, Sliced
-from extender.planner.views import shortages, start_times, summary
+from extender.planner.views import bookings, shortages, start_times, summary
 from extender.planner.views.remedies import Remedies
 from profiles import keys
 from profiles.keys import Json
@@ -44,15 +45,19 @@ def of(
 
 def _of(state: ClusterState, workload: Workload, now: float, max_priority: int) -> Sliced[Json]:
     found, waiting = _summary(state, workload), phase.waiting_members(workload)
+    found["stopped_by"] = bookings.first_to_stop(state, workload, now)
     if found["verdict"] != "not_now" or not waiting:
         return found
     if (entry := waiting[0].entry) is None or not entry.can_start:
         return found | {"no_estimate": "it is not in line"}
-    if over := limits.exceeded(state, entry, now):
+    over = limits.exceeded(state, entry, now)
+    if over and over.eased_by == IN_LINE:
+        return found | (yield from _of_entry(state, entry, now, max_priority)) | {"remedies": []}
+    if over:
         return found | {
             **reason_fields(over.reason),
             "verdict": "never" if over.is_final else "not_now",
-            "no_estimate": "it is over a limit",
+            "no_estimate": "it is kept back",
             "remedies": list(over.remedies),
         }
     return found | (yield from _of_entry(state, entry, now, max_priority))
@@ -80,6 +85,7 @@ def _summary(state: ClusterState, workload: Workload) -> Json:
         "estimated_start": None,
         "no_estimate": None,
         "remedies": [],
+        "stopped_by": None,
     }
 
 
@@ -90,7 +96,8 @@ def _of_entry(
     when_idle = Assigner(entry, ClusterView(state, idle=True))
     never = when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None
     respects = respected_by(entry, state, height=state.tree.node(entry.queue).root.height)
-    assigner = when_idle if never else Assigner(entry, ClusterView(state, respects))
+    closed = closed_to(state, entry, now, now + entry.equivalence_key.time_needed)
+    assigner = when_idle if never else Assigner(entry, ClusterView(state, respects, closed=closed))
     yield
     queued = yield from summary.in_line(state, state.queue.startable())
     ahead = list(

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from extender.planner import slicing
+from extender.planner.cache.calendar import Stage
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.state import ClusterState
 from extender.planner.model.objects import Node
@@ -45,7 +46,7 @@ def draw(state: ClusterState, key: str = "") -> Sliced[NodeMap]:
     for own in _OWN_TO_A_NODE:
         del spread[own]
     if key not in spread:
-        racks = sorted(each for each in spread if each.lower().endswith(("rack", "rack-id")))
+        racks = sorted(filter(node_keys.is_rack, spread))
         key = next((each for each in (*racks, *_NEXT_BEST) if each in spread), "")
     found: dict[str, list[NodeInfo]] = {}
     for node in (yield from slicing.in_order(list(order), order.__getitem__)):
@@ -81,6 +82,13 @@ def node_row(state: ClusterState, node: NodeInfo) -> Json | None:
         row["held_for"] = sorted({str(reservation.owner.workload) for reservation in reservations})[
             :_MAX_NAMED
         ]
+    bookings = (
+        b
+        for b in state.calendar.bookings.values()
+        if node in b.nodes and b.stage is not Stage.ENDED
+    )
+    if reserved := [booking.spec.name for booking in bookings]:
+        row["reserved_by"] = reserved
     if closed := [t.key for t in spec.taints if t.key.startswith("node.kubernetes.io/")]:
         row["closed_by"] = closed[0]
     return row

@@ -5,10 +5,15 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from extender.planner.cache.precedence import respected_by
+from extender.planner.cache.precedence import closed_to, respected_by
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
-from extender.planner.fit.assigner import Assigner, FitOptions, reservations_in_the_way
+from extender.planner.fit.assigner import (
+    Assigner,
+    FitOptions,
+    bookings_in_the_way,
+    reservations_in_the_way,
+)
 from extender.planner.fit.failures import Failure, NoNode, NoQuota, NoRoom, of_flavor
 from extender.planner.fit.view import ClusterView
 from extender.planner.lifecycle import enqueue
@@ -55,7 +60,9 @@ class Remedies:
         return list(filter(None, found))
 
     def _limit(self) -> Sliced[str | None]:
-        starts = [each.starts_at for each in reservations_in_the_way(self._state, self._entry)]
+        bookings = bookings_in_the_way(self._state, self._entry, self._now)
+        starts = [booking.spec.start for booking in bookings]
+        starts = starts or [r.starts_at for r in reservations_in_the_way(self._state, self._entry)]
         if max(starts, default=math.inf) == math.inf:
             return None
         grace = max(member.pod.grace for member in self._entry.members)
@@ -63,7 +70,8 @@ class Remedies:
         if minutes > 0 and (
             yield from self._fits(self._as_if(lambda p: p._replace(max_runtime=minutes * 60)))
         ):
-            return f"set {keys.MAX_RUNTIME} to {minutes}m or less, to run before the held start"
+            before = f"reservation {quote(bookings[0].spec.name)}" if bookings else "the held start"
+            return f"set {keys.MAX_RUNTIME} to {minutes}m or less, to run before {before}"
         return None
 
     def _priority(self) -> Sliced[str | None]:
@@ -172,9 +180,10 @@ class Remedies:
         order = queue_order(entry.tier, (m.pod for m in members), entry.members[0].age)
         return dataclasses.replace(entry, workload=workload, members=members, order=order)
 
-    def _assigner(self, entry: QueueEntry, ends: float = math.inf) -> Assigner:
-        respects = respected_by(entry, self._state, height=0, ends=ends)
-        return Assigner(entry, ClusterView(self._state, respects))
+    def _assigner(self, entry: QueueEntry, ends: float = math.inf, height: int = 0) -> Assigner:
+        respects = respected_by(entry, self._state, height=height, ends=ends)
+        closed = closed_to(self._state, entry, self._now, ends)
+        return Assigner(entry, ClusterView(self._state, respects, closed=closed))
 
     def _fits(self, entry: QueueEntry) -> Sliced[bool]:
         yield from self._assigner(entry).prepare(self._effort)
@@ -183,8 +192,7 @@ class Remedies:
         plan = self._assigner(entry, ends).run()
         if plan and plan.borrows:
             yield
-            respects = respected_by(entry, self._state, height=plan.borrows, ends=ends)
-            plan = Assigner(entry, ClusterView(self._state, respects)).run()
+            plan = self._assigner(entry, ends, plan.borrows).run()
         return plan is not None
 
 

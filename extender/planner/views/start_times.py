@@ -27,7 +27,7 @@ def estimate(
     state: ClusterState, queued: Sequence[QueueEntry], now: float
 ) -> Sliced[dict[QueueEntry, float]]:
     """Returns estimates in seconds since 1970. Early ends and higher priorities move them."""
-    if not state.ending:
+    if not (state.ending or state.calendar.bookings):
         return {}
     found: dict[QueueEntry, float] = {}
     first = [entry for entry in queued[:MAX_ENTRIES] if not state.queue.is_parked(entry)]
@@ -77,10 +77,14 @@ class _Future:
             each for each in state.ending if now < each[0] + STUCK_MARGIN
         ]
         self._tickets = itertools.count(-1, -1)
-        self._leavers = state.ending[len(state.ending) - len(self._ends) :]
+        self._leavers = [
+            member for _, _, member in state.ending[len(state.ending) - len(self._ends) :]
+        ]
+        self._state = state
 
     def play(self, entries: Sequence[QueueEntry]) -> Sliced[dict[QueueEntry, float]]:
-        for _, _, member in self._leavers:
+        yield from self._add_reservations()
+        for member in self._leavers:
             self._at_last.remove_pod(member)
             yield
         found = {}
@@ -96,9 +100,25 @@ class _Future:
                 break
         return found
 
+    def _add_reservations(self) -> Sliced[None]:
+        """Adds the ends of advance reservations, and of the pods that their starts preempt."""
+        state = self._state
+        for booking in [b for b in state.calendar.bookings.values() if b.spec.end > self._at]:
+            spec = booking.spec
+            heapq.heappush(self._ends, (spec.end, next(self._tickets), []))
+            for node in list(booking.nodes):
+                for member in map(state.pods.__getitem__, node.pods):
+                    if member.admission and member.queue not in spec.queues:
+                        at = spec.start + member.pod.grace
+                        heapq.heappush(self._ends, (at, next(self._tickets), member))
+                        self._leavers.append(member)
+                yield
+
     def _first_fit(self, entry: QueueEntry) -> Sliced[Plan | None]:
         assigner = Assigner(entry, self._view)
         while entry.is_queued:
+            ends = self._at + entry.equivalence_key.time_needed
+            self._view.closed = self._state.calendar.closed_to(entry.queue, self._at, ends)
             if (plan := assigner.run()) or not (self._ends and self._trials):
                 return plan
             self._trials -= 1

@@ -7,7 +7,7 @@ from extender.planner.cache.workload import ReservationKind, Workload
 from extender.planner.lifecycle import phase
 from extender.planner.model.reasons import reason_fields
 from extender.planner.slicing import Sliced, at_once
-from extender.planner.views import organisation, summary
+from extender.planner.views import bookings, organisation, summary
 from extender.planner.views.summary import Listing
 from profiles import keys
 from profiles.keys import Json
@@ -40,6 +40,9 @@ def status(state: ClusterState, now: float) -> Json:
     return {
         "queues": [queue_row(state, listing, queue, now) for queue in state.policy.queues.values()],
         "cohorts": [organisation.cohort_row(state, c, now) for c in state.tree.cohorts.values()],
+        "reservations": [
+            at_once(bookings.row(state, b, now)) for b in state.calendar.bookings.values()
+        ],
         "workloads": [workload_row(state, listing, workload) for workload in listing.by_name],
         "stuck_pods": stuck_pods(state, now),
     }
@@ -75,6 +78,7 @@ def queue_row(state: ClusterState, listing: Listing, queue: Queue, now: float) -
     return {
         "name": queue.name,
         "cohort": queue.cohort,
+        "state": queue.state,
         **quota_tables(state, queue),
         **organisation.standing(state, state.tree.node(queue.name), now),
         "user_limits": organisation.user_limits(state.tree.node(queue.name)),
