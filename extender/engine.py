@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+from functools import partial
 from typing import Protocol
 
 from extender.barrier import Barrier
 from extender.informers import convert
-from extender.informers.kinds import KindWatch
+from extender.informers.kinds import KindWatch, Resource
 from extender.informers.pods import PodInformer
 from extender.kube.client import Client
 from extender.kube.runtime import Clock, Pacer, Tasks
@@ -29,13 +30,14 @@ from extender.writers.accounts import Accounts
 from extender.writers.booking_store import BookingStore
 from extender.writers.events import Events
 from extender.writers.evictor import Evictor
+from extender.writers.kueue_jobs import KueueJobs
 from extender.writers.pending_reasons import ReasonPublisher
 from extender.writers.pod_group_status import PodGroups
 from extender.writers.pod_sync import PodSync
 from extender.writers.suspensions import Suspensions
 from profiles.keys import Json
 from profiles.policy import Policy
-from profiles.workloads import kinds
+from profiles.workloads import kinds, users
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.kinds import pod_groups
 from profiles.workloads.kinds.adapter import Kind
@@ -63,7 +65,10 @@ class Engine:
         self.client, self._tasks = client, tasks
         self.clock = clock = Clock()
         self.planner = planner = Planner(policy)
-        self.informer = informer = PodInformer(client, planner, tasks, clock, self._pod_changed)
+        self.informer = informer = PodInformer(
+            client, planner, tasks, clock, self._pod_changed, self._mode_changed
+        )
+        self.kueue_jobs = KueueJobs(client, informer)
         self._events = events = Events(client)
         self._pod_sync = PodSync(client, planner, clock, self.poke)
         self._suspensions = Suspensions(client, planner, events, clock)
@@ -87,6 +92,7 @@ class Engine:
         self._bookings.sync()
         if reroutes:
             self.informer.reconsider()
+            self.kueue_jobs.reconsider()
         self.poke()
 
     def poke(self) -> None:
@@ -108,16 +114,11 @@ class Engine:
             Watch(client, "/api/v1/resourcequotas", self._put_quota, self._set_quota),
             Watch(client, _PDBS, self._put_pdb, self._drop_pdb),
         ]
-        # Owners first, so that most pods' are known without a read.
-        of_kinds = (
-            KindWatch(client, self._tasks, k, self._put_workload, self._drop_workload)
-            for k in kinds.ALL
-        )
         for watch in self.informer.volumes.watches:
             self._tasks.start(watch.run())
-        await asyncio.gather(
-            self.accounts.load(), self._bookings.load(), *(watch.start() for watch in of_kinds)
-        )
+        # Owners come before pods, so that most pods' are known without a read.
+        of_kinds = (watch.start() for watch in self._kind_watches())
+        await asyncio.gather(self.accounts.load(), self._bookings.load(), *of_kinds)
         for watch in self.informer.volumes.watches:
             await watch.listed.wait()
         for work in (self._events.run(), *(watch.run() for watch in watches)):
@@ -134,11 +135,23 @@ class Engine:
             self._pod_sync.sync(uid)
         for writer in (self._pod_sync, self._evictor, self._suspensions, self._pod_groups):
             writer.queue.start(self._tasks, _WORKERS)
+        self.kueue_jobs.reconsider()
+        self.kueue_jobs.queue.start(self._tasks, 4)
         self._bookings.queue.start(self._tasks, 1)
         self._reasons.queue.start(self._tasks, 1)
         self._evictor.leftovers.start(self._tasks, 1)
         self._tasks.start(self.accounts.run())
         await self._plan()
+
+    def _kind_watches(self) -> list[KindWatch]:
+        """Returns a watch of each kind with an adapter, and one of the other owners' labels."""
+        watch = partial(KindWatch, self.client, self._tasks, drop=self._drop_workload)
+        adapted = {Resource(kind.group, kind.name, kind.plural): kind for kind in kinds.ALL}
+        noted = (Resource(g, *each) for g, own in users.NOTED_KINDS.items() for each in own.items())
+        return [
+            *(watch(each, partial(self._put_workload, kind)) for each, kind in adapted.items()),
+            *(watch(e, self._put_owner, only_metadata=True) for e in noted if e not in adapted),
+        ]
 
     async def _plan(self) -> None:
         pacer = Pacer()
@@ -202,11 +215,18 @@ class Engine:
         self._pod_sync.sync(uid)
         self._evictor.sync(uid)
 
+    def _put_owner(self, ref: OwnerRef, raw: Json) -> None:
+        namespace, owner = raw["metadata"]["namespace"], Owner.read(ref, raw)
+        self.informer.put_owner(namespace, owner)
+        self.accounts.note_changes(namespace, f"{ref.kind}/{ref.name}", owner.changes)
+        if kind := kinds.of(ref.api_version, ref.kind):
+            self._suspensions.observe(kind, ref, raw)
+            self.kueue_jobs.observe(kind, owner, raw)
+
     def _put_workload(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
         namespace = raw["metadata"]["namespace"]
         if kind.name != pod_groups.POD_GROUP.name:
-            self.informer.put_owner(namespace, Owner.read(ref, raw))
-            self._suspensions.observe(kind, ref, raw)
+            self._put_owner(ref, raw)
             return
         group = self._group_refs[ref.uid] = GroupRef(kind, namespace, ref.name)
         owner_spec = kind.owner_spec(raw)
@@ -217,6 +237,7 @@ class Engine:
     def _drop_workload(self, uid: str) -> None:
         self.informer.owners.watched.pop(uid, None)
         self._suspensions.forget(uid)
+        self.kueue_jobs.forget(uid)
         if group := self._group_refs.pop(uid, None):
             self.informer.put_pod_group(group, uid, None)
             self._pod_groups.drop_group(uid)
@@ -254,6 +275,7 @@ class Engine:
         self._suspensions.observe_pod(raw)
         self.accounts.observe(raw)
         self.informer.put(raw)
+        self.accounts.note_pod_changes(raw["metadata"]["uid"])
 
     def _drop_pod(self, uid: str) -> None:
         self._pod_sync.forget(uid)
@@ -263,6 +285,9 @@ class Engine:
         self._suspensions.forget_pod(uid)
         self.informer.drop(uid)
         self.accounts.forget(uid)
+
+    def _mode_changed(self) -> None:
+        self.kueue_jobs.reconsider()
 
     def _pod_changed(self, uid: str) -> None:
         if self.loaded.is_set():

@@ -145,7 +145,7 @@ class Rule:
     """A scheduling rule, which routes the pods that it selects to a queue."""
 
     number: int
-    """From 1, as people count."""
+    """From 1, as people count. 0 stands for an operator's move, which overrides the rules."""
     selector: Selector
     queue: Queue
     profile: str | None
@@ -199,14 +199,13 @@ class Policy:
         past_profiles: Iterable[Profile] = (),
         past_cohorts: Mapping[str, str | None] = {},
         user_is_a_label: bool = False,
-        author: str | None = None,
     ) -> None:
         """`past_profiles` and `past_cohorts` are those of earlier versions, oldest first.
 
         `user_is_a_label` is for a version stored by a release that had no users. In its selectors,
         `user` is a label like any other.
         """
-        self.user_is_a_label, self.author = user_is_a_label, author
+        self.user_is_a_label = user_is_a_label
         self.config = config
         self.single_scheduler = single_scheduler
         self.is_empty = not any(config.dump().values())
@@ -267,7 +266,7 @@ class Policy:
             )
             for r in self.rules
         ]
-        rules.append(user_is_a_label and config.selects_on_user)
+        rules += [user_is_a_label and config.selects_on_user, self.priority_classes]
         # Work may have been moved to any queue.
         rules.append([name for name, queue in self.queues.items() if not queue.hands_off])
         self.routing = sys.intern(repr((rules, list(self.profiles), self.gangs, single_scheduler)))

@@ -1,24 +1,18 @@
-"""The routing of a submission to its queue, profile and priority."""
+"""The routing of a submission to its queue and profile."""
 
-import re
-from typing import NamedTuple
+from dataclasses import replace
 
 from profiles import keys, node_keys, selectors
 from profiles.policy import Flavor, Policy, Queue, ResourceGroup, Rule
-from profiles.refusal import Refusal, quote
+from profiles.refusal import Refusal, quote, suggest
 from profiles.resources import Requests
+from profiles.selectors import Toleration
 from profiles.workloads import users
-from profiles.workloads.submission import Submission
+from profiles.workloads.controls import Control
+from profiles.workloads.submission import Owner, Submission
 
 _RESERVED_KEYS = ("profile", node_keys.INSTANCE_TYPE, node_keys.MARKET_TYPE)
 """Keys that may have no value, and that a label of the same name must not fill."""
-
-
-class OwnClass(NamedTuple):
-    """The PriorityClass that a pod names itself. A global default is not its own."""
-
-    name: str
-    value: int
 
 
 def opts_in(policy: Policy, pod: Submission) -> bool:
@@ -37,14 +31,44 @@ def asked_profile(policy: Policy, pod: Submission) -> str:
 
 
 def rule_for(policy: Policy, pod: Submission) -> Rule | None:
-    """Returns the first matching rule, or None if there are no rules. Refuses if none matches."""
+    """Returns the first matching rule, or None if there are no rules. Refuses if none matches.
+
+    Work that an operator has moved gets a rule of its own, for as long as that queue exists.
+    """
     if not policy.rules:
         return None
     facts = rule_keys(policy, pod)
-    for rule in policy.rules:
-        if selectors.matches(rule.selector, _seen_by(rule, policy, pod, facts)):
-            return rule
-    raise Refusal(_no_match(policy, facts))
+    matching = (
+        r for r in policy.rules if selectors.matches(r.selector, _seen_by(r, policy, pod, facts))
+    )
+    rule = next(matching, None)
+    if (move := pod.last_change(Control.QUEUE)) and not (rule and rule.queue.hands_off):
+        queue = policy.queues.get(move.value or "")
+        rule = _moved(policy, rule, queue) if queue and not queue.hands_off else rule
+    if rule is None:
+        raise Refusal(_no_match(policy, facts))
+    return rule
+
+
+def resumes(policy: Policy, owner: Owner, first_pod: Submission | None) -> bool:
+    """Whether Berth resumes an owner that was created suspended, as Kueue would."""
+    if first_pod is None or keys.KUEUE_QUEUE not in owner.labels:
+        return False
+    try:
+        rule = rule_for(policy, first_pod)
+    except Refusal:
+        return False
+    return rule is not None and rule.resumes_suspended and not rule.queue.hands_off
+
+
+def check_move(policy: Policy, name: str) -> None:
+    if (queue := policy.queues.get(name)) is None:
+        raise Refusal(f"there is no queue {quote(name)}. {suggest(name, policy.queues)}")
+    if queue.hands_off:
+        raise Refusal(
+            f"queue {quote(name)} hands its pods to Kueue or KAI, which takes only new ones. "
+            "Move the work to another."
+        )
 
 
 def rule_keys(policy: Policy, pod: Submission) -> dict[str, str]:
@@ -77,66 +101,42 @@ def profile_for(policy: Policy, pod: Submission, rule: Rule | None) -> str:
     return asked or (rule and rule.profile) or policy.default_profile
 
 
-def priority_for(
-    pod: Submission, rule: Rule | None, own: OwnClass | None
-) -> tuple[int, str] | None:
-    """Returns the priority and a warning if it was clamped, or None to leave the pod's alone."""
-    policy = rule and rule.priority
-    label = pod.label(keys.PRIORITY)
-    if label is not None:
-        if not re.fullmatch("[0-9]{1,4}", label) or int(label) > keys.MAX_PRIORITY:
-            raise Refusal(
-                f"the label {keys.PRIORITY} is {quote(label)}. "
-                f"Use a whole number from 0 to {keys.MAX_PRIORITY}."
-            )
-        asked, source = int(label), f"the label {keys.PRIORITY}"
-    elif own is not None and policy:
-        asked, source = own.value, f"PriorityClass {quote(own.name)}"
-    elif own is not None or rule is None:
-        return None
-    elif policy and policy.default is not None:
-        return policy.default, ""
-    else:
-        return (policy and policy.min) or 0, ""
-
-    if rule is None or not policy:
-        return asked, ""
-    low, high = priority_range(rule)
-    if low <= asked <= high:
-        return asked, ""
-    allowed = f"rule {rule.number} (queue {quote(rule.queue.name)}) allows {low} to {high}"
-    if policy.on_violation == "reject":
-        raise Refusal(
-            f"priority {asked}, from {source}, is out of range: {allowed}. "
-            f"Set the label {keys.PRIORITY} within that."
-        )
-    clamped = max(low, min(asked, high))
-    return clamped, f"priority {asked} became {clamped}: {allowed}"
-
-
-def priority_range(rule: Rule | None) -> tuple[int, int]:
-    policy = rule.priority if rule else None
-    most = policy.max if policy and policy.max is not None else keys.MAX_PRIORITY
-    return (policy and policy.min) or 0, min(most, keys.MAX_PRIORITY)
-
-
 def is_foreign(policy: Policy, pod: Submission) -> bool:
     return pod.scheduler_name != keys.DEFAULT_SCHEDULER and not names_a_profile(policy, pod)
 
 
-def hand_off_flavors(queue: Queue, pod: Submission, requests: Requests) -> list[Flavor]:
+def hand_off_flavors(
+    queue: Queue, pod: Submission, requests: Requests, tolerations: list[Toleration]
+) -> list[Flavor]:
     """Picks a flavor for each requested resource group, in a queue handed off to Kueue or KAI."""
     chosen = []
     for group in [group for group in queue.groups if group.measure(requests)] or queue.groups[:1]:
-        flavor = next((f for f in group.flavors if _can_take(group, f, pod, requests)), None)
+        tolerated = (f for f in group.flavors if not f.untolerated(tolerations))
+        flavor = next((f for f in tolerated if _can_take(group, f, pod, requests)), None)
         if flavor is None:
             raise Refusal(
                 f"no flavor of queue {quote(queue.name)} takes this pod: each of "
                 f"{', '.join(f.name for f in group.flavors)} disagrees with its node selector or "
-                "has zero quota for something that it requests. Change the one or the other."
+                "its tolerations, or has zero quota for something that it requests. Change the "
+                "one or the other."
             )
         chosen.append(flavor)
     return chosen
+
+
+def _moved(policy: Policy, own: Rule | None, queue: Queue) -> Rule:
+    """Returns the rule of moved work, which has the priorities of its new queue's first rule."""
+    if own and own.queue is queue:
+        return own
+    usual = next((rule for rule in policy.rules if rule.queue is queue), own)
+    priority = usual.priority if usual else None
+    return replace(
+        own or Rule(0, (), queue, None, None, None, resumes_suspended=False),
+        number=0,
+        selector=(),
+        queue=queue,
+        priority=priority and priority.model_copy(update={"on_violation": "force_update"}),
+    )
 
 
 def _seen_by(rule: Rule, policy: Policy, pod: Submission, facts: dict[str, str]) -> dict[str, str]:

@@ -1,14 +1,15 @@
 """The routing of a new pod: its queue, priority and profile, and its gate until admission."""
 
-import re
 from dataclasses import replace
 from typing import Protocol
 
-from profiles import keys, limits, resources, routing
+from profiles import keys, limits, priority, resources, routing
 from profiles.keys import Json
 from profiles.policy import Policy, Queue, Rule
+from profiles.priority import OwnClass, Priority
 from profiles.refusal import Refusal, quote
-from profiles.workloads import gangs, settings
+from profiles.selectors import Toleration
+from profiles.workloads import controls, gangs, settings
 from profiles.workloads.submission import Submission
 from webhook.creators import CONTROLLER_MANAGER, Ownership, check_metadata, creator_of
 from webhook.patch import Patch
@@ -33,7 +34,7 @@ async def route(cluster: Cluster, request: Request, *, is_reinvoked: bool = Fals
     pod = request.object
     if request.operation != "CREATE" or request.is_subresource:
         return Answer()
-    _check_shape(request)
+    check_shape(request)
     submission = Submission.read(request.namespace, pod)
     if request.namespace in keys.EXEMPT_NAMESPACES or _is_node_agent(request, submission):
         return Answer()
@@ -53,17 +54,18 @@ async def route(cluster: Cluster, request: Request, *, is_reinvoked: bool = Fals
         owners=owners,
         in_managed_namespace=mode == "true",
         creator=await creator_of(cluster, request, guarded),
+        changes=controls.NO_CHANGES,
     )
     own = _own_class(cluster, pod)
     try:
         rule = routing.rule_for(policy, submission)
-        priority, clamped = routing.priority_for(submission, rule, own) or (None, "")
+        given = priority.of(policy, submission, rule, own)
     except Refusal:
         notes = pod["metadata"].get("annotations") or {}
         if is_reinvoked and "priority" in pod["spec"] and keys.RECHECK not in notes:
             return _ask_again(pod)
         raise
-    return _route(policy, submission, pod, rule, own, priority=priority, clamped=clamped)
+    return _route(policy, submission, pod, rule, own, given)
 
 
 def _ask_again(pod: Json) -> Answer:
@@ -84,10 +86,8 @@ def _route(
     submission: Submission,
     pod: Json,
     rule: Rule | None,
-    own: routing.OwnClass | None,
-    *,
-    priority: int | None,
-    clamped: str,
+    own: OwnClass | None,
+    given: Priority | None,
 ) -> Answer:
     asked = routing.asked_profile(policy, submission)
     profile = routing.profile_for(policy, submission, rule)
@@ -109,17 +109,19 @@ def _route(
             f"quotas. Remove it, or name a profile: {', '.join(sorted(policy.profiles))}."
         )
     default = policy.gang_defaults(profile).topology
-    gang = None if hands_off else gangs.gang_of(submission, default)
+    as_kueue = rule is not None and rule.resumes_suspended
+    gang = None if hands_off else gangs.gang_of(submission, default, as_kueue=as_kueue)
     max_runtime = None if hands_off else settings.max_runtime(submission)
+    settings.check_paused(submission.label(keys.PAUSED))
 
     patch = Patch(pod)
     if not is_foreign:
         patch.set("spec", "schedulerName", value=profile)
-    if priority is not None:
-        _set_priority(patch, pod["spec"], priority, own)
+    if given is not None:
+        _set_priority(patch, pod["spec"], given.value, own)
     # Annotations that a copied manifest brings from its original are overwritten or removed.
     notes = {
-        **dict.fromkeys(keys.OF_THE_PLANNER),
+        **dict.fromkeys((*keys.OF_THE_PLANNER, *controls.ANNOTATIONS)),
         keys.RECHECK: None,
         keys.ASKED_PROFILE: asked,
         keys.USER: submission.creator,
@@ -132,13 +134,13 @@ def _route(
             patch.remove("metadata", "annotations", key)
         else:
             patch.set("metadata", "annotations", key, value=value)
-    if (rule or gang or max_runtime) and not hands_off:
+    if (rule or gang or max_runtime or submission.is_paused) and not hands_off:
         _check_limits(pod["spec"], gang)
         patch.append("spec", "schedulingGates", value={"name": keys.GATE})
     elif (ours := {"name": keys.GATE}) in (gates := pod["spec"].get("schedulingGates") or []):
         patch.set("spec", "schedulingGates", value=[gate for gate in gates if gate != ours])
 
-    warnings = [clamped] if clamped else []
+    warnings = [given.warning] if given and given.warning else []
     if gang is None and submission.annotations.keys() & {keys.STRATEGY, keys.TOPOLOGY_STRATEGY}:
         warnings.append(f"a strategy applies only to a gang, and this pod has no {keys.GANG} label")
     return Answer(patch.operations, warnings)
@@ -153,14 +155,14 @@ def _check_limits(spec: Json, gang: gangs.Gang | None) -> None:
         raise Malformed(f"the pod's spec cannot be read: {error}") from None
 
 
-def _set_priority(patch: Patch, spec: Json, priority: int, own: routing.OwnClass | None) -> None:
-    name = keys.priority_class(priority)
-    if priority != spec.get("priority", 0) and name != spec.get("priorityClassName"):
+def _set_priority(patch: Patch, spec: Json, value: int, own: OwnClass | None) -> None:
+    name = keys.priority_class(value)
+    if value != spec.get("priority", 0) and name != spec.get("priorityClassName"):
         if spec.get("preemptionPolicy") == keys.NO_PREEMPTION:
             patch.set("metadata", "annotations", keys.PREEMPTION_POLICY, value=keys.NO_PREEMPTION)
         # All three must agree, and after a second call nothing fills in the last two.
         patch.set("spec", "priorityClassName", value=name)
-        patch.set("spec", "priority", value=priority)
+        patch.set("spec", "priority", value=value)
         patch.set("spec", "preemptionPolicy", value="PreemptLowerPriority")
         patch.set(
             "metadata", "annotations", keys.ASKED_PRIORITY, value=str(own.value) if own else ""
@@ -171,9 +173,10 @@ def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> 
     """Applies flavors now and returns their names, as Kueue reads labels only at pod creation."""
     try:
         requests = resources.pod_requests(pod)
+        tolerations = list(map(Toleration.read, pod["spec"].get("tolerations") or ()))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise Malformed(f"the pod's resources cannot be read: {error}") from None
-    flavors = routing.hand_off_flavors(queue, submission, requests)
+    flavors = routing.hand_off_flavors(queue, submission, requests, tolerations)
     for flavor in flavors:
         for parent, entries in (
             (("metadata", "labels"), flavor.labels),
@@ -187,15 +190,15 @@ def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> 
     return ",".join(dict.fromkeys(flavor.name for flavor in flavors))
 
 
-def _own_class(cluster: Cluster, pod: Json) -> routing.OwnClass | None:
+def _own_class(cluster: Cluster, pod: Json) -> OwnClass | None:
     name = pod["spec"].get("priorityClassName")
     if not name or cluster.is_global_default(name):
         return None
     # The class may be one that an earlier call put in the place of the submitter's own, or of none.
     asked = (pod["metadata"].get("annotations") or {}).get(keys.ASKED_PRIORITY)
     if name in keys.PRIORITY_CLASSES and asked is not None:
-        return routing.OwnClass(name, int(asked)) if re.fullmatch("-?[0-9]{1,10}", asked) else None
-    return routing.OwnClass(name, pod["spec"].get("priority", keys.PRIORITY_CLASSES.get(name)) or 0)
+        return OwnClass.noted(asked)
+    return OwnClass(name, pod["spec"].get("priority", keys.PRIORITY_CLASSES.get(name)) or 0)
 
 
 def _is_node_agent(request: Request, submission: Submission) -> bool:
@@ -208,7 +211,7 @@ def _is_node_agent(request: Request, submission: Submission) -> bool:
     )
 
 
-def _check_shape(request: Request) -> None:
+def check_shape(request: Request) -> None:
     """Checks each field that is read or patched, so that any patch made will apply."""
     pod = request.object
     if not request.namespace or not all(isinstance(pod.get(k), dict) for k in ("metadata", "spec")):

@@ -1,10 +1,13 @@
 """What `berth usage` and `berth history` ask of the leader."""
 
 import heapq
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from berth.api.asking import BadQuestion
+from berth.config.versions import ConfigVersion
+from extender.accounting.changes import Entry
 from extender.accounting.runs import Run
 from extender.accounting.usage import Amounts, RowKey
 from extender.engine import Engine
@@ -53,8 +56,10 @@ async def usage(engine: Engine, query: Mapping[str, str]) -> Json:
     return span | {"by": by, "rows": rows, "warnings": problems}
 
 
-async def history(engine: Engine, query: Mapping[str, str]) -> Json:
-    """Lists the runs that were going on at `since` or later, the latest first."""
+async def history(
+    engine: Engine, query: Mapping[str, str], versions: Sequence[ConfigVersion]
+) -> Json:
+    """Lists the runs that were going on at `since` or later, and the changes, the latest first."""
     name = Name.read(query["name"]) if query.get("name") else None
     since = _moment(query, "since", f"{HISTORY_DAYS}d" if name else "24h", engine.clock())
     limit = query.get("limit", str(MAX_ROWS))
@@ -69,7 +74,39 @@ async def history(engine: Engine, query: Mapping[str, str]) -> Json:
     for run in sorted(found, key=_latest, reverse=True)[: int(limit)]:
         rows.append(run.shown())
         await pacer.yield_loop()
-    return {"runs": rows, "omitted": len(found) - len(rows), "warnings": problems}
+    changes = [
+        entry
+        for entry in (*engine.accounts.changes, *_changes_of_state(versions))
+        if entry.at >= since and _is_about(entry, name, query)
+    ]
+    return {
+        "runs": rows,
+        "omitted": len(found) - len(rows),
+        "changes": [each.shown() for each in heapq.nlargest(int(limit), changes, lambda e: e.at)],
+        "warnings": problems,
+    }
+
+
+def _changes_of_state(newest_first: Sequence[ConfigVersion]) -> Iterator[Entry]:
+    """Yields each pause, drain and resumption of a queue, as the stored versions show them."""
+    for new, old in itertools.pairwise((*newest_first, None)):
+        assert new is not None
+        states, before = new.queue_states, old.queue_states if old else {}
+        for queue in (name for name in states if states[name] != before.get(name, "open")):
+            at = times.moment(new.created_at)
+            yield Entry(at, "", f"queue/{queue}", "state", states[queue], new.creator_id)
+
+
+def _is_about(entry: Entry, name: Name | None, query: Mapping[str, str]) -> bool:
+    """Whether a change was asked for. Its user is its author, and its queue the one that it names."""
+    moved_to = entry.value if entry.setting == "queue" else None
+    facts = {
+        "namespace": entry.namespace or query.get("namespace"),
+        "queue": moved_to if entry.namespace else entry.name.partition("/")[2],
+        "user": entry.author,
+    }
+    is_wanted = all(facts[key] == query[key] for key in _FILTERS if query.get(key))
+    return is_wanted and (name is None or entry.is_called(name))
 
 
 async def ended_runs(engine: Engine, namespace: str, name: Name, most: int) -> list[Json]:

@@ -10,7 +10,7 @@ from extender.planner.cache.state import ClusterState
 from extender.planner.model.objects import Pod, Scope, WorkloadKey
 from extender.planner.model.reasons import Reason, reason_fields
 from extender.planner.views import dry_run
-from profiles import routing
+from profiles import priority, routing
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
 from profiles.policy import Policy
@@ -79,7 +79,7 @@ def _refusal(classifier: Classifier, seen: ObservedPod) -> str | None:
     try:
         rule = routing.rule_for(policy, submission)
         routing.profile_for(policy, submission, rule)
-        routing.priority_for(submission, rule, seen.own_class)
+        priority.of(policy, submission, rule, seen.own_class)
     except Refusal as refusal:
         return str(refusal)
     return None

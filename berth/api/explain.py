@@ -13,13 +13,14 @@ from extender.planner.model.objects import Scope
 from extender.planner.model.records import Suspension
 from extender.planner.slicing import Sliced
 from extender.planner.views import explain, organisation, summary
-from profiles import keys, routing
+from profiles import keys, priority
 from profiles.keys import Json
 from profiles.policy import Rule
-from profiles.refusal import quote
+from profiles.refusal import Refusal, quote
 from profiles.workloads import compat
+from profiles.workloads.controls import Control
 from profiles.workloads.naming import Name
-from profiles.workloads.submission import Owner
+from profiles.workloads.submission import Owner, Submission
 
 _MAX_RUNS = 3
 _MAX_WORKLOADS = 3
@@ -68,17 +69,23 @@ def of(
     now: float,
 ) -> Sliced[Json]:
     rule = seen.matched[1] if seen.matched and seen.matched[0] == state.policy.routing else None
-    _, most = routing.priority_range(rule)
+    _, most = priority.range_of(rule)
     return {
         "namespace": workload.key.namespace,
         "name": workload.key.name,
         "queue": summary.queue_of(member),
         "profile": member.pod.profile,
-        "rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))},
+        **_routed_by(rule, classifier.submission(seen)),
         "priority": member.pod.priority,
         "priority_origin": _priority_origin(classifier, seen, rule, member.pod.priority),
         **organisation.of_user(state, summary.queue_of(member), member.pod.user, now),
     } | with_time((yield from explain.of(state, workload, now, most)))
+
+
+def _routed_by(rule: Rule | None, pod: Submission) -> Json:
+    if rule and not rule.number and (move := pod.last_change(Control.QUEUE)):
+        return {"rule": None, "moved_by": move.author}
+    return {"rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))}}
 
 
 def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> Sliced[list[ObservedPod]]:
@@ -143,24 +150,21 @@ def _why_no_pods(where: str, owner: Owner, *, has_run: bool) -> str:
 
 
 def _priority_origin(
-    classifier: Classifier, seen: ObservedPod, rule: Rule | None, priority: int
+    classifier: Classifier, seen: ObservedPod, rule: Rule | None, value: int
 ) -> str:
-    low, high = routing.priority_range(rule)
-    limits = f"the range of rule {rule.number}, {low} to {high}" if rule else ""
-    if (label := classifier.submission(seen).label(keys.PRIORITY)) is not None:
-        source = f"the label {keys.PRIORITY}"
-        return (
-            source
-            if label.lstrip("0") == str(priority).lstrip("0")
-            else f"{source} is {label}, brought into {limits}"
+    try:
+        given = priority.clamped(
+            classifier.policy, classifier.submission(seen), rule, seen.asked_class
         )
-    if seen.own_class:
-        return f"PriorityClass {quote(seen.priority_class)}"
-    policy = rule and rule.priority
-    if rule and policy and policy.default == priority:
-        return f"the default of rule {rule.number}"
-    if rule and policy and policy.default is None and priority == policy.min:
-        return f"the minimum of rule {rule.number}"
-    return (
-        f"its own PriorityClass, brought into {limits}" if policy and priority else "none was given"
-    )
+    except Refusal as refusal:
+        return f"as it was before, since {refusal}"
+    if given is None:
+        own = seen.own_class
+        return f"PriorityClass {quote(own.name)}" if own else "none was given"
+    if given.value != value:
+        if rule and value != seen.pod.spec_priority:
+            return f"it was {seen.pod.spec_priority}, brought into {priority.range_in_words(rule)}"
+        return "as it was when the pod was created"
+    if rule and given.allowed:
+        return f"{given.source} is {given.asked}, brought into {priority.range_in_words(rule)}"
+    return given.source

@@ -14,7 +14,7 @@ from extender.kube.runtime import paced
 from extender.planner.lifecycle import phase
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.views import dry_run
-from profiles import keys, routing
+from profiles import keys, priority, routing
 from profiles.keys import Json
 from profiles.refusal import Refusal, quote
 
@@ -71,12 +71,10 @@ def _as_routed(classifier: Classifier, seen: ObservedPod) -> Pod:
         raise Refusal(
             f"schedulerName {quote(submission.scheduler_name)} is not one of Berth's profiles"
         )
-    priority, _ = routing.priority_for(submission, rule, seen.own_class) or (
-        seen.pod.spec_priority,
-        "",
-    )
+    given = priority.of(policy, submission, rule, seen.own_class)
+    value = given.value if given else seen.pod.spec_priority
     unbound = seen.pod._replace(
-        node_name=None, record=None, claim=None, priority=priority, profile=profile
+        node_name=None, record=None, claim=None, priority=value, profile=profile
     )
     notes = {
         **seen.submission.annotations,

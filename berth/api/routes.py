@@ -1,7 +1,7 @@
 """The questions, as routes of the HTTP port."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import orjson
@@ -9,6 +9,7 @@ from aiohttp import web
 
 from berth.api import accounts, check, effects, explain, observed
 from berth.api.asking import BadQuestion
+from berth.config.versions import ConfigVersion
 from extender.engine import Engine
 from extender.kube.client import ApiError
 from profiles.config.problems import ConfigError
@@ -18,8 +19,8 @@ from profiles.keys import Json
 View = Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]
 
 
-def views() -> list[tuple[str, str, View]]:
-    """Returns each route's method, path and handler."""
+def views(versions: Callable[[], Sequence[ConfigVersion]]) -> list[tuple[str, str, View]]:
+    """Returns each route's method, path and handler. `versions` returns the newest first."""
     # A copy of the state is as large as the state, so there is only ever one.
     one_copy = asyncio.Lock()
 
@@ -37,12 +38,16 @@ def views() -> list[tuple[str, str, View]]:
 
         return respond
 
+    async def history(engine: Engine, request: web.Request) -> Json:
+        return await accounts.history(engine, request.query, versions())
+
     return [
         ("GET", "/api/explain", view(_explain, copies=False)),
         ("POST", "/api/check", view(_check)),
         ("POST", "/api/effects", view(_effects)),
+        ("GET", "/api/move", view(_move)),
         ("GET", "/api/usage", view(lambda e, r: accounts.usage(e, r.query), copies=False)),
-        ("GET", "/api/history", view(lambda e, r: accounts.history(e, r.query), copies=False)),
+        ("GET", "/api/history", view(history, copies=False)),
         ("GET", "/api/observed", view(_observed)),
     ]
 
@@ -65,6 +70,11 @@ async def _check(engine: Engine, request: web.Request) -> Json:
 
 async def _effects(engine: Engine, request: web.Request) -> Json:
     return await effects.answer(engine, SchedulerConfig.from_dict(await _body(request)))
+
+
+async def _move(engine: Engine, request: web.Request) -> Json:
+    asked = (request.query.get(key, "") for key in ("namespace", "name", "queue"))
+    return await effects.of_move(engine, *asked)
 
 
 async def _observed(engine: Engine, _: web.Request) -> Json:

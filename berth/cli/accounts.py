@@ -95,7 +95,7 @@ def history(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show what became of each run, the latest first."""
+    """Show what became of each run, and who changed what, the latest first."""
     from berth import records
 
     limit = _TABLE_ROWS if limit is None and not output else limit
@@ -104,13 +104,24 @@ def history(
     answer = common.cluster(kubeconfig, context).run(lambda c: records.ask(c, "history", query))
     if _printed_as_data(answer, answer["runs"], _RUN_COLUMNS, output):
         return
-    if not (answer["runs"] or answer["omitted"]):
-        print("No such runs. A longer --since may find some.")
-        return
     headings = "WORKLOAD", "QUEUE", "USER", "STARTED", "WAITED", "RAN", "OUTCOME", "PODS", "REASON"
-    common.console().print(status_tables.table(headings, map(_run_cells, answer["runs"])))
+    if answer["runs"] or answer["omitted"]:
+        common.console().print(status_tables.table(headings, map(_run_cells, answer["runs"])))
+    else:
+        print("No such runs. A longer --since may find some.")
     if answer["omitted"]:
         print(f"And {answer['omitted']} more. Narrow with -n, -q or --user, or raise --limit.")
+    if answer["changes"]:
+        print()
+        cells = map(_change_cells, answer["changes"])
+        columns = "CHANGED", "WHEN", "SETTING", "TO", "AUTHOR"
+        common.console().print(status_tables.table(columns, cells))
+
+
+def _change_cells(change: Json) -> list[object]:
+    name = change["name"] + f" in {change['namespace']}" * bool(change["namespace"])
+    value = "(removed)" if change["value"] is None else change["value"]
+    return [name, change["at"], change["setting"], value, change["author"]]
 
 
 def _run_cells(run: Json) -> list[object]:

@@ -44,6 +44,14 @@ class ConfigVersion:
     def config(self) -> SchedulerConfig:
         return SchedulerConfig.from_dict(self.stored)
 
+    @cached_property
+    def queue_states(self) -> dict[str, str]:
+        """By queue, its `state`. It is empty for a version that cannot be read."""
+        try:
+            return {q["name"]: q.get("state", "open") for q in self.stored["resource_queues"]}
+        except (KeyError, TypeError, AttributeError):
+            return {}
+
     def summary(self) -> Json:
         names = ("version", "is_active", "created_at", "creator_id")
         return {name: getattr(self, name) for name in names}

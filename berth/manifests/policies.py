@@ -6,17 +6,18 @@ from berth.manifests import webhooks
 from berth.manifests.webhooks import namespaces, rule
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads import kinds
+from profiles.workloads import controls, kinds
+from profiles.workloads.controls import Control
 from webhook import creators, sanitize
 
 OVERRIDE = "override"
 """The verb on SchedulerConfigurations that exempts a user. Berth and cluster admins have it."""
 
 # The check is cluster-wide, so that no Role in the tenant's own namespace can grant the verb.
-_IS_TRUSTED = (
-    f"authorizer.group('{keys.GROUP}').resource('schedulerconfigurations')"
-    f".check('{OVERRIDE}').allowed()"
+_MAY_DO_TO_CONFIGURATION = (
+    f"authorizer.group('{keys.GROUP}').resource('schedulerconfigurations').check"
 )
+_IS_TRUSTED = f"{_MAY_DO_TO_CONFIGURATION}('{OVERRIDE}').allowed()"
 _MODE = f"namespaceObject.metadata.?labels[?'{keys.MANAGED}'].orValue('')"
 _CLASS_PREFIX = keys.priority_class(0).removesuffix("0")
 _OURS = f"key.startsWith('{keys.GROUP}/')"
@@ -122,7 +123,17 @@ _NEW_PODS = _policy(
 )
 
 _KEEPS_THE_GATE = f"!{_is_gated('oldObject')} || {_is_gated('object')}"
-_KEEPS_OURS = f"{_unchanged('annotations', _OURS)} && {_unchanged('labels', _OURS)}"
+_KEEPS_OURS = " && ".join(
+    _unchanged(field, f"{_OURS} && !(key in {list(free)})")
+    for field, free in (("annotations", controls.ANNOTATIONS), ("labels", webhooks.CONTROL_LABELS))
+)
+_KEEPS_THE_QUEUE = webhooks.keeps_record(repr(Control.QUEUE.annotation))
+_MOVES_AS_ALLOWED = {
+    "only someone who may change Berth's configuration moves work to another queue. Leave the "
+    f"annotation {Control.QUEUE.annotation} as it is.": (
+        f"{_KEEPS_THE_QUEUE} || {_MAY_DO_TO_CONFIGURATION}('update').allowed()"
+    )
+}
 _JOINS_NO_DAEMON_SET = f"!{_is_a_daemon_sets('object')} || {_is_a_daemon_sets('oldObject')}"
 
 # pods/status is left out: every kubelet's report would pay for the check, and whoever may write a
@@ -135,14 +146,16 @@ _POD_CHANGES = _policy(
         f"only Berth removes the gate {keys.GATE}. `berth explain` says why the pod waits.": (
             _KEEPS_THE_GATE
         ),
-        f"a pod's {keys.GROUP}/ labels and annotations cannot be changed. Create it again.": (
+        f"a pod's {keys.GROUP}/ labels and annotations cannot be changed, except for "
+        f"{keys.PRIORITY} and {keys.PAUSED}. Create it again.": (
             f"variables.observed ? {_unchanged('annotations', _IS_A_MARK)} : {_KEEPS_OURS}"
         ),
         "a pod in a managed namespace cannot be given to a DaemonSet. Remove that owner.": (
             f"{_JOINS_NO_DAEMON_SET} || {_MODE} != 'true' || {webhooks.IS_NODE_AGENT}"
         ),
+        **_MOVES_AS_ALLOWED,
     },
-    harmless=[_KEEPS_THE_GATE, _KEEPS_OURS, _JOINS_NO_DAEMON_SET],
+    harmless=[_KEEPS_THE_GATE, _KEEPS_OURS, _JOINS_NO_DAEMON_SET, _KEEPS_THE_QUEUE],
     observed=f"{_MODE} == 'observe' && !{_has_note('oldObject', keys.ASKED_PROFILE)}",
 )
 
@@ -208,6 +221,14 @@ _OWNERS = _policy(
     },
 )
 
+_MOVES = _policy(
+    "moves",
+    webhooks.owners_of_pods("UPDATE"),
+    namespaces(),
+    _MOVES_AS_ALLOWED,
+    harmless=[_KEEPS_THE_QUEUE],
+)
+
 _USER = f"?annotations[?'{keys.USER}']"
 _IS_OWN_USER = (
     f"oldObject == null && object.metadata.{_USER}.orValue(request.userInfo.username)"
@@ -256,6 +277,7 @@ OBJECTS = [
     *_BINDINGS,
     *_DAEMON_SETS,
     *_OWNERS,
+    *_MOVES,
     *_USERS,
     *_USER_TEMPLATES,
 ]

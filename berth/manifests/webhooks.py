@@ -12,17 +12,23 @@ from extender.kube.client import Client
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Policy
-from profiles.workloads import users
+from profiles.workloads import controls, users
+from profiles.workloads.controls import Control
 from webhook import creators, pods, sanitize
 
 PROBE = "berth.dev/probe"
 """A label on a dry-run ConfigMap. Its value is a digest of the registration that is to answer."""
 
-_MARKS, _MANAGED, _OPTED_IN, _OWNERS, CONFIGURATION, _PROBE = _NAMES = [
+_NAMES = [
     f"{name}.{keys.GROUP}"
-    for name in ("marks", "managed-namespaces", "opted-in-pods", "owners", "configuration", "probe")
+    for name in (
+        *("marks", "managed-namespaces", "opted-in-pods", "owners"),
+        *("controls", "opted-in-controls", "configuration", "probe"),
+    )
 ]
+_MARKS, _MANAGED, _OPTED_IN, _OWNERS, _CONTROLS, _OPTED_IN_CONTROLS, CONFIGURATION, _PROBE = _NAMES
 
+_VERSIONS = ("object", "oldObject")
 IS_NODE_AGENT = (
     f"request.userInfo.username == '{pods.DAEMON_SET_CONTROLLER}'"
     f" || request.userInfo.username.startsWith('{pods.KUBELET_PREFIX}')"
@@ -38,6 +44,17 @@ IS_MARKED = (
     f"object.metadata.?annotations.orValue({{}}).exists(key, key in {list(sanitize.ANNOTATIONS)})"
     f" || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{keys.GATE}')"
 )
+
+CONTROL_LABELS = [control.label for control in Control if control.label]
+
+
+def keeps_record(key: str) -> str:
+    """Returns a test that a control's record is unchanged. `key` is a CEL expression.
+
+    A record of some other object may change, as controllers copy annotations to their children.
+    """
+    new, old = (f"{each}.metadata.?annotations[?{key}].orValue('')" for each in _VERSIONS)
+    return f"{new} == {old} || !({new} + {old}).contains(object.metadata.uid)"
 
 
 def rule(group: str, resources: list[str], *operations: str) -> Json:
@@ -88,7 +105,17 @@ def installed(client_config: Callable[[str], Json]) -> Json:
             **more,
         }
 
-    new_pods = [rule("", ["pods"], "CREATE")]
+    new_pods, changed_pods = ([rule("", ["pods"], each)] for each in ("CREATE", "UPDATE"))
+    labels = " != ".join(f"{each}.metadata.?labels[?key]" for each in _VERSIONS)
+    uses_a_control = {
+        "name": "uses-a-control",
+        "expression": f"{CONTROL_LABELS}.exists(key, {labels})"
+        f" || !{list(controls.ANNOTATIONS)}.all(key, {keeps_record('key')})",
+    }
+    was_routed = {
+        "name": "was-routed",
+        "expression": f"oldObject.metadata.?annotations[?'{keys.ASKED_PROFILE}'].hasValue()",
+    }
     routing = {
         "matchConditions": [{"name": "not-a-node-agent", "expression": f"!({IS_NODE_AGENT})"}],
         # A later webhook may set a nodeName or another scheduler, or drop the gate.
@@ -128,6 +155,20 @@ def installed(client_config: Callable[[str], Json]) -> Json:
                 matchConditions=[{"name": "new-user", "expression": f"!({KEEPS_THE_USER})"}],
                 failurePolicy="Ignore",
                 timeoutSeconds=5,
+            ),
+            hook(
+                _CONTROLS,
+                "/controls",
+                rules=[*changed_pods, *owners_of_pods("UPDATE")],
+                namespaceSelector=namespaces("In", "true"),
+                matchConditions=[uses_a_control],
+            ),
+            hook(
+                _OPTED_IN_CONTROLS,
+                "/controls",
+                rules=changed_pods,
+                namespaceSelector=namespaces("NotIn", "true"),
+                matchConditions=[was_routed, uses_a_control],
             ),
             # Failures are ignored: the fix for Berth being down may be a change to this resource.
             hook(

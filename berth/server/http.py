@@ -69,7 +69,7 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
     app.router.add_get("/healthz", health)
     app.router.add_get("/readyz", readiness)
     app.router.add_get("/api/identity", identity)
-    for method, path, view in routes.views():
+    for method, path, view in routes.views(replica.active.newest_first):
         app.router.add_route(method, path, on_leader(view))
     app.router.add_get("/api/status", on_leader(views.status))
     app.router.add_get("/api/map", on_leader(views.map))

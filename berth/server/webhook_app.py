@@ -13,7 +13,7 @@ from extender.kube.client import ApiError
 from profiles import keys
 from profiles.policy import Policy
 from profiles.workloads.submission import Owner, OwnerRef
-from webhook import creators, pods, review, sanitize
+from webhook import controls, creators, pods, review, sanitize
 from webhook.patch import Patch
 
 
@@ -27,6 +27,7 @@ def application(replica: Replica) -> web.Application:
         "/pods", review.handler(partial(pods.route, _Cluster(replica), is_reinvoked=True))
     )
     app.router.add_post("/owners", review.handler(partial(_note_user, _Cluster(replica))))
+    app.router.add_post("/controls", review.handler(partial(controls.record, _Cluster(replica))))
     app.router.add_post("/configuration", review.handler(configuration))
     app.router.add_post("/probe", review.handler(registration.answer_probe))
     return app

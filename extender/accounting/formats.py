@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from extender.accounting.changes import Entry
 from extender.accounting.recorder import Checkpoint, Recorder, short_uid
 from extender.accounting.runs import FIELDS, Fate, Run
 from extender.accounting.usage import Amounts, RowKey
@@ -62,7 +63,7 @@ def pack_runs(ended: Iterable[Run]) -> Sliced[bytes]:
     return pack(fields=FIELDS, ended=map(Run.encode, ended))
 
 
-def pack_open_runs(recorder: Recorder) -> Sliced[bytes]:
+def pack_open_runs(recorder: Recorder, changes: Iterable[Entry] = ()) -> Sliced[bytes]:
     runs = recorder.runs
     numbers = {run: number for number, run in enumerate(runs.open)}
     pods = (
@@ -70,7 +71,7 @@ def pack_open_runs(recorder: Recorder) -> Sliced[bytes]:
         for uid, pod in recorder.pods.items()
     )
     rows = {"ended": map(Run.encode, runs.ended), "open": map(Run.encode, runs.open)}
-    return pack(fields=FIELDS, pods=pods, **rows)
+    return pack(fields=FIELDS, pods=pods, changes=[tuple(each) for each in changes], **rows)
 
 
 def read_runs(document: Json, section: str = "ended", *, of: str = "") -> Iterator[Run]:
@@ -91,4 +92,5 @@ def read_checkpoint(through: float, usage: bytes, runs: bytes) -> Checkpoint:
         open_runs,
         list(read_runs(of_runs)),
         {uid: (open_runs[run], fate and Fate(*fate)) for uid, run, fate in of_runs["pods"]},
+        [Entry(*row) for row in of_runs["changes"]],
     )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.accounting import runs
+from extender.accounting.changes import Entry
 from extender.accounting.runs import Fate, Run, Runs
 from extender.accounting.usage import Amounts, Meter, Reading, RowKey, reading_of
 from extender.planner.model.actions import Metered
@@ -42,6 +43,7 @@ class Checkpoint:
     ended_runs: Sequence[Run] = ()
     pods: Mapping[str, tuple[Run, Fate | None]] = field(default_factory=dict)
     """The pods that ran, by `short_uid`."""
+    changes: Sequence[Entry] = ()
 
 
 @dataclass(slots=True)

@@ -10,9 +10,10 @@ from extender.informers.volumes import ClaimRef, claims_of
 from extender.planner.model.objects import Pod, Scope, Term
 from extender.planner.model.reasons import Code, Reason
 from extender.planner.model.records import Suspension
-from profiles import keys, routing
+from profiles import keys, priority, routing
 from profiles.keys import Json
 from profiles.policy import Policy, Rule
+from profiles.priority import OwnClass
 from profiles.refusal import Refusal, quote
 from profiles.workloads import compat, gangs, settings, users
 from profiles.workloads.compat import GroupRef
@@ -34,7 +35,7 @@ class ObservedPod:
     priority_class: str
     claims: tuple[ClaimRef, ...]
     matched: tuple[str, Rule | None] | None = None
-    """Its rule, kept while `Policy.routing` is the same, so that relabelling does not move it."""
+    """Its rule, kept while `Policy.routing` is the same and until `route_again` is called."""
 
     @classmethod
     def read(cls, raw: Json) -> "ObservedPod":
@@ -66,10 +67,21 @@ class ObservedPod:
         return keys.GATE in self.gates or keys.ASKED_PROFILE in self.submission.annotations
 
     @property
-    def own_class(self) -> routing.OwnClass | None:
+    def own_class(self) -> OwnClass | None:
         """The pod's PriorityClass, unless the webhook has put one of Berth's in its place."""
         is_own = self.priority_class and self.priority_class not in keys.PRIORITY_CLASSES
-        return routing.OwnClass(self.priority_class, self.pod.spec_priority) if is_own else None
+        return OwnClass(self.priority_class, self.pod.spec_priority) if is_own else None
+
+    @property
+    def asked_class(self) -> OwnClass | None:
+        """The PriorityClass that the pod was submitted with, even if the webhook replaced it."""
+        noted = self.submission.annotations.get(keys.ASKED_PRIORITY)
+        return self.own_class if noted is None else OwnClass.noted(noted)
+
+    def route_again(self) -> None:
+        """Has the rules read anew after a relabelling. That does not move a pod that is bound."""
+        if not self.pod.node_name:
+            self.matched = None
 
     @property
     def lacks_owners(self) -> bool:
@@ -112,15 +124,20 @@ class Classifier(NamedTuple):
         except Refusal as error:
             refusal = Code.INVALID.reason(why=error)
         rule = seen.matched[1] if seen.matched and not refusal else None
+        if submission.was_changed:
+            pod = self._reprioritised(pod, seen, submission, rule)
         pod = _under_rule(pod, submission, rule)
         if rule and rule.queue.hands_off:
             if keys.GATE in seen.gates or pod.record:
                 return pod._replace(obstacle=Code.HANDED_OFF.reason(queue=quote(pod.queue)))
             return pod._replace(scope=Scope.PASSTHROUGH)
 
-        pod = self._with_settings(pod, submission)
+        pod = self._with_settings(pod, submission, rule)
         if obstacle := refusal or seen.pod.obstacle or pod.obstacle:
             return pod._replace(obstacle=obstacle)
+        # A pinned pod is starting already, and could wait only by being replaced.
+        if not (pod.node_name or pod.pin) and submission.is_paused:
+            return pod._replace(obstacle=Code.PAUSED.reason())
         is_plain = rule is None and pod.gang is None and pod.max_runtime is None
         if is_plain and seen.was_routed and not (pod.node_name and pod.record):
             return pod._replace(scope=Scope.PASSTHROUGH)
@@ -150,13 +167,25 @@ class Classifier(NamedTuple):
         inherits = "true" in (self.mode(seen.pod.namespace), noted)
         return seen.submission._replace(in_managed_namespace=inherits)
 
-    def _with_settings(self, pod: Pod, submission: Submission) -> Pod:
+    def _reprioritised(
+        self, pod: Pod, seen: ObservedPod, submission: Submission, rule: Rule | None
+    ) -> Pod:
+        """Gives the pod the priority that it would get now, as `spec.priority` cannot change."""
+        own = seen.asked_class
+        try:
+            given = priority.clamped(self.policy, submission, rule, own)
+        except Refusal:
+            return pod
+        return pod._replace(priority=given.value if given else own.value if own else 0)
+
+    def _with_settings(self, pod: Pod, submission: Submission, rule: Rule | None) -> Pod:
+        as_kueue = rule is not None and rule.resumes_suspended
         default = self.policy.gang_defaults(pod.profile).topology
         group = compat.pod_group(submission)
         _, owner_spec = self.pod_groups.get(group, ("", None)) if group else ("", None)
         gang = max_runtime = None
         try:
-            gang = gangs.gang_of(submission, default, owner_spec)
+            gang = gangs.gang_of(submission, default, owner_spec, as_kueue=as_kueue)
             max_runtime = settings.max_runtime(submission)
             obstacle = Code.NO_POD_GROUP.reason(why=gang.awaits) if gang and gang.awaits else None
         except Refusal as refusal:
@@ -208,6 +237,6 @@ def _under_rule(pod: Pod, submission: Submission, rule: Rule | None) -> Pod:
         return pod
     # Its priority was checked under the rule that it matched then, which may have been laxer.
     most = rule.priority.max if rule.priority else None
-    priority = pod.priority if most is None else min(pod.priority, most)
+    capped = pod.priority if most is None else min(pod.priority, most)
     user = users.of_pod(submission, rule.user_label) if rule.user_label else pod.user
-    return pod._replace(queue=rule.queue.name, priority=priority, user=user)
+    return pod._replace(queue=rule.queue.name, priority=capped, user=user)

@@ -2,15 +2,28 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from extender.kube.client import Client
 from extender.kube.runtime import Tasks
 from extender.kube.watch import Watch
 from profiles.keys import Json
-from profiles.workloads.kinds.adapter import Kind
 from profiles.workloads.submission import OwnerRef
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+class Resource(NamedTuple):
+    """A kind, as the API server names it."""
+
+    group: str
+    name: str
+    plural: str
+
+    @property
+    def built_in(self) -> bool:
+        """A CRD's group must have a dot in it."""
+        return "." not in self.group
 
 
 class KindWatch:
@@ -20,13 +33,16 @@ class KindWatch:
         self,
         client: Client,
         tasks: Tasks,
-        kind: Kind,
-        put: Callable[[Kind, OwnerRef, Json], None],
+        kind: Resource,
+        put: Callable[[OwnerRef, Json], None],
         drop: Callable[[str], None],
+        *,
+        only_metadata: bool = False,
     ) -> None:
         """`drop` is called with a UID."""
         self._client, self._tasks, self._kind = client, tasks, kind
         self._put, self._drop = put, drop
+        self._reader = client.for_metadata() if only_metadata else client
         self._version: str | None = None
         self._running: tuple[Watch, asyncio.Task[None]] | None = None
         self._uids: set[str] = set()
@@ -65,17 +81,16 @@ class KindWatch:
         for uid in list(self._uids):
             self._drop_one(uid)
         if version:
-            path = f"/apis/{self._kind.group}/{version}/{self._kind.plural}"
-            watch = Watch(self._client, path, self._put_one, self._drop_one)
+            root = f"/apis/{self._kind.group}" if self._kind.group else "/api"
+            path = f"{root}/{version}/{self._kind.plural}"
+            watch = Watch(self._reader, path, self._put_one, self._drop_one)
             self._running = watch, self._tasks.start(watch.run())
 
     def _put_one(self, raw: Json) -> None:
         kind, metadata = self._kind, raw["metadata"]
         self._uids.add(metadata["uid"])
-        ref = OwnerRef(
-            f"{kind.group}/{self._version}", kind.name, metadata["name"], metadata["uid"]
-        )
-        self._put(kind, ref, raw)
+        version = f"{kind.group}/{self._version}".removeprefix("/")
+        self._put(OwnerRef(version, kind.name, metadata["name"], metadata["uid"]), raw)
 
     def _drop_one(self, uid: str) -> None:
         self._uids.discard(uid)

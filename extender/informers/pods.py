@@ -35,10 +35,15 @@ class PodInformer:
         tasks: Tasks,
         clock: Clock,
         on_change: Callable[[str], None],
+        on_mode: Callable[[], None],
     ) -> None:
-        """`on_change` is called with a pod's UID after the planner has been told of it."""
+        """`on_change` is called with a pod's UID after the planner has been told of it.
+
+        `on_mode` is called when a namespace's `berth.dev/managed` label has changed.
+        """
+        self._on_mode = on_mode
         self._planner, self._tasks, self._clock, self._on_change = planner, tasks, clock, on_change
-        self.namespaces = Namespaces(client, self.reconsider)
+        self.namespaces = Namespaces(client, self._mode_changed)
         self.owners = Owners(client)
         self.volumes = Volumes(client, self._tell_dependents)
         self._refusals: dict[str, dict[str, asyncio.TimerHandle]] = {}
@@ -78,6 +83,8 @@ class PodInformer:
         if before and before.submission.parent == seen.submission.parent:
             seen.submission = seen.submission._replace(owners=before.submission.owners)
             seen.matched = before.matched
+            if _was_relabelled(before, seen):
+                seen.route_again()
         elif seen.was_routed and seen.lacks_owners:
             owners = self.owners.watched_chain(seen.pod.namespace, seen.submission.parent)
             seen.submission = seen.submission._replace(owners=owners)
@@ -102,7 +109,10 @@ class PodInformer:
             return
         # A Job's spec changes with each pod that succeeds, and that is no news to lone pods.
         only_counts = before is not None and _without_counts(before) == _without_counts(owner)
+        was_relabelled = before is not None and _as_routed(before) != _as_routed(owner)
         for seen in map(self.seen.__getitem__, self.dependents.get(uid, ())):
+            if was_relabelled:
+                seen.route_again()
             pod = self._planner.pod(seen.pod.uid)
             if not only_counts or (pod and (pod.gang or pod.obstacle)):
                 self._refresh_owners(seen, seen.submission.owners)
@@ -142,6 +152,10 @@ class PodInformer:
         """Returns once the owners of every pod so far are known."""
         while self._lookups:
             await asyncio.wait(self._lookups.values())
+
+    def _mode_changed(self, namespace: str) -> None:
+        self.reconsider(namespace)
+        self._on_mode()
 
     def _note_refusal(self, parent: OwnerRef | None, node: str) -> None:
         """Keeps a controller's next pods off a node whose kubelet has refused one, for a while."""
@@ -215,6 +229,17 @@ class PodInformer:
                 self.profiles_changed.set()
             if not self._profiles[profile]:
                 del self._profiles[profile]
+
+
+def _was_relabelled(before: ObservedPod, now: ObservedPod) -> bool:
+    """Whether a user has changed what rules read. Berth's release adds its flavors' labels."""
+    is_release = before.gates != now.gates or before.pod.record != now.pod.record
+    old, new = before.submission, now.submission
+    return old.changes != new.changes or (old.labels != new.labels and not is_release)
+
+
+def _as_routed(owner: Owner) -> object:
+    return owner.labels, owner.changes
 
 
 def _without_counts(owner: Owner) -> Owner:

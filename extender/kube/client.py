@@ -83,6 +83,7 @@ class Client:
         # The library's stubs leave out the members that `_send` uses.
         self._api: Any = client.ApiClient(settings)
         self._fence: Fence = nullcontext
+        self._only_metadata = False
         self._not_before: dict[str, float] = {}
         """By path, until when the API server has asked with Retry-After not to be called."""
 
@@ -115,6 +116,12 @@ class Client:
         """Returns a client on the same connections, whose every write must pass the fence."""
         twin = copy.copy(self)
         twin._fence = fence
+        return twin
+
+    def for_metadata(self) -> Self:
+        """Returns a client on the same connections, whose lists and watches bring only metadata."""
+        twin = copy.copy(self)
+        twin._only_metadata = True
         return twin
 
     async def __aenter__(self) -> Self:
@@ -218,6 +225,9 @@ class Client:
         if (wait := self._not_before.get(path, 0) - time.monotonic()) > 0:
             await asyncio.sleep(wait)
         headers = {"Content-Type": content_type, **_HEADERS, **(headers or {})}
+        if self._only_metadata:
+            kind = "PartialObjectMetadata" + "List" * ("watch" not in (params or ()))
+            headers["Accept"] = f"application/json;as={kind};g=meta.k8s.io;v=v1"
         await self._api.update_params_for_auth(headers, [], ["BearerToken"])
         rest = self._api.rest_client
         with nullcontext() if method == "GET" else self._fence():

@@ -8,13 +8,14 @@ import asyncio
 import logging
 import math
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 from extender.accounting import formats, recorder, runs
+from extender.accounting.changes import Changes, Entry
 from extender.accounting.recorder import Checkpoint, Found, Recorder
 from extender.accounting.runs import Run
 from extender.accounting.usage import Amounts, RowKey
@@ -32,6 +33,7 @@ from extender.writers.account_store import HEAD, AccountStore, Page
 from profiles import keys, times
 from profiles.keys import Json
 from profiles.policy import Policy, QuotaKey
+from profiles.workloads.controls import Change, Control
 from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,8 @@ _ROWS_TO_A_PAGE, _RUNS_TO_A_PAGE = 1000, 500
 _LEAST_REST, _LONGEST_REST = 2, 60
 _BYTES_A_SECOND = 20_000
 """A checkpoint is followed by a rest that keeps the writes to this rate, within those seconds."""
+_CLOCKS_DIFFER = 600
+"""Seconds by which the replica that recorded a change may be ahead of this one."""
 _GATHER = 0.2
 """Seconds to wait after a report for those that come with it, such as the rest of a gang."""
 
@@ -65,6 +69,7 @@ class Accounts:
         self._reports: deque[Callable[[], None]] = deque()
         self._has_news, self._turn = asyncio.Event(), asyncio.Lock()
         self._packed_runs, self._logged, self._is_unsaved = (-1, b""), 0, False
+        self.changes = Changes()
         self.stored_at = clock()
         """When the stored accounts were last up to date."""
         self.problem: str | None = None
@@ -96,6 +101,8 @@ class Accounts:
         checkpoint, self._found = self._checkpoint, found
         self._recorder = Recorder(self._planner.policy, checkpoint)
         self._logged = len(checkpoint.ended_runs)
+        for entry in checkpoint.changes:
+            self.changes.add(entry)
         past = PastUse(checkpoint.through, checkpoint.past_use, recorder.unseen(checkpoint, found))
         self._checkpoint = Checkpoint(now)
         await paced(self._planner.restore_use(past, now))
@@ -121,6 +128,24 @@ class Accounts:
             self._report(partial(self._recorder.note, action, owners))
         else:
             self._report(partial(self._recorder.runs.cancel, action.pod, owners, action.at))
+
+    def note_changes(self, namespace: str, name: str, changes: Mapping[Control, Change]) -> None:
+        """Notes the records on an object, whose name is given as `Kind/name`."""
+        for control, (value, author, at) in changes.items():
+            entry = Entry(at, namespace, name, control.word, value, author)
+            self._report(partial(self._add_change, entry))
+
+    def note_pod_changes(self, uid: str) -> None:
+        """Notes the records on a pod, as its gang's if it has one."""
+        if (seen := self._informer.seen.get(uid)) and seen.submission.changes:
+            pod = self._planner.pod(uid) or seen.pod
+            name = f"gang/{pod.gang.name}" if pod.gang else f"Pod/{pod.name}"
+            self.note_changes(pod.namespace, name, seen.submission.changes)
+
+    def _add_change(self, entry: Entry) -> None:
+        is_recent = -_CLOCKS_DIFFER < self._clock() - entry.at < HISTORY_DAYS * times.DAY
+        if is_recent and self.changes.add(entry):
+            log.info("work changed", extra={"change": entry.shown()})
 
     def forget(self, uid: str) -> None:
         """Stops counting a pod that has gone, should an error have made the planner omit it."""
@@ -215,7 +240,9 @@ class Accounts:
             through = await paced(self._count())
             books, pages = self._recorder, list(self._store.pages)
             await paced(self._seal(through))
-            is_new = books.runs.changes != self._packed_runs[0]
+            self.changes.prune(through - HISTORY_DAYS * times.DAY)
+            revision = books.runs.changes + self.changes.revision
+            is_new = revision != self._packed_runs[0]
             if not (
                 is_new or books.meter.is_running or pages != self._store.pages or self._is_unsaved
             ):
@@ -225,7 +252,7 @@ class Accounts:
                 formats.pack_usage(books.meter.rows, self._planner.past_use(through))
             )
             if is_new:
-                self._packed_runs = books.runs.changes, await paced(formats.pack_open_runs(books))
+                self._packed_runs = revision, await paced(formats.pack_open_runs(books, self.changes))
         self._is_unsaved = self.problem is None
         try:
             if self._is_unsaved:

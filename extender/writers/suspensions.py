@@ -56,8 +56,8 @@ class Suspensions:
             raise ApiError(404, f"{ref.kind} cannot be suspended")
         namespace = evict.pods[0].namespace
         since = min(pod.created for pod in evict.pods) if evict.requeues else None
-        patch = _patch(kind, Suspension(evict.cause, since), {"uid": ref.uid}, suspend=True)
-        await self._client.patch(_path(kind, namespace, ref), patch)
+        patch = suspension_patch(kind, Suspension(evict.cause, since), {"uid": ref.uid}, suspend=True)
+        await self._client.patch(owner_path(kind, namespace, ref), patch)
         self._events.about_owner(namespace, ref, evict.cause, evict.message, Level.WARNING)
 
     def observe(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
@@ -66,13 +66,10 @@ class Suspensions:
         if record is None or record.is_over or record.since is None or not kind.suspend_field:
             self.forget(ref.uid)
             return
-        state: Any = raw
-        for key in kind.suspend_field:
-            state = (state or {}).get(key)
-        path, version = _path(kind, metadata["namespace"], ref), metadata["resourceVersion"]
+        path, version = owner_path(kind, metadata["namespace"], ref), metadata["resourceVersion"]
         seen_at = before.seen_at if (before := self._suspended.get(ref.uid)) else self._clock()
         self._suspended[ref.uid] = _Suspended(
-            path, kind, record, version, bool(state), metadata["namespace"], seen_at
+            path, kind, record, version, kind.is_suspended(raw), metadata["namespace"], seen_at
         )
         self.sync(ref.uid)
 
@@ -122,7 +119,7 @@ class Suspensions:
             self.queue.add_after(uid, _RESYNC)
             return True
         record = owner.record._replace(is_over=True)
-        patch = _patch(owner.kind, record, {"resourceVersion": owner.version}, suspend=False)
+        patch = suspension_patch(owner.kind, record, {"resourceVersion": owner.version}, suspend=False)
         try:
             await self._client.patch(owner.path, patch)
         except ApiError as error:
@@ -135,11 +132,11 @@ class Suspensions:
         return True
 
 
-def _path(kind: Kind, namespace: str, ref: OwnerRef) -> str:
+def owner_path(kind: Kind, namespace: str, ref: OwnerRef) -> str:
     return f"/apis/{ref.api_version}/namespaces/{namespace}/{kind.plural}/{ref.name}"
 
 
-def _patch(kind: Kind, record: Suspension, precondition: Json, *, suspend: bool) -> Json:
+def suspension_patch(kind: Kind, record: Suspension, precondition: Json, *, suspend: bool) -> Json:
     spec: Any = suspend
     for key in reversed(kind.suspend_field):
         spec = {key: spec}

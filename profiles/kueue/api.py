@@ -15,7 +15,6 @@ from profiles.refusal import suggest
 GROUP = "kueue.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1", "v1alpha1")
 """Newest first. Older releases serve Cohorts and Topologies only as v1alpha1."""
-QUEUE_LABEL = f"{GROUP}/queue-name"
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 _Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]

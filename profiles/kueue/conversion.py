@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from profiles import keys
 from profiles.config.problems import ConfigError, Problem
 from profiles.config.scheduler_config import Loaded, SchedulerConfig
 from profiles.keys import Json
@@ -10,11 +9,9 @@ from profiles.kueue import controller, flavors, priorities, queues, quotas, rule
 from profiles.kueue.inventory import PLURALS, Inventory, Origin
 from profiles.refusal import quote
 
-_DIFFERENCES = (
-    "Kueue admits all of a Job's pods together. Berth does so for a gang: a pod group, or an owner "
-    f"with a topology annotation or {keys.GANG_SIZE}: all. Other pods are admitted one by one.",
+_NEEDS_NODES = (
     "Berth admits work only when nodes have room for it. If an autoscaler adds a flavor's nodes, "
-    "give that flavor autoscaling.",
+    "give that flavor autoscaling."
 )
 
 
@@ -37,7 +34,7 @@ def convert(kueue: Inventory) -> Loaded:
     controller.warn_of_the_rest(kueue)
     quotas.warn_of_uncovered(kueue)
     if kueue.cluster_queues:
-        kueue.warnings += [Problem((), message) for message in _DIFFERENCES]
+        kueue.warnings.append(Problem((), _NEEDS_NODES))
         if last := rules.for_unlabelled(kueue):
             data["resource_queues"].append({"name": last["resource_queue"]})
             data["scheduling_rules"].append(last)

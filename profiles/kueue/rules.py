@@ -1,13 +1,13 @@
 """The conversion of LocalQueues and namespace selectors into scheduling rules."""
 
 from profiles import selectors
-from profiles.keys import Json
+from profiles.keys import KUEUE_QUEUE, Json
 from profiles.kueue import api, quotas
 from profiles.kueue.inventory import Found, Inventory
 from profiles.refusal import quote
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
-_UNLABELLED = {"key": api.QUEUE_LABEL, "operator": "does_not_exist"}
+_UNLABELLED = {"key": KUEUE_QUEUE, "operator": "does_not_exist"}
 _NO_RULE = "It gets no rule, so Berth refuses its pods."
 
 
@@ -24,7 +24,7 @@ def convert(kueue: Inventory) -> list[Json]:
     _warn_of_unreached(kueue)
     rules = []
     for (queue, name), own in namespaces.items():
-        labelled = {"key": api.QUEUE_LABEL, "operator": "in", "values": [name]}
+        labelled = {"key": KUEUE_QUEUE, "operator": "in", "values": [name]}
         for label in (labelled, _UNLABELLED) if name == "default" else (labelled,):
             selector = [{"key": "namespace", "operator": "in", "values": own}, label]
             rules.append({"selector": selector, "resource_queue": queue, "resume_suspended": True})
@@ -43,7 +43,7 @@ def for_unlabelled(kueue: Inventory) -> Json | None:
     kueue.warn(
         None,
         (),
-        f"pods with no {api.QUEUE_LABEL} label, which Kueue leaves alone, go to the queue "
+        f"pods with no {KUEUE_QUEUE} label, which Kueue leaves alone, go to the queue "
         f"{quote(queue)}, which has no limits. To refuse them, remove the last rule.",
     )
     selector: list[Json] = [_UNLABELLED]

@@ -7,12 +7,13 @@ from profiles.topology import Topology
 from profiles.workloads import settings
 from profiles.workloads.kinds import pod_groups
 from profiles.workloads.kinds.adapter import Kind
-from profiles.workloads.submission import Submission
+from profiles.workloads.submission import Owner, Submission
 
 VOLCANO_SIZE = "scheduling.volcano.sh/group-min-member"
 _VOLCANO_GROUPS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
 _KUEUE_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _KUEUE_TOPOLOGIES = {
     "kueue.x-k8s.io/podset-preferred-topology": "PACK",
     "kueue.x-k8s.io/podset-required-topology": "STRICT_PACK",
@@ -47,6 +48,12 @@ def kueue_group(pod: Submission) -> tuple[str, int] | None:
     if _KUEUE_SIZE not in pod.annotations:
         raise Refusal(f"pod group {quote(name)} has no size. Add the annotation {_KUEUE_SIZE}.")
     return name, settings.size(_KUEUE_SIZE, pod.annotations[_KUEUE_SIZE])
+
+
+def kueue_minimum(owner: Owner) -> int | None:
+    """Returns the fewest pods with which Kueue would admit a Job, if it allows fewer than all."""
+    text = owner.annotations.get(KUEUE_MIN_PARALLELISM)
+    return None if text is None else settings.size(KUEUE_MIN_PARALLELISM, text)
 
 
 def kueue_topology(pod: Submission) -> Topology | None:

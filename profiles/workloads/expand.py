@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from profiles import resources
 from profiles.keys import Json
 from profiles.refusal import Refusal, quote
+from profiles.workloads import users
 from profiles.workloads.kinds import batch, ray
 from profiles.workloads.kinds.adapter import count
 from profiles.workloads.settings import MAX_GANG_SIZE
-from profiles.workloads.submission import Owner, OwnerRef
+from profiles.workloads.submission import Owner, OwnerRef, Submission
 
 _LWS = "leaderworkerset.sigs.k8s.io"
 
@@ -32,6 +33,21 @@ def pods_of(manifest: Json, uids: Iterator[str]) -> list[tuple[Json, tuple[Owner
             f"this {kind} has more than {MAX_GANG_SIZE} pods, the most that can be checked"
         )
     return pods
+
+
+def first_pod(namespace: str, owner: Json, outer: tuple[Owner, ...] = ()) -> Submission | None:
+    """Returns an owner's first pod as rules would see it in a managed namespace.
+
+    `outer` are the owner's own owners. Returns None if it has no pods, or Berth cannot tell.
+    """
+    uids = itertools.chain([owner["metadata"].get("uid", "")], itertools.repeat(""))
+    try:
+        pod, owners = next(_descend(owner, outer, uids))
+        submission = Submission.read(namespace, pod)
+    except (StopIteration, KeyError, TypeError, ValueError, AttributeError):
+        return None
+    creator = users.of_owners(owners[len(owners) - len(outer) - 1 :])
+    return submission._replace(owners=owners, in_managed_namespace=True, creator=creator)
 
 
 def _descend(

@@ -44,14 +44,23 @@ class Gang(NamedTuple):
         return self.role == SUBMITTER
 
 
-def gang_of(pod: Submission, default: Topology, pod_group: OwnerSpec | None = None) -> Gang | None:
+def gang_of(
+    pod: Submission,
+    default: Topology,
+    pod_group: OwnerSpec | None = None,
+    *,
+    as_kueue: bool = False,
+) -> Gang | None:
     """Returns the pod's gang, or None if it is in none.
 
     `default` is the topology of the pod's profile, and `pod_group` the PodGroup that the pod names.
+    `as_kueue` is for a rule with `resume_suspended`, which admits an owner's pods as Kueue does.
     """
     topology, kueues = settings.topology(pod, default), compat.kueue_topology(pod)
     within_groups, all_in_topology = settings.group_topology(pod), settings.all_in_topology(pod)
     gang = _by_own_keys(pod) or _by_markers(pod, pod_group)
+    if gang is None and as_kueue and pod.in_managed_namespace:
+        gang = _as_kueue_admits(pod)
     if gang is None and kueues and pod.owners and pod.owners[0].ref.kind == batch.JOB.name:
         gang = _of_owner(pod, pod.owners[:1], None, "Kueue's topology annotation")
     if gang is None:
@@ -115,6 +124,27 @@ def _by_markers(pod: Submission, pod_group: OwnerSpec | None) -> Gang | None:
     if pod.in_managed_namespace and enabled is not None and enabled.lower() != "false":
         return _of_owner(pod, pod.owners[: pod.owners.index(rays[-1]) + 1], None, ray.GANG_ENABLED)
     return None
+
+
+def _as_kueue_admits(pod: Submission) -> Gang | None:
+    """Returns the gang of all the pods of an owner that has Kueue's queue label.
+
+    Kueue queues a Deployment's pods one by one. Pods that cannot be a gang are admitted so too.
+    """
+    marked = [
+        depth
+        for depth, owner in enumerate(pod.owners, 1)
+        if owner.owner_spec and keys.KUEUE_QUEUE in owner.labels
+    ]
+    if not marked or pod.owners[0].ref.kind == apps.REPLICA_SET.name:
+        return None
+    owners = pod.owners[: marked[-1]]
+    size = compat.kueue_minimum(owners[-1]) if owners[-1].ref.kind == batch.JOB.name else None
+    try:
+        gang = _of_owner(pod, owners, size, keys.KUEUE_QUEUE)
+    except Refusal:
+        return None
+    return gang if gang and 1 < gang.size <= settings.MAX_GANG_SIZE else None
 
 
 def _up_to(pod: Submission, annotation: str) -> tuple[Owner, ...]:

@@ -23,7 +23,7 @@ def size(key: str, text: str) -> int:
 def max_runtime(pod: Submission) -> float | None:
     """Returns the pod's run-time limit in seconds, or None if it has none."""
     if (text := pod.annotation(keys.MAX_RUNTIME)) is None:
-        return None
+        return _max_exec_time(pod)
     if (seconds := times.duration(text) or 0) < 1:
         raise Refusal(
             f"{keys.MAX_RUNTIME} is {quote(text)}. Use a second or more, with a unit: "
@@ -32,6 +32,22 @@ def max_runtime(pod: Submission) -> float | None:
     if seconds > limits.SECONDS:
         raise Refusal(f"{keys.MAX_RUNTIME} is {quote(text)}, and Berth's limit is ten years.")
     return seconds
+
+
+def _max_exec_time(pod: Submission) -> float | None:
+    if (text := pod.label(keys.KUEUE_MAX_EXEC_TIME)) is None:
+        return None
+    if not re.fullmatch("[0-9]{1,10}", text) or not 0 < int(text) <= limits.SECONDS:
+        raise Refusal(
+            f"the label {keys.KUEUE_MAX_EXEC_TIME} is {quote(text)}. Use a whole number of "
+            "seconds, from 1 up to ten years."
+        )
+    return int(text)
+
+
+def check_paused(text: str | None) -> None:
+    if text not in (None, "true", "false"):
+        raise Refusal(f'the label {keys.PAUSED} is {quote(text)}. Use "true" or "false".')
 
 
 def all_in_topology(pod: Submission) -> bool:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads import kinds
+from profiles.workloads import controls, kinds
+from profiles.workloads.controls import Change, Control
 from profiles.workloads.kinds.adapter import OwnerSpec
 
 _TYPES = {
@@ -21,9 +22,11 @@ _TYPES = {
 _READ_PREFIXES = (
     f"{keys.GROUP}/",
     "kueue.x-k8s.io/pod",
+    "kueue.x-k8s.io/job-min-parallelism",
     "scheduling.k8s.io/group-",
     "scheduling.volcano.sh/group-",
 )
+_NOT_READ = {*keys.OF_THE_PLANNER, *controls.ANNOTATIONS}
 _NOTHING: Mapping[str, str] = {}
 
 
@@ -54,13 +57,15 @@ class Owner:
     parent: OwnerRef | None
     owner_spec: OwnerSpec | None = None
     """The adapter's reading of the owner, or None for a kind that has no adapter."""
+    changes: Mapping[Control, Change] = field(default_factory=lambda: controls.NO_CHANGES)
 
     @classmethod
     def read(cls, ref: OwnerRef, raw: Json) -> "Owner":
         metadata, kind = raw.get("metadata") or {}, kinds.of(ref.api_version, ref.kind)
         owner_spec = kind.owner_spec(raw) if kind and raw else None
-        labels = metadata.get("labels") or {}
-        return cls(ref, labels, _read_annotations(metadata), OwnerRef.of(metadata), owner_spec)
+        labels, notes = metadata.get("labels") or {}, _read_annotations(metadata)
+        changes = controls.changes_in(metadata)
+        return cls(ref, labels, notes, OwnerRef.of(metadata), owner_spec, changes)
 
 
 class Submission(NamedTuple):
@@ -78,6 +83,7 @@ class Submission(NamedTuple):
     in_managed_namespace: bool = False
     creator: str | None = None
     """Who created its outermost owner, or the bare pod, if that is known."""
+    changes: Mapping[Control, Change] = controls.NO_CHANGES
 
     @classmethod
     def read(
@@ -95,6 +101,7 @@ class Submission(NamedTuple):
             node_selector=shared_texts(spec.get("nodeSelector")),
             parent=OwnerRef.of(metadata),
             creator=sys.intern(notes[keys.USER]) if notes.get(keys.USER) else None,
+            changes=controls.changes_in(metadata),
         )
 
     @property
@@ -124,6 +131,34 @@ class Submission(NamedTuple):
                 return level.labels[key]
         return None
 
+    @property
+    def was_changed(self) -> bool:
+        """Whether anyone has used a control on the pod or its owners since they were created."""
+        return any(level.changes for level in self.levels())
+
+    def last_change(self, control: Control) -> Change | None:
+        """Returns the latest change on any level, leaving out those that a label has outdated."""
+        standing = [
+            change
+            for level in self.levels()
+            if (change := level.changes.get(control))
+            and (not control.label or level.labels.get(control.label) == change.value)
+        ]
+        return max(standing, key=lambda change: change.at, default=None)
+
+    def setting(self, control: Control) -> str | None:
+        """Returns a control's label. One that was changed wins over a nearer one that was not.
+
+        So labelling a Job works even if its pods have the same label from their template.
+        """
+        change = self.last_change(control)
+        return change.value if change and change.value is not None else self.label(control.label)
+
+    @property
+    def is_paused(self) -> bool:
+        change = self.last_change(Control.PAUSED)
+        return (change.value if change else self.label(keys.PAUSED)) == "true"
+
     def annotation(self, key: str) -> str | None:
         for level in self.levels():
             if key in level.annotations:
@@ -139,9 +174,7 @@ def shared_texts(given: Mapping[str, str] | None) -> Mapping[str, str]:
 def _read_annotations(metadata: Json) -> Mapping[str, str]:
     given = (metadata.get("annotations") or _NOTHING).items()
     return _shared(
-        tuple(
-            e for e in given if e[0].startswith(_READ_PREFIXES) and e[0] not in keys.OF_THE_PLANNER
-        )
+        tuple(e for e in given if e[0].startswith(_READ_PREFIXES) and e[0] not in _NOT_READ)
     )
 
 

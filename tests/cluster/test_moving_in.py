@@ -73,7 +73,7 @@ async def test_import_reads_each_kind_in_the_version_that_the_cluster_serves(clu
     applied = await cluster.berth("config", "apply", "-f", "-", stdin=ran.out.encode())
     assert applied.status == 0, applied.err
     labelled = pod("p")
-    labelled["metadata"]["labels"] = {api.QUEUE_LABEL: "training"}
+    labelled["metadata"]["labels"] = {keys.KUEUE_QUEUE: "training"}
     assert notes_of(await cluster.dry_run(labelled))[keys.QUEUE] == "vision"
     assert notes_of(await cluster.dry_run(pod("p")))[keys.QUEUE] == "unqueued"
 

@@ -54,6 +54,7 @@ class OwnerSpec(NamedTuple):
     """The gang specs, under keys that only the adapter knows."""
     group_sizes: Mapping[str, int] = {}
     can_suspend: bool = False
+    is_suspended: bool = False
 
 
 class Kind(NamedTuple):
@@ -66,15 +67,20 @@ class Kind(NamedTuple):
     place: Callable[[OwnerSpec, Mapping[str, str]], Membership | None]
     """Finds a pod's membership from its labels. Returns None for a pod that is in no gang."""
     suspend_field: tuple[str, ...] = ()
-    built_in: bool = False
 
     def owner_spec(self, raw: Json) -> OwnerSpec:
         try:
-            return self.read(raw)
+            return self.read(raw)._replace(is_suspended=self.is_suspended(raw))
         # A custom resource may have no schema, and then holds whatever was typed.
         except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             why = f"its spec cannot be read ({type(error).__name__}: {error}). Correct it."
             return OwnerSpec({_UNREADABLE: GangSpec(1, objection=why)})
+
+    def is_suspended(self, raw: Json) -> bool:
+        value: Any = raw if self.suspend_field else None
+        for key in self.suspend_field:
+            value = value.get(key) if isinstance(value, dict) else None
+        return bool(value)
 
     def place_of(self, owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membership | None:
         gang = owner_spec.gangs.get(_UNREADABLE)

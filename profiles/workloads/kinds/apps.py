@@ -23,6 +23,6 @@ def _read_replica_set(raw: Json) -> OwnerSpec:
 
 
 STATEFUL_SET = Kind(
-    "apps", "StatefulSet", "statefulsets", _read_stateful_set, only_gang, built_in=True
+    "apps", "StatefulSet", "statefulsets", _read_stateful_set, only_gang
 )
-REPLICA_SET = Kind("apps", "ReplicaSet", "replicasets", _read_replica_set, only_gang, built_in=True)
+REPLICA_SET = Kind("apps", "ReplicaSet", "replicasets", _read_replica_set, only_gang)

@@ -97,7 +97,7 @@ def _place_in_job_set(owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membe
     return None
 
 
-JOB = Kind("batch", "Job", "jobs", _read_job, only_gang, ("spec", "suspend"), built_in=True)
+JOB = Kind("batch", "Job", "jobs", _read_job, only_gang, ("spec", "suspend"))
 JOB_SET = Kind(
     "jobset.x-k8s.io", "JobSet", "jobsets", _read_job_set, _place_in_job_set, ("spec", "suspend")
 )
