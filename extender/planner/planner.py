@@ -62,6 +62,8 @@ class Planner:
         self.state = ClusterState(policy)
         bookings.set_policy(self.state)
         self._paused: tuple[Cycle, Sliced[None]] | None = None
+        self._booking: tuple[Policy, Sliced[None]] | None = None
+        """The calendar's work that has paused, with the configuration that it is for."""
 
     # Events from the cluster.
 
@@ -118,8 +120,7 @@ class Planner:
             state.ring_alarms(now)
             # Reconciling comes before cycles, so that each finds the queue true to the pods.
             if now >= state.calendar.due_at:
-                self._paused = None
-                bookings.update(state, now)
+                self._update_calendar()
             elif state.dirty:
                 workload, _ = state.dirty.popitem()
                 culprit = workload.key
@@ -147,7 +148,7 @@ class Planner:
         state = self.state
         alarms = state.alarms[0][0] if state.alarms else math.inf
         first = min(alarms, state.queue.next_alarm(), fair_order.next_sample(state))
-        first = min(first, state.calendar.due_at)
+        first = min(first, max(state.calendar.due_at, state.now))
         return first if first < math.inf else None
 
     def take_actions(self) -> list[Action]:
@@ -246,8 +247,7 @@ class Planner:
 
     def booked_nodes(self) -> dict[str, list[str]]:
         """Returns the nodes of each advance reservation for which Berth chooses them."""
-        chosen = (each for each in self.state.calendar.bookings.values() if each.spec.size)
-        return {each.spec.name: sorted(node.name for node in each.nodes) for each in chosen}
+        return bookings.chosen(self.state)
 
     def past_use(self, now: float) -> Iterator[PastRow]:
         return self.state.use.rows(now)
@@ -312,6 +312,14 @@ class Planner:
     def _is_in_cycle(self) -> bool:
         return self._paused is not None and not self._paused[0].is_void
 
+    def _update_calendar(self) -> None:
+        """Does a part of the calendar's work. A cycle that has paused knew other closed nodes."""
+        state, self._paused = self.state, None
+        if self._booking is None or self._booking[0] is not state.policy:
+            self._booking = state.policy, bookings.update(state)
+        if next(self._booking[1], True):
+            self._booking = None
+
     def _retry_preemptors(self) -> None:
         state = self.state
         state.has_new_victims = False
@@ -348,7 +356,7 @@ class Planner:
 
     def _recover(self, culprit: WorkloadKey | str | None, now: float) -> None:
         log.exception("planning failed", extra={"workload": str(culprit)})
-        self._paused = None
+        self._paused = self._booking = None
         try:
             self.state = recovery.recover(self.state, culprit, now)
         except Exception:

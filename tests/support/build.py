@@ -4,7 +4,7 @@ import itertools
 import json
 
 from berth.sandbox.nodes import GPU, RACK
-from profiles import keys
+from profiles import keys, times
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -157,6 +157,13 @@ def tree(*nodes, **more):
 
 def rule(queue, labels=None, **more):
     return {"resource_queue": queue, "selector": flavor("", labels)["selector"], **more}
+
+
+def reservation(name, start, seconds, *, on=None, lead=None, **more):
+    """Times are in seconds. `on` is the labels of its nodes."""
+    when = {"start": times.rfc_3339(start), "duration": f"{seconds}s"}
+    when |= {} if lead is None else {"lead": f"{lead}s"}
+    return {"name": name, "selector": flavor("", on)["selector"], **when, **more}
 
 
 def config(flavors=(), queues=(), rules=None, **more):

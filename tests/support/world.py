@@ -185,6 +185,7 @@ class World:
     def restart(self):
         """As after a kill, with the pods listed before the nodes and in another order."""
         past = PastUse(self.now, list(self.planner.past_use(self.now)))
+        booked = self.planner.booked_nodes()
         self.planner, self.commits = Planner(self.state.policy), []
         for pod in reversed(self.pods.values()):
             self.planner.put_pod(pod, self.now)
@@ -193,6 +194,7 @@ class World:
         for budget in self.budgets.values():
             self.planner.put_pdb(budget)
         at_once(self.planner.restore_use(past, self.now))
+        self.planner.restore_bookings(booked)
         self.planner.resume(self.now)
         self._act()
         self._resync()

@@ -1,15 +1,21 @@
 """The advance reservations, with the nodes that each has, and whom each keeps off them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from typing import NamedTuple
 
-from extender.planner.cache.nodes import NodeInfo
+from extender.planner.cache.nodes import NodeInfo, in_flavor
+from extender.planner.model.objects import Node
+from profiles import selectors
 from profiles.policy import AdvanceReservation
 
 MARGIN = 2
 """Seconds from an admission to its binding, which work must have to spare before a start."""
+_MAX_UNIONS = 256
+_UNHEALTHY = "node.kubernetes.io/"
+"""The prefix of the taints of a node that is cordoned, not ready or under pressure."""
 
 
 class Stage(StrEnum):
@@ -21,48 +27,83 @@ class Stage(StrEnum):
     ENDED = auto()
 
 
+_STAGES = tuple(Stage)
+
+
+def selects(spec: AdvanceReservation, node: Node) -> bool:
+    """Returns whether a node is in a reservation's selector and flavor."""
+    is_in_flavor = spec.flavor is None or in_flavor(node, spec.flavor)
+    return is_in_flavor and selectors.matches(spec.selector, node.keys)
+
+
+def overlap(a: AdvanceReservation, b: AdvanceReservation) -> bool:
+    return a.start < b.end and b.start < a.end
+
+
 @dataclass(slots=True, eq=False)
 class Booking:
     """An advance reservation with its nodes."""
 
     spec: AdvanceReservation
     nodes: set[NodeInfo] = field(default_factory=set)
+    """Only `Calendar.give` changes them."""
+    former: set[NodeInfo] = field(default_factory=set)
+    """Until its nodes are chosen, those that it had before a change or a restart."""
+    suitable: set[NodeInfo] = field(default_factory=set)
+    """The nodes that it could have."""
+    is_matched: bool = False
+    """Every node has been judged for `suitable`."""
     stage: Stage | None = None
     """The stage that the planner has acted on."""
     is_stale: bool = True
-    """Its nodes are to be chosen or matched again."""
+    """Its nodes are to be chosen again."""
 
     def stage_at(self, now: float) -> Stage:
         spec = self.spec
-        return list(Stage)[(now >= spec.lead) + (now >= spec.start) + (now >= spec.end)]
+        return _STAGES[(now >= spec.lead) + (now >= spec.start) + (now >= spec.end)]
 
-    def bars(self, queue: str | None, now: float, ends: float) -> bool:
-        """Returns whether it keeps off work that would start now, and be gone by `ends`."""
+    def judge(self, node: NodeInfo) -> None:
+        """Takes in a node that is new, changed or gone. Maintenance expects nodes to go down."""
+        spec, described = self.spec, node.spec
+        needs_health = spec.size and spec.queues
+        if (
+            described
+            and selects(spec, described)
+            and not (needs_health and any(t.key.startswith(_UNHEALTHY) for t in described.taints))
+        ):
+            self.suitable.add(node)
+        else:
+            self.suitable.discard(node)
+
+    def bars(self, queue: str | None, at: float, time_needed: float) -> bool:
+        """Returns whether it keeps off work that starts at this time, or else has ended by then."""
         spec = self.spec
-        is_in_the_way = now >= spec.start or (now >= spec.lead and ends + MARGIN > spec.start)
-        return is_in_the_way and now < spec.end and queue not in spec.queues
+        is_late = at >= spec.start or (at >= spec.lead and at + time_needed + MARGIN > spec.start)
+        return is_late and queue not in spec.queues
+
+    @property
+    def held(self) -> set[NodeInfo]:
+        """The nodes that it has, or will keep if it can."""
+        return self.nodes or self.former
 
     @property
     def missing(self) -> int:
         return max((self.spec.size or 0) - len(self.nodes), 0)
 
 
-class Closed:
-    """The nodes that some bookings keep one piece of work off."""
+class Closed(NamedTuple):
+    """The bookings that keep one piece of work off their nodes, and those nodes."""
 
-    __slots__ = ("bookings",)
+    bookings: tuple[Booking, ...] = ()
+    nodes: Set[NodeInfo] = frozenset()
 
-    def __init__(self, bookings: list[Booking]) -> None:
-        self.bookings = bookings
-
-    def __contains__(self, node: object) -> bool:
-        return any(node in booking.nodes for booking in self.bookings)
-
-    def __bool__(self) -> bool:
-        return bool(self.bookings)
+    def by(self, node: NodeInfo | None) -> AdvanceReservation | None:
+        """Returns the first reservation to start of those that close a node."""
+        found = (each.spec for each in self.bookings if node in each.nodes)
+        return min(found, key=lambda spec: spec.start) if node in self.nodes else None
 
 
-NONE_CLOSED = Closed([])
+NONE_CLOSED = Closed()
 
 
 @dataclass(slots=True, eq=False)
@@ -72,19 +113,55 @@ class Calendar:
     bookings: dict[str, Booking] = field(default_factory=dict)
     due_at: float = math.inf
     """When one next needs looking at."""
+    _unions: dict[tuple[Booking, ...], Set[NodeInfo]] = field(default_factory=dict)
 
-    def closed_to(self, queue: str | None, now: float, ends: float = math.inf) -> Closed:
+    def set_specs(self, specs: Mapping[str, AdvanceReservation]) -> bool:
+        """Takes on a configuration's reservations. Returns whether any has changed."""
+        before = self.bookings
+        if {name: booking.spec for name, booking in before.items()} == specs:
+            return False
+        self.bookings = {}
+        for name, spec in specs.items():
+            if (old := before.get(name)) is None or old.spec != spec:
+                former = old.held if old and old.spec.size and spec.size else set()
+                old = Booking(spec, former=former)
+            old.is_stale |= spec.size is not None
+            self.bookings[name] = old
+        self._unions.clear()
+        self.due_at = -math.inf
+        return True
+
+    def give(self, booking: Booking, nodes: set[NodeInfo]) -> None:
+        booking.nodes, booking.former = nodes, set()
+        self._unions.clear()
+
+    def mark_stale(self, booking: Booking) -> None:
+        booking.is_stale, self.due_at = True, -math.inf
+
+    def rivals(self, booking: Booking, now: float) -> list[Booking]:
+        """Returns the others that overlap it in time, and have not ended."""
+        others = (each for each in self.bookings.values() if each is not booking)
+        return [b for b in others if now < b.spec.end and overlap(b.spec, booking.spec)]
+
+    def closed_to(
+        self, queue: str | None, now: float, time_needed: float, latest: float = -math.inf
+    ) -> Closed:
+        """Returns what is closed to work that starts now, or at any time up to `latest`."""
         if not self.bookings:
             return NONE_CLOSED
-        return Closed([each for each in self.bookings.values() if each.bars(queue, now, ends)])
+        at, unended = max(now, latest), (b for b in self.bookings.values() if now < b.spec.end)
+        found = tuple(each for each in unended if each.bars(queue, at, time_needed))
+        return Closed(found, self._union(found))
 
     def closed_now(self, queue: str | None, now: float) -> Closed:
-        """Returns the nodes of the reservations that have started, however short the work."""
+        """Returns what is closed by the reservations that have started, however short the work."""
         return self.closed_to(queue, now, -math.inf)
 
-    def booked_for(self, queue: str, now: float) -> set[NodeInfo]:
-        own = (b for b in self.bookings.values() if queue in b.spec.queues)
-        return set[NodeInfo]().union(*(b.nodes for b in own if b.stage_at(now) is Stage.ACTIVE))
+    def booked_for(self, queue: str | None, now: float) -> Set[NodeInfo]:
+        if not self.bookings:
+            return NONE_CLOSED.nodes
+        own = (each for each in self.bookings.values() if queue in each.spec.queues)
+        return self._union(tuple(b for b in own if b.spec.start <= now < b.spec.end))
 
     def stopping(
         self, queue: str | None, node: NodeInfo, ends: float, now: float
@@ -95,3 +172,12 @@ class Calendar:
             is_in_the_way = now < spec.end and (ends > spec.start or now >= spec.start)
             if is_in_the_way and node in booking.nodes and queue not in spec.queues:
                 yield booking
+
+    def _union(self, bookings: tuple[Booking, ...]) -> Set[NodeInfo]:
+        if len(bookings) < 2:
+            return bookings[0].nodes if bookings else NONE_CLOSED.nodes
+        if bookings not in self._unions:
+            if len(self._unions) >= _MAX_UNIONS:
+                self._unions.clear()
+            self._unions[bookings] = set[NodeInfo]().union(*(each.nodes for each in bookings))
+        return self._unions[bookings]

@@ -1,54 +1,83 @@
 """Chooses some nodes that are close together in the topology, for an advance reservation."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
+from typing import TypeAlias
 
+from extender.planner import slicing
 from extender.planner.cache.nodes import NodeInfo
+from extender.planner.slicing import Effort, Sliced
 from profiles import node_keys
+
+_USUAL_KEYS = ("ray.io/gpu-domain", "zone", "region")
+_Level: TypeAlias = dict[str, list[NodeInfo]]
+"""The candidates in each domain of one topology key, the cheapest first."""
 
 
 def closest(
-    candidates: Sequence[NodeInfo],
+    candidates: Collection[NodeInfo],
     kept: Collection[NodeInfo],
     count: int,
     labels: Iterable[str],
-    cost: Callable[[NodeInfo], int],
-) -> list[NodeInfo]:
+    costs: Mapping[NodeInfo, int],
+) -> Sliced[list[NodeInfo]]:
     """Returns up to `count` of the candidates, to go with the nodes that are `kept`.
 
     They come from the narrowest domain that has all the kept nodes and enough candidates, and
     within it from the fewest narrower ones. `labels` are topology keys besides the usual ones.
     Between equals, the nodes of least cost win.
     """
-    keys, costs = _levels(candidates, labels), {node: cost(node) for node in candidates}
-    scope = list(candidates)
-    for key in keys:
-        domains: dict[str, list[NodeInfo]] = {}
-        for node in candidates:
-            domains.setdefault(node.value(key), []).append(node)
+    if count <= 0 or len(candidates) <= count:
+        return sorted(candidates, key=attrgetter("name")) if count > 0 else []
+    scope = yield from slicing.in_order(list(candidates), lambda n: (costs.get(n, 0), n.name))
+
+    def price(nodes: list[NodeInfo]) -> int:
+        return sum(costs.get(node, 0) for node in nodes[:count])
+
+    levels = yield from _levels(scope, labels)
+    for key, domains in levels.items():
         homes = {node.value(key) for node in kept}
         if fitting := [
-            (sum(sorted(costs[node] for node in nodes)[:count]), len(nodes), name)
+            (price(nodes), len(nodes), name)
             for name, nodes in domains.items()
             if name and len(nodes) >= count and homes <= {name}
         ]:
             scope = domains[min(fitting)[2]]
             break
-    near = [Counter(node.value(key) for node in kept) for key in keys]
-    sizes = [Counter(node.value(key) for node in scope) for key in keys]
+        yield
 
-    def order(node: NodeInfo) -> tuple[list[int], list[tuple[int, str]], int, str]:
-        values = [node.value(key) for key in keys]
-        nearness = [-counts[value] for counts, value in zip(near, values, strict=True)]
-        room = [(-counts[value], value) for counts, value in zip(sizes, values, strict=True)]
-        return nearness, room[::-1], costs[node], node.name
+    levels = yield from _levels(scope, labels)
+    near = {key: Counter(node.value(key) for node in kept) for key in levels}
+    merits = {
+        key: {name: (-min(len(own), count), price(own), name) for name, own in domains.items()}
+        for key, domains in levels.items()
+    }
+    groups: dict[tuple[tuple[str, str], ...], list[NodeInfo]] = {}
+    effort = Effort()
+    for node in scope:
+        groups.setdefault(tuple((key, node.value(key)) for key in levels), []).append(node)
+        yield from effort.pause(1)
 
-    return sorted(scope, key=order)[:count]
+    def order(path: tuple[tuple[str, str], ...]) -> object:
+        nearness = [-near[key][name] for key, name in path]
+        return nearness, [merits[key][name] for key, name in reversed(path)]
+
+    paths = yield from slicing.in_order(list(groups), order)
+    return list(itertools.islice((node for path in paths for node in groups[path]), count))
 
 
-def _levels(nodes: Sequence[NodeInfo], labels: Iterable[str]) -> list[str]:
-    """Returns the topology keys that the nodes have, the narrowest first."""
-    present = set[str]().union(*(node.spec.keys for node in nodes if node.spec))
-    racks = filter(node_keys.is_rack, present)
-    keys = present.intersection({*labels, *racks, "ray.io/gpu-domain", "zone", "region"})
-    return sorted(keys, key=lambda key: (-len({node.value(key) for node in nodes}), key))
+def _levels(nodes: list[NodeInfo], labels: Iterable[str]) -> Sliced[dict[str, _Level]]:
+    """Returns the nodes' domains by each topology key that they have, the narrowest first."""
+    present, effort = set[str](), Effort()
+    for node in nodes:
+        present.update(node.spec.keys if node.spec else ())
+        yield from effort.pause(1)
+    levels: dict[str, _Level] = {}
+    for key in present.intersection({*labels, *_USUAL_KEYS, *filter(node_keys.is_rack, present)}):
+        domains = levels[key] = {}
+        for node in nodes:
+            domains.setdefault(node.value(key), []).append(node)
+        yield
+    return dict(sorted(levels.items(), key=lambda level: (-len(level[1]), level[0])))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from extender.planner.cache.calendar import Closed
+from extender.planner.cache.calendar import NONE_CLOSED, Closed
 from extender.planner.cache.shares import SortKey
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import (
@@ -54,12 +54,11 @@ def respected_by(
     return respects
 
 
-def closed_to(state: ClusterState, entry: QueueEntry, now: float, ends: float = math.inf) -> Closed:
-    """Returns the nodes that advance reservations keep an entry off, if it is gone by `ends`.
-
-    Victims that went before a lead began would be wasted, so their preemptor may still start.
-    """
-    own = entry.reservation if state.calendar.bookings else None
-    if own and own.kind is ReservationKind.PREEMPTION:
-        return state.calendar.closed_now(entry.queue, now)
-    return state.calendar.closed_to(entry.queue, now, ends)
+def closed_to(
+    state: ClusterState, entry: QueueEntry, now: float, latest: float = -math.inf
+) -> Closed:
+    """Returns what advance reservations keep an entry off, if it starts from now to `latest`."""
+    if not state.calendar.bookings:
+        return NONE_CLOSED
+    time_needed = max(member.pod.time_needed for member in entry.members)
+    return state.calendar.closed_to(entry.queue, now, time_needed, latest)

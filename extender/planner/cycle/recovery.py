@@ -23,14 +23,12 @@ def resume(state: ClusterState, now: float) -> None:
     else, so that they get back what they had.
     """
     while now >= state.calendar.due_at:
-        bookings.update(state, now)
+        at_once(bookings.update(state))
     resumed: list[QueueEntry] = []
     for workload in dict.fromkeys(m.workload for m in state.pods.values() if m.waits):
         resumed += _resume(state, workload, now) if workload else ()
     for entry in sorted(resumed, key=lambda entry: entry.order):
-        view = ClusterView(
-            state, closed=closed_to(state, entry, now, now + entry.equivalence_key.time_needed)
-        )
+        view = ClusterView(state, closed=closed_to(state, entry, now))
         may_start = entry.can_start and not limits.exceeded(state, entry, now)
         if may_start and (plan := Assigner(entry, view).run()):
             state.unreserve(entry.reservation)

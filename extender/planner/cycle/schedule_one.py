@@ -88,7 +88,7 @@ class Cycle:
         """A key shared by entries that differ only in run-time limits which make no difference."""
         demand, submitter, time_needed = self.entry.equivalence_key
         starts = [r.starts_at for r in self.state.reservations.yielding if r.starts_at < math.inf]
-        closed = self.state.calendar.closed_to(self.entry.queue, self.now, self.now + time_needed)
+        closed = closed_to(self.state, self.entry, self.now)
         passed = sum(self.now + time_needed <= at for at in starts), len(closed.bookings)
         return demand, submitter, passed, self.height
 
@@ -167,9 +167,7 @@ class Cycle:
 
     def _view(self, ends: float = math.inf) -> ClusterView:
         respects = respected_by(self.entry, self.state, height=self.height, ends=ends)
-        return ClusterView(
-            self.state, respects, closed=closed_to(self.state, self.entry, self.now, ends)
-        )
+        return ClusterView(self.state, respects, closed=closed_to(self.state, self.entry, self.now))
 
     def _assigner(self, ends: float = math.inf) -> Assigner:
         return Assigner(self.entry, self._view(ends))

@@ -40,21 +40,27 @@ def filter_nodes(
     if member.pod.scope is Scope.UNMANAGED or member.pod.node_name:
         return Verdict(offered, "")
     if member.pod.scope is Scope.PASSTHROUGH:
-        nodes = state.nodes.by_name
-        closed = state.calendar.closed_to(member.pod.queue, now, now + member.pod.time_needed)
-        is_open = [n for n in offered if nodes.get(n) not in closed] if closed else offered
-        if offered and not is_open:
-            why = Code.SET_ASIDE.reason(reservation=closed.bookings[0].spec)
-            return Verdict([], why.text, back_off=True)
-        passed = [n for n in is_open if n not in nodes or _spares_assumed(state, member, nodes[n])]
-        # Nothing would wake it when the assumed pods are withdrawn.
-        return Verdict(passed, "its room is held for another pod", back_off=not passed)
+        return _filter_passthrough(state, member, offered, now)
     is_nominee_alone = offered == [nominated]
     if not is_nominee_alone:
         _note_offer(state, member, offered, now)
     if member.assumed is None:
         return Verdict([], reason_of(state, member).text, _spins(member, offered, now))
     return _Mover(state, member.assumed).filter(offered, nominated, is_nominee_alone, now)
+
+
+def _filter_passthrough(
+    state: ClusterState, member: PodInfo, offered: list[str], now: float
+) -> Verdict:
+    nodes, pod = state.nodes.by_name, member.pod
+    closed = state.calendar.closed_to(pod.queue, now, pod.time_needed)
+    is_open = [name for name in offered if nodes.get(name) not in closed.nodes]
+    if offered and not is_open:
+        why = Code.SET_ASIDE.reason(reservation=closed.by(nodes[min(offered)]))
+        return Verdict([], why.text, back_off=True)
+    passed = [n for n in is_open if n not in nodes or _spares_assumed(state, member, nodes[n])]
+    # Nothing would wake it when the assumed pods are withdrawn.
+    return Verdict(passed, "its room is held for another pod", back_off=not passed)
 
 
 def score_nodes(state: ClusterState, member: PodInfo, offered: Sequence[str]) -> list[int]:
@@ -101,7 +107,7 @@ class _Mover:
         self._state, self._assumed, self._member = state, assumed, assumed.member
         pod = assumed.member.pod
         self._eligible = state.nodes.eligible(pod.shape.needs, assumed.flavors)
-        self._closed = state.calendar.closed_to(pod.queue, state.now, state.now + pod.time_needed)
+        self._closed = state.calendar.closed_to(pod.queue, state.now, pod.time_needed).nodes
         self._gang = pod.gang
         self._domain = assumed.admission.domain
         self._domain_keys = tuple(dict(self._domain))

@@ -410,8 +410,8 @@ def _unplaced(assignment: FlavorAssignment) -> list[PodAssignment]:
 
 def bookings_in_the_way(state: ClusterState, entry: QueueEntry, now: float) -> list[Booking]:
     """Returns the advance reservations but for which the entry would fit, the soonest first."""
-    closed = closed_to(state, entry, now, now + entry.equivalence_key.time_needed)
-    plan = Assigner(entry, ClusterView(state)).run() if closed else None
+    closed = closed_to(state, entry, now)
+    plan = Assigner(entry, ClusterView(state)).run() if closed.nodes else None
     if plan is None or Assigner(entry, ClusterView(state, closed=closed)).run():
         return []
     nodes = plan.shapes_by_node()

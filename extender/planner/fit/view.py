@@ -113,7 +113,7 @@ class ClusterView:
         """Returns what the entry may use of a node. The caller must not change it."""
         if self._idle:
             return self._unreserved_free(node)
-        if self.closed.bookings and node in self.closed:
+        if node in self.closed.nodes:
             return _NO_ROOM
         free = self._free.get(node) or node.free
         if not (reservations := self.state.reservations.on_node.get(node)):

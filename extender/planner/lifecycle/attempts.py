@@ -187,6 +187,15 @@ def withdraw(state: ClusterState, attempt: Attempt, reason: str) -> None:
         attempt.workload.partial_bind = PartialBind(attempt.start, attempt.deadline)
 
 
+def withdraw_if_reserved(state: ClusterState, assumed: AssumedPod, now: float) -> bool:
+    """Withdraws the attempt of a pod that an advance reservation would by now keep off its node."""
+    pod = assumed.member.pod
+    spec = state.calendar.closed_to(pod.queue, now, pod.time_needed).by(assumed.member.node)
+    if spec:
+        withdraw(state, assumed.attempt, f"its node is set aside by {spec}")
+    return spec is not None
+
+
 def fail(state: ClusterState, attempt: Attempt, reason: str, now: float) -> None:
     """Withdraws an attempt that would fail again if it were repeated at once, and backs off."""
     workload = attempt.workload
@@ -257,6 +266,8 @@ def _commit(state: ClusterState, attempt: Attempt, now: float) -> None:
     for assumed in attempt.assumed.values():
         if not still_fits(state, assumed):
             withdraw(state, attempt, f"the node for pod {assumed.member.pod.name} has changed")
+            return
+        if state.calendar.bookings and withdraw_if_reserved(state, assumed, now):
             return
     attempt.committing = True
     for assumed in attempt.assumed.values():

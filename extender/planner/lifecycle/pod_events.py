@@ -2,7 +2,7 @@
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
-from extender.planner.lifecycle import attempts, bookings, node_events, pins, repair
+from extender.planner.lifecycle import attempts, clearing, node_events, pins, repair
 from extender.planner.model.actions import Cancelled, SyncPod
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.model.phases import PodPhase
@@ -59,7 +59,7 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
         state.place(member, pod.node_name, admission)
         node_events.recheck(state, state.nodes.by_name[pod.node_name], is_unplanned=is_unplanned)
         if state.calendar.bookings:
-            bookings.clear_passthrough(state, member, now)
+            clearing.clear_passthrough(state, member, now)
 
 
 def drop(state: ClusterState, uid: str, now: float) -> None:

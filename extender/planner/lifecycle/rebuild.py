@@ -13,14 +13,14 @@ from typing import Any
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
-from extender.planner.lifecycle import node_events, pod_events
+from extender.planner.lifecycle import bookings, node_events, pod_events
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import DisruptionBudget, Pod, ResourceQuota, Shape
 from extender.planner.model.past_use import PastUse
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Reason
 from extender.planner.slicing import Sliced
-from profiles.policy import AdvanceReservation, Flavor, ResourceGroup
+from profiles.policy import Flavor, ResourceGroup
 
 _REBUILT = {
     PodInfo: "pod arrival workload phase node admission queue charges counted assumed entry ends",
@@ -29,11 +29,11 @@ _REBUILT = {
     ClusterState: "policy now tree nodes pods workloads ledger use shares queue reservations "
     "by_owner by_parent repelling incomplete unready ending leaving leaving_usage running "
     "dirty reranked alarms new_reasons actions "
-    "generation last_id",
+    "calendar generation last_id",
 }
 _IMMUTABLE = (
     *(str, int, float, Enum, Reason, Pod, Shape, Evict),
-    *(AdvanceReservation, DisruptionBudget, ResourceQuota, Flavor, ResourceGroup),
+    *(DisruptionBudget, ResourceQuota, Flavor, ResourceGroup),
 )
 
 
@@ -69,6 +69,8 @@ def rebuild(
         yield
     yield from new.use.restore(PastUse(now, rows), now)
     copier.copy_fields(old, new)
+    bookings.set_policy(new)
+    bookings.restore(new, bookings.chosen(old))
     for reservation in map(copier.copy, old.reservations.all):
         if reservation.owner.workload in new.workloads:
             reservation.awaits = {member for member in reservation.awaits if member.node}

@@ -26,7 +26,7 @@ def reconcile(state: ClusterState, workload: Workload, now: float) -> None:
         state.new_reasons[workload.key] = None
         return
     if workload.members:
-        clearing.review(state, workload, now)
+        state.requeue_at(workload, clearing.review(state, workload, now))
         state.requeue_at(workload, _run_timers(state, workload, now))
         phase.update(workload, now)
     state.update_victim_order(workload)

@@ -96,7 +96,7 @@ def _of_entry(
     when_idle = Assigner(entry, ClusterView(state, idle=True))
     never = when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None
     respects = respected_by(entry, state, height=state.tree.node(entry.queue).root.height)
-    closed = closed_to(state, entry, now, now + entry.equivalence_key.time_needed)
+    closed = closed_to(state, entry, now)
     assigner = when_idle if never else Assigner(entry, ClusterView(state, respects, closed=closed))
     yield
     queued = yield from summary.in_line(state, state.queue.startable())

@@ -182,7 +182,7 @@ class Remedies:
 
     def _assigner(self, entry: QueueEntry, ends: float = math.inf, height: int = 0) -> Assigner:
         respects = respected_by(entry, self._state, height=height, ends=ends)
-        closed = closed_to(self._state, entry, self._now, ends)
+        closed = closed_to(self._state, entry, self._now)
         return Assigner(entry, ClusterView(self._state, respects, closed=closed))
 
     def _fits(self, entry: QueueEntry) -> Sliced[bool]:

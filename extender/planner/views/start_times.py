@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from extender.planner.cache.charges import Usage
 from extender.planner.cache.nodes import EligibleNodes, NodeInfo
+from extender.planner.cache.precedence import closed_to
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import Plan, PodInfo, QueueEntry, ReservationKind
 from extender.planner.fit.assigner import Assigner
@@ -117,8 +118,7 @@ class _Future:
     def _first_fit(self, entry: QueueEntry) -> Sliced[Plan | None]:
         assigner = Assigner(entry, self._view)
         while entry.is_queued:
-            ends = self._at + entry.equivalence_key.time_needed
-            self._view.closed = self._state.calendar.closed_to(entry.queue, self._at, ends)
+            self._view.closed = closed_to(self._state, entry, self._at)
             if (plan := assigner.run()) or not (self._ends and self._trials):
                 return plan
             self._trials -= 1
