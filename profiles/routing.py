@@ -50,9 +50,9 @@ def rule_for(policy: Policy, pod: Submission) -> Rule | None:
     return rule
 
 
-def resumes(policy: Policy, owner: Owner, first_pod: Submission | None) -> bool:
+def resumes(policy: Policy, owner: Owner, first_pod: Submission) -> bool:
     """Whether Berth resumes an owner that was created suspended, as Kueue would."""
-    if first_pod is None or keys.KUEUE_QUEUE not in owner.labels:
+    if keys.KUEUE_QUEUE not in owner.labels:
         return False
     try:
         rule = rule_for(policy, first_pod)

@@ -98,7 +98,7 @@ def _changes_of_state(newest_first: Sequence[ConfigVersion]) -> Iterator[Entry]:
 
 
 def _is_about(entry: Entry, name: Name | None, query: Mapping[str, str]) -> bool:
-    """Whether a change was asked for. Its user is its author, and its queue the one that it names."""
+    """Whether a change was asked for. Its user is its author, and its queue any that it names."""
     moved_to = entry.value if entry.setting == "queue" else None
     facts = {
         "namespace": entry.namespace or query.get("namespace"),

@@ -6,7 +6,7 @@ from urllib.parse import quote as in_url
 
 from berth import paths
 from berth.api import explain
-from berth.api.asking import BadQuestion, victims_in
+from berth.api.asking import BadQuestion, how_to_resume, victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.client import Client
@@ -18,7 +18,7 @@ from extender.planner.model.objects import Scope
 from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced
 from extender.planner.views import dry_run
-from profiles import keys
+from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.refusal import Refusal, quote
@@ -53,13 +53,12 @@ async def answer(
     try:
         submitted = await _route(client, classifier, namespace, made, user, now)
     except Refusal as refusal:
-        return {
-            "verdict": "refuse",
-            "reason": str(refusal),
-            "workloads": [],
-            "more": 0,
-            "victims": [],
-        }
+        return _verdict_alone("refuse", str(refusal))
+    if owner := _left_suspended(classifier, submitted):
+        what = f"{owner.ref.kind} {quote(owner.ref.name)}"
+        return _verdict_alone(
+            "wait", f"{what} is suspended, so it makes no pods. {how_to_resume(owner)}"
+        )
 
     planner = await paced(dry_run.of(engine.planner.state, now))
     await paced(dry_run.come_to_rest(planner, now))
@@ -77,8 +76,27 @@ async def answer(
             why = "its namespace is only observed. Once it is created, see `berth status`"
         else:
             why = "it is outside Berth's scope"
-        return {"verdict": "unmanaged", "reason": why, "workloads": [], "more": 0, "victims": []}
+        return _verdict_alone("unmanaged", why)
     return await paced(_outcome(planner, classifier, workloads, evictions, now))
+
+
+def _verdict_alone(verdict: str, reason: str) -> Json:
+    return {"verdict": verdict, "reason": reason, "workloads": [], "more": 0, "victims": []}
+
+
+def _left_suspended(classifier: Classifier, submitted: list[ObservedPod]) -> Owner | None:
+    """Returns an owner that would be created suspended, and that Berth would not resume."""
+    for seen in submitted:
+        owner = seen.submission.suspendable
+        if not (owner and owner.owner_spec and owner.owner_spec.is_suspended):
+            continue
+        pod = classifier.submission(seen)
+        queue = classifier.policy.queues.get(classifier.classify(seen).queue or "")
+        is_kueues = queue is not None and queue.hands_off
+        is_ours = pod.in_managed_namespace and routing.resumes(classifier.policy, owner, pod)
+        if not (is_kueues or is_ours):
+            return owner
+    return None
 
 
 def _outcome(

@@ -1,20 +1,24 @@
-"""What a configuration would do to the work that is in the cluster."""
+"""What a new configuration, or a move, would do to the work that is in the cluster."""
 
 from dataclasses import replace
 
-from berth.api.asking import victims_in
+from berth.api import explain
+from berth.api.asking import BadQuestion, victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.runtime import paced
 from extender.planner.cache.state import ClusterState
+from extender.planner.lifecycle import phase
 from extender.planner.model.objects import Pod, Scope, WorkloadKey
 from extender.planner.model.reasons import Reason, reason_fields
-from extender.planner.views import dry_run
+from extender.planner.views import bookings, dry_run
 from profiles import priority, routing
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
 from profiles.policy import Policy
-from profiles.refusal import Refusal
+from profiles.refusal import Refusal, quote
+from profiles.workloads.controls import Change, Control
+from profiles.workloads.naming import Name
 
 
 async def answer(engine: Engine, config: SchedulerConfig) -> Json:
@@ -59,11 +63,58 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
         "starts": [*starts, *freed.values()],
         "victims": victims_in(evictions),
         "refused": list(refused.values()),
+        "reservations": [
+            await paced(bookings.row(planner.state, booking, now))
+            for booking in planner.state.calendar.bookings.values()
+            if booking.spec != state.policy.reservations.get(booking.spec.name)
+        ],
         "limited": [
             {"namespace": key.namespace, "name": key.name, **reason_fields(reason)}
             for key, reason in sorted(_limited(planner.state).items())
             if key not in was_limited
         ],
+    }
+
+
+async def of_move(engine: Engine, namespace: str, text: str, queue: str) -> Json:
+    """Answers `berth move`: whether the work can be moved, and what would then become of it."""
+    state, now, classifier = engine.planner.state, engine.clock(), engine.informer.classifier
+    try:
+        routing.check_move(state.policy, queue)
+    except Refusal as refusal:
+        raise BadQuestion(str(refusal)) from None
+    name = Name.read(text)
+    found = await paced(explain.pods_named(engine, namespace, name))
+    members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
+    where = f"{quote(name)} in namespace {quote(namespace)}"
+    waiting = {member.workload: None for member in members if member.workload and member.waits}
+    if any(member.runs for workload in waiting for member in workload.members.values()):
+        raise BadQuestion(f"{where} is a gang that runs in part, and only waiting work can move")
+    if not waiting or not state.policy.rules:
+        raise BadQuestion(f"{where} has no pod waiting in a queue, and only waiting work can move")
+    uids = {uid for workload in waiting for uid in workload.members}
+
+    def recast(pod: Pod) -> Pod:
+        if pod.uid not in uids or (seen := engine.informer.seen.get(pod.uid)) is None:
+            return pod
+        changes = {**seen.submission.changes, Control.QUEUE: Change(queue, "", now)}
+        moved = seen.submission._replace(changes=changes)
+        return classifier.classify(replace(seen, submission=moved, matched=None))
+
+    planner = await paced(dry_run.of(state, now, recast))
+    evictions = await paced(dry_run.come_to_rest(planner, now))
+    moved = {member.workload: member for uid in uids if (member := planner.state.pods.get(uid))}
+    rows = []
+    for workload, member in moved.items():
+        if workload:
+            outcome = phase.outcome_of(workload)
+            reason = phase.reason_of(planner.state, member) if outcome == "wait" else None
+            row = {"namespace": namespace, "name": workload.key.name, "outcome": outcome}
+            rows.append(row | {"priority": member.pod.priority} | reason_fields(reason))
+    keys = {workload.key for workload in moved if workload}
+    return {
+        "workloads": sorted(rows, key=lambda row: row["name"]),
+        "victims": victims_in(each for each in evictions if each.preemptor in keys),
     }
 
 

@@ -2,7 +2,7 @@
 
 from berth import outcomes
 from berth.api import accounts
-from berth.api.asking import BadQuestion, with_time
+from berth.api.asking import BadQuestion, how_to_resume, with_time
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
 from extender.kube.runtime import paced
@@ -41,8 +41,7 @@ async def answer(engine: Engine, namespace: str, text: str) -> Json:
 
 def _answer(engine: Engine, namespace: str, name: Name, *, has_run: bool) -> Sliced[Json]:
     state, informer = engine.planner.state, engine.informer
-    pods = [seen for seen in informer.seen.values() if seen.pod.namespace == namespace]
-    found = yield from _named(state, name, pods)
+    found = yield from pods_named(engine, namespace, name)
     members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
     workloads = {m.workload: m for m in members if m.workload and (m.waits or m.assumed or m.runs)}
     if not workloads:
@@ -88,7 +87,11 @@ def _routed_by(rule: Rule | None, pod: Submission) -> Json:
     return {"rule": rule and {"number": rule.number, "selector": list(map(str, rule.selector))}}
 
 
-def _named(state: ClusterState, name: Name, pods: list[ObservedPod]) -> Sliced[list[ObservedPod]]:
+def pods_named(engine: Engine, namespace: str, name: Name) -> Sliced[list[ObservedPod]]:
+    """Returns the pod of this name, or else the pods of the gang, or else those of the owner."""
+    state = engine.planner.state
+    pods = [seen for seen in engine.informer.seen.values() if seen.pod.namespace == namespace]
+
     def is_owned(seen: ObservedPod) -> bool:
         group = compat.pod_group(seen.submission)
         owners = [(owner.ref.kind, owner.ref.name) for owner in seen.submission.owners]
@@ -117,7 +120,7 @@ def _why_none(
     if not found:
         for home, owner in engine.informer.owners.watched.values():
             if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
-                return _why_no_pods(where, owner, has_run=has_run)
+                return _why_no_pods(engine, where, owner, has_run=has_run)
         if has_run:
             return f"{where} has ended"
         return f"there is no pod, gang or owner of pods named {where}"
@@ -132,9 +135,13 @@ def _why_none(
     return f"{where} has ended"
 
 
-def _why_no_pods(where: str, owner: Owner, *, has_run: bool) -> str:
+def _why_no_pods(engine: Engine, where: str, owner: Owner, *, has_run: bool) -> str:
     record = Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
     if record is None or record.is_over:
+        if engine.kueue_jobs.will_resume(owner.ref.uid):
+            return f"{where} was created suspended, and Berth is about to resume it"
+        if owner.owner_spec and owner.owner_spec.is_suspended:
+            return f"{where} is suspended, so it has no pods. {how_to_resume(owner)}"
         if has_run:
             return f"{where} has no pods"
         return (

@@ -13,8 +13,10 @@ from berth.cli import (
     config,
     config_import,
     config_merge,
+    controls,
     operating,
     questions,
+    queues,
     running,
     status,
 )
@@ -34,6 +36,10 @@ app.command()(running.serve)
 app.command()(status.status)
 app.command()(questions.explain)
 app.command()(questions.check)
+app.command()(controls.priority)
+app.command()(controls.pause)
+app.command()(controls.resume)
+app.command()(controls.move)
 app.command()(accounts.usage)
 app.command()(accounts.history)
 app.command()(operating.bypass)
@@ -43,6 +49,7 @@ app.add_typer(config.app, name="config")
 _scheduler = typer.Typer(help="`berth config`, as Anyscale spells it.", no_args_is_help=True)
 _scheduler.add_typer(config.app, name="config")
 app.add_typer(_scheduler, name="scheduler")
+app.add_typer(queues.app, name="queue")
 app.add_typer(operating.certs, name="certs")
 
 _CLUSTER_FLAGS = ("--kubeconfig", "--context")

@@ -1,5 +1,6 @@
 """Options and output that the commands share."""
 
+import os
 import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,6 +25,11 @@ class Format(StrEnum):
 Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print data in this format.")]
 Kubeconfig = Annotated[str | None, typer.Option(help="As for kubectl.", metavar="FILE")]
 Context = Annotated[str | None, typer.Option(help="As for kubectl.", metavar="NAME")]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="By default, that of the kubectl context.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and make none.")]
+Timeout = Annotated[float, typer.Option(min=0.001, help="Seconds to wait for it to be active.")]
 SingleScheduler = Annotated[
     bool,
     typer.Option(
@@ -43,6 +49,18 @@ def cluster(kubeconfig: str | None, context: str | None) -> "Client":
     from berth.scheduler import Client
 
     return Client(kubeconfig, context)
+
+
+def own_namespace(kubeconfig: str | None, context: str | None) -> str:
+    from kubernetes_asyncio import config
+
+    try:
+        files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        contexts, current = config.list_kube_config_contexts(files)
+    except config.ConfigException:
+        return "default"
+    chosen = next((each for each in contexts if each["name"] == context), current)
+    return str((chosen and chosen["context"].get("namespace")) or "default")
 
 
 def as_text(data: Any, output: Format | None = None) -> str:

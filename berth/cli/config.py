@@ -9,7 +9,7 @@ from yarl import URL
 
 from berth import paths
 from berth.cli import common, config_files, questions
-from berth.cli.common import Context, Kubeconfig, Output, SingleScheduler
+from berth.cli.common import Context, DryRun, Kubeconfig, Output, SingleScheduler, Timeout
 from berth.cli.config_files import FILE, Files
 from berth.errors import BerthError
 from profiles import render as rendering
@@ -29,9 +29,7 @@ app = typer.Typer(
     context_settings={"token_normalize_func": lambda word: {"config-file": "file"}.get(word, word)},
 )
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and make none.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before removing every queue.")]
-Timeout = Annotated[float, typer.Option(min=0.001, help="Seconds to wait for it to be active.")]
 
 
 @app.command()

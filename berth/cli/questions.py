@@ -10,7 +10,7 @@ import typer
 
 from berth import outcomes, paths
 from berth.cli import common
-from berth.cli.common import Context, Kubeconfig, Output
+from berth.cli.common import Context, Kubeconfig, Namespace, Output
 from berth.errors import BerthError
 from profiles.config import scheduler_config, yaml_tree
 from profiles.config.problems import ConfigError, Problem
@@ -21,9 +21,7 @@ from profiles.workloads import expand
 if TYPE_CHECKING:
     from extender.kube.client import Client
 
-Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="By default, that of the kubectl context.")
-]
+_MAX_NODES = 8
 _VERDICTS = {
     "never": "can never fit, as the cluster and the quotas stand",
     "not_now": "is waiting",
@@ -45,7 +43,7 @@ def explain(
     from extender.kube.client import ApiError
 
     async def ask(client: "Client") -> Json:
-        where = namespace or _own_namespace(kubeconfig, context)
+        where = namespace or common.own_namespace(kubeconfig, context)
         try:
             leader = await lease.require_holder(client)
             return await leader.get("/api/explain", {"namespace": where, "name": name})
@@ -90,7 +88,7 @@ def check(
         raise BerthError(f"the namespaces {', '.join(sorted(map(quote, named)))} differ. Give one.")
 
     async def ask(client: "Client") -> Json:
-        where = next(iter(named), None) or _own_namespace(kubeconfig, context)
+        where = next(iter(named), None) or common.own_namespace(kubeconfig, context)
         leader = await lease.require_holder(client)
         user = (await client.post(paths.WHO_AM_I, {}))["status"]["userInfo"]["username"]
         question = {"namespace": where, "manifests": manifests, "user": user}
@@ -103,6 +101,8 @@ def check(
         _print(f"It would be refused: {answer['reason']}")
     elif answer["verdict"] == "unmanaged":
         _print(f"Berth would leave it to kube-scheduler: {answer['reason']}.")
+    elif not answer["workloads"]:
+        _print(f"It would wait: {answer['reason']}")
     else:
         _print(*_outcomes(answer))
 
@@ -115,7 +115,7 @@ def _outcomes(answer: Json) -> Iterator[str]:
         yield from _details(workload if outcome == "wait" else _without_waiting(workload))
     if answer["more"]:
         yield f"{answer['more']} more of its workloads would fare no worse."
-    yield from _victim_lines(answer["victims"])
+    yield from victim_lines(answer["victims"])
 
 
 def effect_lines(effects: Json) -> list[str]:
@@ -128,11 +128,26 @@ def effect_lines(effects: Json) -> list[str]:
     limited = (
         f"Would keep back {_name(each)}: {each['reason']}" for each in effects.get("limited", ())
     )
-    lines = [*starts, *_victim_lines(effects["victims"]), *limited, *refused]
+    lines = [*starts, *victim_lines(effects["victims"]), *limited, *refused]
+    lines += (line for each in effects.get("reservations", ()) for line in _reserved(each, effects))
     return lines or ["No workload would start, be preempted or be refused."]
 
 
-def _victim_lines(victims: list[Json]) -> Iterator[str]:
+def _reserved(reservation: Json, effects: Json) -> Iterator[str]:
+    if reservation["state"] == "ended":
+        return
+    name, nodes = quote(reservation["name"]), reservation["nodes"]
+    more = f" and {len(nodes) - _MAX_NODES} more" * (len(nodes) > _MAX_NODES)
+    yield f"Reservation {name} would have {', '.join(nodes[:_MAX_NODES]) or 'no node'}{more}."
+    victims = set(map(_name, effects["victims"]))
+    for each in (each for each in reservation["in_the_way"] if _name(each) not in victims):
+        if each["is_preempted"]:
+            yield f"Would stop {_name(each)} at {reservation['start']}, unless it has ended."
+        else:
+            yield f"Would leave {_name(each)} on those nodes, as Berth did not start it."
+
+
+def victim_lines(victims: list[Json]) -> Iterator[str]:
     for victim in victims:
         how = "by suspending its owner" if victim["suspended"] else "by eviction"
         pods = f"{victim['pods']} pod{'s' * (victim['pods'] > 1)}"
@@ -141,7 +156,8 @@ def _victim_lines(victims: list[Json]) -> Iterator[str]:
 
 def _without_waiting(workload: Json) -> Json:
     kept = ("queue", "rule", "profile", "priority", "priority_origin", "flavors", "domain")
-    return {key: workload[key] for key in (*kept, "user", "user_limits", "tree") if key in workload}
+    more = ("user", "user_limits", "tree", "stopped_by")
+    return {key: workload[key] for key in (*kept, *more) if key in workload}
 
 
 def _details(workload: Json) -> Iterator[str]:
@@ -149,6 +165,8 @@ def _details(workload: Json) -> Iterator[str]:
     matched = (
         rule and f"rule {rule['number']} ({' and '.join(rule['selector']) or 'takes every pod'})"
     )
+    matched = matched or (get("moved_by") and f"a move that {get('moved_by')} made")
+    stop = get("stopped_by")
     ahead, more = get("ahead") or [], (get("position") or 1) - 1 - len(get("ahead") or ())
     remedies, objection = get("remedies") or [], get("scheduler_message") or ""
     rows = [
@@ -159,7 +177,7 @@ def _details(workload: Json) -> Iterator[str]:
             for text in each["short"]
         ),
         ("Scheduler", objection not in (get("reason") or "") and objection),
-        ("Queue", get("queue") and (f"{get('queue')}, by {matched}" if rule else get("queue"))),
+        ("Queue", get("queue") and (f"{get('queue')}, by {matched}" if matched else get("queue"))),
         ("Priority", get("priority_origin") and f"{get('priority')}: {get('priority_origin')}"),
         *_standings(workload),
         ("Pods", get("pods") and f"{get('bound')} of {get('pods')} bound"),
@@ -172,6 +190,7 @@ def _details(workload: Json) -> Iterator[str]:
         ),
         ("Held for", ", ".join(get("held_for", ()))),
         ("Start", _start(workload)),
+        ("Stops", stop and f"at {stop['at']}, for reservation {quote(stop['reservation'])}"),
         *(("To start" if index == 0 else "Or", remedy) for index, remedy in enumerate(remedies)),
     ]
     return (f"  {label + ':':<11}{value}" for label, value in rows if value)
@@ -237,20 +256,6 @@ def _workloads_in(files: list[str]) -> list[Json]:
     if not all(isinstance(each.get("metadata"), dict) for each in manifests):
         raise BerthError("each workload needs metadata with a name")
     return manifests
-
-
-def _own_namespace(kubeconfig: str | None, context: str | None) -> str:
-    import os
-
-    from kubernetes_asyncio import config
-
-    try:
-        files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        contexts, current = config.list_kube_config_contexts(files)
-    except config.ConfigException:
-        return "default"
-    chosen = next((each for each in contexts if each["name"] == context), current)
-    return str((chosen and chosen["context"].get("namespace")) or "default")
 
 
 def _name(workload: Json) -> str:

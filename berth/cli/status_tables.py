@@ -11,6 +11,7 @@ from berth.cli import common
 from profiles.keys import Json
 
 _BAR_WIDTH = 20
+_MAX_NAMED = 3
 _PARTS = ("used", "borrowed", "held", "free")
 _STYLES = ("cyan", "magenta", "yellow", "dim")
 _BLOCKS, _LETTERS = "█▓▒░", "#+=."
@@ -25,6 +26,9 @@ _LONG = {
     "TREE",
     "USED OF QUOTA",
     "REASON",
+    "IN THE WAY",
+    "CHANGED",
+    "AUTHOR",
     "TOPOLOGY STRATEGY",
     "TOPOLOGY ASSIGNMENTS",
 }
@@ -43,6 +47,7 @@ def draw(report: Json, now: float, options: ConsoleOptions) -> Group:
         _queues(report["queues"], marks, without),
         _tree(report),
         _budgets([*report.get("cohorts", ()), *report["queues"]]),
+        _reservations(report.get("reservations", ())),
         _workloads(report["workloads"], now, options, without),
         _more(report, "workloads"),
         _gangs([each for each in report["workloads"] if each["strategy"]], without),
@@ -88,7 +93,9 @@ def _queues(queues: list[Json], marks: str, without: Sequence[str]) -> Renderabl
 
 
 def _accounts(queue: Json, marks: str) -> Iterator[Sequence[object]]:
-    lead: Sequence[object] = queue["name"], queue["cohort"], queue["workloads"]["waiting"]
+    state = queue.get("state", "open")
+    name = queue["name"] + f" ({state})" * (state != "open")
+    lead: Sequence[object] = name, queue["cohort"], queue["workloads"]["waiting"]
     accounts = [(flavor, name) for flavor, usage in queue["usage"].items() for name in usage]
     for flavor, resource in accounts:
         tables = ("usage", "quota", "borrowed", "held")
@@ -143,6 +150,23 @@ def _budgets(holders: list[Json]) -> Table | None:
         for name, hours in each["budget"]["hours"].items()
     ]
     return table(("BUDGET OF", "LIMIT", "SPENT", "COMMITTED", "RENEWS"), rows) if rows else None
+
+
+def _reservations(reservations: Iterable[Json]) -> Table | None:
+    rows = []
+    for each in (each for each in reservations if each["state"] != "ended"):
+        names = [_name(work) for work in each["in_the_way"]]
+        rows.append(
+            (
+                *(each[key] for key in ("name", "state", "start", "end")),
+                ", ".join(each["queues"]) or "maintenance",
+                f"{len(each['nodes'])}" + f" ({each['missing']} short)" * bool(each["missing"]),
+                ", ".join(names[:_MAX_NAMED])
+                + f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED),
+            )
+        )
+    headings = "RESERVATION", "STATE", "START", "END", "FOR", "NODES", "IN THE WAY"
+    return table(headings, rows) if rows else None
 
 
 def _workloads(

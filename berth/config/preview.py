@@ -1,11 +1,12 @@
 """A preview of what a configuration would mean on this cluster."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from berth import lease
-from berth.config import apply
+from berth.config import apply, reservations
 from berth.config.versions import ConfigVersion
 from extender.informers import convert
 from extender.kube.client import Client
@@ -67,7 +68,8 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
 
     policy = Policy(config, single_scheduler=single_scheduler)
     flavors = policy.flavors.values()
-    nodes = [convert.node(raw) for raw in await client.items("/api/v1/nodes")] if flavors else []
+    listed = await client.items("/api/v1/nodes") if flavors or policy.reservations else []
+    nodes = list(map(convert.node, listed))
     sizes = []
     for flavor in flavors:
         own = [node.allocatable for node in nodes if in_flavor(node, flavor)]
@@ -75,7 +77,18 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
         sizes.append(FlavorSize(flavor.name, len(own), gpus))
         if not own:
             warnings.append(f"flavor {quote(flavor.name)} matches no node")
-    return Preview(active, sizes, [*warnings, *overcommitted(policy, nodes)])
+    warnings += (*overcommitted(policy, nodes), *reservations.warnings(policy, nodes, time.time()))
+    return Preview(active, sizes, [*warnings, *_reopened(active, policy)])
+
+
+def _reopened(active: ConfigVersion | None, policy: Policy) -> Iterator[str]:
+    """Warns of the pauses that a file would undo, as `berth queue` changes no file."""
+    for name, state in active.queue_states.items() if active else ():
+        if state != "open" and name in policy.queues and policy.queues[name].state == "open":
+            yield (
+                f"queue {quote(name)} is {state}, and this resumes it. To keep it so, give it "
+                f"`state: {state}`."
+            )
 
 
 async def effects(client: Client, config: SchedulerConfig) -> Json:

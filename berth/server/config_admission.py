@@ -1,11 +1,13 @@
 """The hook that refuses an invalid SchedulerConfiguration, and records a valid one's author."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 
 import orjson
 
 from berth.config import apply, versions
+from extender.kube.client import ApiError, Client
 from profiles.config import warnings
 from profiles.config.models import Spec
 from profiles.config.problems import ConfigError
@@ -28,7 +30,9 @@ def read(resource: Json, *, single_scheduler: bool) -> SchedulerConfig:
     return config
 
 
-async def review(request: Request, *, single_scheduler: bool) -> Answer:
+async def review(
+    request: Request, *, single_scheduler: bool, client: Client, active: Callable[[], Policy | None]
+) -> Answer:
     resource, old = request.object, request.old_object
     for each in (resource, old) if old else (resource,):
         notes = field(field(each, "metadata", dict, "object"), "annotations", dict, "metadata")
@@ -50,6 +54,11 @@ async def review(request: Request, *, single_scheduler: bool) -> Answer:
         return Answer(patch.operations)
     try:
         config = read(resource, single_scheduler=single_scheduler)
+        if config.reservations and (before := active()):
+            # With no list of nodes it is taken, and the status shows what it is short of.
+            with suppress(ApiError):
+                policy = Policy(config, single_scheduler=single_scheduler)
+                await apply.check_reservations(client, policy, before.config)
     except ConfigError as error:
         raise Refusal(f"the configuration is invalid:\n{error}") from None
     note_author(patch, resource, request.user)

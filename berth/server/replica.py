@@ -26,7 +26,7 @@ class Replica:
     """One server: its watches, certificates and election, and its leader's work once elected."""
 
     def __init__(self, client: Client, options: Options, us: Holder, webhook_url: str) -> None:
-        self.options = options
+        self.client, self.options = client, options
         self.news = news = Notifier()
         self.election = Election(client, us, options.lease_seconds, news)
         self.namespaces = Namespaces(client, lambda _: None)

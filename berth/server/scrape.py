@@ -101,6 +101,7 @@ def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
                         tables[table].add_metric(where, amount)
         yield
     yield from _read_tree(gauges, state, now)
+    _read_controls(gauges, state, now)
     gauges.single(
         "accounts_age_seconds",
         "Since usage and history were stored.",
@@ -109,6 +110,19 @@ def _read(gauges: _Gauges, engine: Engine) -> Sliced[None]:
     nodes = sum(node.spec is not None for node in state.nodes.by_name.values())
     gauges.single("nodes", "Nodes in the cluster.", nodes)
     gauges.single("stuck_pods", "Pods long past their grace period.", len(state.stuck(now)))
+
+
+def _read_controls(gauges: _Gauges, state: ClusterState, now: float) -> None:
+    closed = gauges.family("queue_closed", "1 while it is paused or draining.", "queue", "state")
+    for queue in (queue for queue in state.policy.queues.values() if queue.state != "open"):
+        closed.add_metric((queue.name, queue.state), 1)
+    labels = "reservation", "state"
+    nodes = gauges.family("reservation_nodes", "The nodes that it has.", *labels)
+    missing = gauges.family("reservation_missing_nodes", "How many it is short of.", *labels)
+    for name, booking in state.calendar.bookings.items():
+        if now < booking.spec.end:
+            nodes.add_metric((name, booking.stage_at(now)), len(booking.nodes))
+            missing.add_metric((name, booking.stage_at(now)), booking.missing)
 
 
 def _read_tree(gauges: _Gauges, state: ClusterState, now: float) -> Sliced[None]:

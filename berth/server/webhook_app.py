@@ -18,8 +18,12 @@ from webhook.patch import Patch
 
 
 def application(replica: Replica) -> web.Application:
-    single_scheduler = replica.options.single_scheduler
-    configuration = partial(config_admission.review, single_scheduler=single_scheduler)
+    configuration = partial(
+        config_admission.review,
+        single_scheduler=replica.options.single_scheduler,
+        client=replica.client,
+        active=lambda: replica.policy,
+    )
     app = web.Application(client_max_size=review.MAX_BODY)
     app.middlewares.append(replica.metrics.time_webhook)
     app.router.add_post("/marks", review.handler(sanitize.strip))

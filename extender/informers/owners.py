@@ -77,7 +77,7 @@ class Owners:
     async def _read(self, namespace: str, ref: OwnerRef) -> Owner:
         try:
             async with self._turns:
-                path = await self._path(namespace, ref)
+                path = await self.path(namespace, ref)
                 raw = await self._client.get(path) if path else {}
         except ApiError as error:
             if error.is_passing:
@@ -87,7 +87,7 @@ class Owners:
         # Another object of the same name is not the owner.
         return Owner.read(ref, raw if raw.get("metadata", {}).get("uid") == ref.uid else {})
 
-    async def _path(self, namespace: str, ref: OwnerRef) -> str | None:
+    async def path(self, namespace: str, ref: OwnerRef) -> str | None:
         if not ref.name.strip(".") or (resource := await self.resource(ref)) is None:
             return None
         scope = f"/namespaces/{quote(namespace, safe='')}" if resource["namespaced"] else ""

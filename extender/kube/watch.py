@@ -64,7 +64,8 @@ class Watch:
     async def _list(self) -> None:
         present: set[str] = set()
         async for page in self._client.pages(self._path, self._params):
-            for item in page["items"]:
+            # An empty list of metadata has null for its items.
+            for item in page["items"] or ():
                 present.add(item["metadata"][self._key])
                 self._deliver("ADDED", item)
                 await self._pacer.yield_loop()

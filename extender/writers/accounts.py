@@ -252,7 +252,10 @@ class Accounts:
                 formats.pack_usage(books.meter.rows, self._planner.past_use(through))
             )
             if is_new:
-                self._packed_runs = revision, await paced(formats.pack_open_runs(books, self.changes))
+                self._packed_runs = (
+                    revision,
+                    await paced(formats.pack_open_runs(books, self.changes)),
+                )
         self._is_unsaved = self.problem is None
         try:
             if self._is_unsaved:

@@ -33,7 +33,7 @@ class _Candidate(NamedTuple):
 
 
 class KueueJobs:
-    """The owners that wait for Kueue. Each is looked at again when the rules or namespaces change."""
+    """The owners that wait for Kueue. Each is synced again when rules or namespaces change."""
 
     def __init__(self, client: Client, informer: PodInformer) -> None:
         self._client, self._informer = client, informer

@@ -56,7 +56,9 @@ class Suspensions:
             raise ApiError(404, f"{ref.kind} cannot be suspended")
         namespace = evict.pods[0].namespace
         since = min(pod.created for pod in evict.pods) if evict.requeues else None
-        patch = suspension_patch(kind, Suspension(evict.cause, since), {"uid": ref.uid}, suspend=True)
+        patch = suspension_patch(
+            kind, Suspension(evict.cause, since), {"uid": ref.uid}, suspend=True
+        )
         await self._client.patch(owner_path(kind, namespace, ref), patch)
         self._events.about_owner(namespace, ref, evict.cause, evict.message, Level.WARNING)
 
@@ -119,7 +121,9 @@ class Suspensions:
             self.queue.add_after(uid, _RESYNC)
             return True
         record = owner.record._replace(is_over=True)
-        patch = suspension_patch(owner.kind, record, {"resourceVersion": owner.version}, suspend=False)
+        patch = suspension_patch(
+            owner.kind, record, {"resourceVersion": owner.version}, suspend=False
+        )
         try:
             await self._client.patch(owner.path, patch)
         except ApiError as error:

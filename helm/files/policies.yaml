@@ -95,15 +95,23 @@ spec:
   - name: suspect
     expression: '!((!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')
       || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission''))
-      && (object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
-      in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      && (object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'') && !(key
+      in [''berth.dev/set-priority'', ''berth.dev/set-priority-class'', ''berth.dev/set-paused'',
+      ''berth.dev/set-queue''])) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
       == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
-      == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))) && (!object.metadata.?ownerReferences.orValue([]).exists(ref,
+      !(key.startsWith(''berth.dev/'') && !(key in [''berth.dev/set-priority'', ''berth.dev/set-priority-class'',
+      ''berth.dev/set-paused'', ''berth.dev/set-queue''])) || key in object.metadata.?annotations.orValue({}))
+      && object.metadata.?labels.orValue({}).all(key, !(key.startsWith(''berth.dev/'') && !(key in
+      [''berth.dev/priority'', ''kueue.x-k8s.io/priority-class'', ''berth.dev/paused''])) || (key
+      in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key] ==
+      object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'') && !(key in [''berth.dev/priority'', ''kueue.x-k8s.io/priority-class'',
+      ''berth.dev/paused''])) || key in object.metadata.?labels.orValue({}))) && (!object.metadata.?ownerReferences.orValue([]).exists(ref,
       ref.kind == ''DaemonSet'') || oldObject.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind
-      == ''DaemonSet'')) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+      == ''DaemonSet'')) && (object.metadata.?annotations[?''berth.dev/set-queue''].orValue('''')
+      == oldObject.metadata.?annotations[?''berth.dev/set-queue''].orValue('''') || !(object.metadata.?annotations[?''berth.dev/set-queue''].orValue('''')
+      + oldObject.metadata.?annotations[?''berth.dev/set-queue''].orValue('''')).contains(object.metadata.uid))
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
   - expression: '!oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')
       || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''berth.dev/admission'')'
@@ -117,14 +125,20 @@ spec:
       !(key in [''berth.dev/admission'', ''berth.dev/claim'', ''berth.dev/queue'', ''berth.dev/flavor'',
       ''berth.dev/reason'', ''berth.dev/evicting'', ''berth.dev/asked-profile'', ''berth.dev/asked-priority'',
       ''berth.dev/inherits'', ''berth.dev/recheck'', ''berth.dev/user'']) || key in object.metadata.?annotations.orValue({}))
-      : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'')) || (key
-      in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
+      : object.metadata.?annotations.orValue({}).all(key, !(key.startsWith(''berth.dev/'') && !(key
+      in [''berth.dev/set-priority'', ''berth.dev/set-priority-class'', ''berth.dev/set-paused'',
+      ''berth.dev/set-queue''])) || (key in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[key]
       == object.metadata.?annotations.orValue({})[key])) && oldObject.metadata.?annotations.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?annotations.orValue({})) && object.metadata.?labels.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || (key in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key]
-      == object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
-      !(key.startsWith(''berth.dev/'')) || key in object.metadata.?labels.orValue({}))'
-    message: a pod's berth.dev/ labels and annotations cannot be changed. Create it again.
+      !(key.startsWith(''berth.dev/'') && !(key in [''berth.dev/set-priority'', ''berth.dev/set-priority-class'',
+      ''berth.dev/set-paused'', ''berth.dev/set-queue''])) || key in object.metadata.?annotations.orValue({}))
+      && object.metadata.?labels.orValue({}).all(key, !(key.startsWith(''berth.dev/'') && !(key in
+      [''berth.dev/priority'', ''kueue.x-k8s.io/priority-class'', ''berth.dev/paused''])) || (key
+      in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[key] ==
+      object.metadata.?labels.orValue({})[key])) && oldObject.metadata.?labels.orValue({}).all(key,
+      !(key.startsWith(''berth.dev/'') && !(key in [''berth.dev/priority'', ''kueue.x-k8s.io/priority-class'',
+      ''berth.dev/paused''])) || key in object.metadata.?labels.orValue({}))'
+    message: a pod's berth.dev/ labels and annotations cannot be changed, except for berth.dev/priority
+      and berth.dev/paused. Create it again.
     reason: Forbidden
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == ''DaemonSet'')
       || oldObject.metadata.?ownerReferences.orValue([]).exists(ref, ref.kind == ''DaemonSet'') ||
@@ -133,6 +147,12 @@ spec:
       || (request.userInfo.username == ''system:kube-controller-manager'' && has(object.metadata.ownerReferences)
       && object.metadata.ownerReferences.exists(owner, owner.kind == ''DaemonSet''))'
     message: a pod in a managed namespace cannot be given to a DaemonSet. Remove that owner.
+    reason: Forbidden
+  - expression: object.metadata.?annotations[?'berth.dev/set-queue'].orValue('') == oldObject.metadata.?annotations[?'berth.dev/set-queue'].orValue('')
+      || !(object.metadata.?annotations[?'berth.dev/set-queue'].orValue('') + oldObject.metadata.?annotations[?'berth.dev/set-queue'].orValue('')).contains(object.metadata.uid)
+      || authorizer.group('berth.dev').resource('schedulerconfigurations').check('update').allowed()
+    message: only someone who may change Berth's configuration moves work to another queue. Leave
+      the annotation berth.dev/set-queue as it is.
     reason: Forbidden
   variables:
   - name: observed
@@ -399,6 +419,158 @@ metadata:
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: berth-owners
+  validationActions:
+  - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-moves
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - replicationcontrollers
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - deployments
+      - replicasets
+      - statefulsets
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      - cronjobs
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - '*'
+      resources:
+      - rayclusters
+      - rayjobs
+      - rayservices
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - jobsets
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - leaderworkersets
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - pytorchjobs
+      - tfjobs
+      - mpijobs
+      - xgboostjobs
+      - jaxjobs
+      - notebooks
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - '*'
+      resources:
+      - trainjobs
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - argoproj.io
+      apiVersions:
+      - '*'
+      resources:
+      - workflows
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - sparkapplications
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - serving.kserve.io
+      apiVersions:
+      - '*'
+      resources:
+      - inferenceservices
+      operations:
+      - UPDATE
+      scope: '*'
+  matchConditions:
+  - name: suspect
+    expression: '!((object.metadata.?annotations[?''berth.dev/set-queue''].orValue('''') == oldObject.metadata.?annotations[?''berth.dev/set-queue''].orValue('''')
+      || !(object.metadata.?annotations[?''berth.dev/set-queue''].orValue('''') + oldObject.metadata.?annotations[?''berth.dev/set-queue''].orValue('''')).contains(object.metadata.uid))
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+  validations:
+  - expression: object.metadata.?annotations[?'berth.dev/set-queue'].orValue('') == oldObject.metadata.?annotations[?'berth.dev/set-queue'].orValue('')
+      || !(object.metadata.?annotations[?'berth.dev/set-queue'].orValue('') + oldObject.metadata.?annotations[?'berth.dev/set-queue'].orValue('')).contains(object.metadata.uid)
+      || authorizer.group('berth.dev').resource('schedulerconfigurations').check('update').allowed()
+    message: only someone who may change Berth's configuration moves work to another queue. Leave
+      the annotation berth.dev/set-queue as it is.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-moves
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-moves
   validationActions:
   - Deny
   matchResources:

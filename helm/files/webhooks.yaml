@@ -250,6 +250,189 @@ webhooks:
   - name: new-user
     expression: '!(oldObject != null && oldObject.metadata.?annotations[?''berth.dev/user''] == object.metadata.?annotations[?''berth.dev/user''])'
   timeoutSeconds: 5
+- name: controls.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      path: /controls
+  sideEffects: None
+  failurePolicy: Fail
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - replicationcontrollers
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - apps
+    apiVersions:
+    - v1
+    resources:
+    - deployments
+    - replicasets
+    - statefulsets
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    resources:
+    - jobs
+    - cronjobs
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - '*'
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - jobset.x-k8s.io
+    apiVersions:
+    - '*'
+    resources:
+    - jobsets
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - '*'
+    resources:
+    - leaderworkersets
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - '*'
+    resources:
+    - pytorchjobs
+    - tfjobs
+    - mpijobs
+    - xgboostjobs
+    - jaxjobs
+    - notebooks
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - trainer.kubeflow.org
+    apiVersions:
+    - '*'
+    resources:
+    - trainjobs
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - argoproj.io
+    apiVersions:
+    - '*'
+    resources:
+    - workflows
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - '*'
+    resources:
+    - sparkapplications
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - serving.kserve.io
+    apiVersions:
+    - '*'
+    resources:
+    - inferenceservices
+    operations:
+    - UPDATE
+    scope: '*'
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - berth-system
+    - key: berth.dev/managed
+      operator: In
+      values:
+      - 'true'
+  matchConditions:
+  - name: uses-a-control
+    expression: '[''berth.dev/priority'', ''kueue.x-k8s.io/priority-class'', ''berth.dev/paused''].exists(key,
+      object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]) || ![''berth.dev/set-priority'',
+      ''berth.dev/set-priority-class'', ''berth.dev/set-paused'', ''berth.dev/set-queue''].all(key,
+      object.metadata.?annotations[?key].orValue('''') == oldObject.metadata.?annotations[?key].orValue('''')
+      || !(object.metadata.?annotations[?key].orValue('''') + oldObject.metadata.?annotations[?key].orValue('''')).contains(object.metadata.uid))'
+- name: opted-in-controls.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      path: /controls
+  sideEffects: None
+  failurePolicy: Fail
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - UPDATE
+    scope: '*'
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - berth-system
+    - key: berth.dev/managed
+      operator: NotIn
+      values:
+      - 'true'
+  matchConditions:
+  - name: was-routed
+    expression: oldObject.metadata.?annotations[?'berth.dev/asked-profile'].hasValue()
+  - name: uses-a-control
+    expression: '[''berth.dev/priority'', ''kueue.x-k8s.io/priority-class'', ''berth.dev/paused''].exists(key,
+      object.metadata.?labels[?key] != oldObject.metadata.?labels[?key]) || ![''berth.dev/set-priority'',
+      ''berth.dev/set-priority-class'', ''berth.dev/set-paused'', ''berth.dev/set-queue''].all(key,
+      object.metadata.?annotations[?key].orValue('''') == oldObject.metadata.?annotations[?key].orValue('''')
+      || !(object.metadata.?annotations[?key].orValue('''') + oldObject.metadata.?annotations[?key].orValue('''')).contains(object.metadata.uid))'
 - name: configuration.berth.dev
   admissionReviewVersions:
   - v1

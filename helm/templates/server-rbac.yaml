@@ -30,15 +30,15 @@ rules:
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
 
 # Other owners of pods, for their labels.
-- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
-- {apiGroups: [apps], resources: [deployments], verbs: [get]}
-- {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
-- {apiGroups: [ray.io], resources: [rayservices], verbs: [get]}
-- {apiGroups: [kubeflow.org], resources: [tfjobs, mpijobs, xgboostjobs, jaxjobs, notebooks], verbs: [get]}
-- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
-- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
-- {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get]}
+- {apiGroups: [""], resources: [replicationcontrollers], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayservices], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [tfjobs, mpijobs, xgboostjobs, jaxjobs, notebooks], verbs: [get, list, watch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get, list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
 {{- range .Values.rbac.extraOwners }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
 {{- end }}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from profiles import keys
-from profiles.workloads.submission import Owner, Submission
+from profiles.workloads.submission import Owner, OwnerRef, Submission
 
 MAX_LENGTH = 253
 
@@ -27,14 +27,20 @@ NOTED_KINDS = {
     "sparkoperator.k8s.io": {"SparkApplication": "sparkapplications"},
     "serving.kserve.io": {"InferenceService": "inferenceservices"},
 }
-"""By API group, the kinds of owner whose creator is noted, with their plurals."""
+"""By API group, the kinds of owner whose creator is noted, with their plurals.
+
+Berth also follows their labels, so a control works on each of them.
+"""
+
+
+def is_noted(ref: OwnerRef) -> bool:
+    return ref.kind in NOTED_KINDS.get(ref.api_version.rpartition("/")[0], ())
 
 
 def of_owners(owners: Iterable[Owner]) -> str | None:
     """Returns the user noted on the nearest owner. On any other kind, it is a tenant's text."""
     for owner in owners:
-        group, kind = owner.ref.api_version.rpartition("/")[0], owner.ref.kind
-        is_guarded = kind in NOTED_KINDS.get(group, ()) or (group, kind) == ("", "Pod")
+        is_guarded = is_noted(owner.ref) or owner.ref[:2] == ("v1", "Pod")
         if is_guarded and (user := owner.annotations.get(keys.USER)):
             return user
     return None

@@ -9,8 +9,8 @@ import yaml
 from profiles import routing
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import load
+from profiles.keys import KUEUE_QUEUE
 from profiles.kueue import conversion
-from profiles.kueue.api import QUEUE_LABEL
 from profiles.kueue.inventory import MAX_BYTES, Inventory
 from profiles.policy import Policy
 from profiles.refusal import Refusal
@@ -106,7 +106,7 @@ def new_warnings(*objects):
 
 
 def queue_of(config, namespace, label=None):
-    pod = {"metadata": {"labels": {QUEUE_LABEL: label} if label else {}}, "spec": {}}
+    pod = {"metadata": {"labels": {KUEUE_QUEUE: label} if label else {}}, "spec": {}}
     try:
         return routing.rule_for(Policy(config), Submission.read(namespace, pod)).queue.name
     except Refusal:

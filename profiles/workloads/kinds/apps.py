@@ -22,7 +22,5 @@ def _read_replica_set(raw: Json) -> OwnerSpec:
     return OwnerSpec({"": GangSpec(replicas, remaining=replicas)})
 
 
-STATEFUL_SET = Kind(
-    "apps", "StatefulSet", "statefulsets", _read_stateful_set, only_gang
-)
+STATEFUL_SET = Kind("apps", "StatefulSet", "statefulsets", _read_stateful_set, only_gang)
 REPLICA_SET = Kind("apps", "ReplicaSet", "replicasets", _read_replica_set, only_gang)
