@@ -35,8 +35,8 @@ def moment(text: str) -> float:
         raise ValueError(
             "has no time zone. End it with Z for UTC, or with an offset such as +01:00."
         )
-    if not 1970 < read.year < 9000:
-        raise ValueError("is outside the years 1971 to 8999")
+    if not 1970 <= read.year < 9000:
+        raise ValueError("is outside the years 1970 to 8999")
     return read.timestamp()
 
 

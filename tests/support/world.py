@@ -33,6 +33,7 @@ from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import UNPLANNED
 from extender.planner.planner import Planner
 from extender.planner.slicing import at_once
+from extender.planner.views import explain
 from extender.planner.views.status import status
 from profiles import keys, selectors
 from profiles.config.scheduler_config import SchedulerConfig
@@ -320,6 +321,9 @@ class World:
         whole = status(self.state, self.now)
         [found] = [w for w in whole["workloads"] if w["name"] == name] if name else [whole]
         return found
+
+    def explain(self, name):
+        return at_once(explain.of(self.state, self.members(name)[0].workload, self.now))
 
     def reason(self, name):
         return self.status(name)["reason"]

@@ -1,7 +1,7 @@
 """The advance reservations, with the nodes that each has, and whom each keeps off them."""
 
 import math
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from extender.planner.cache.nodes import NodeInfo, in_flavor
 from extender.planner.model.objects import Node
 from profiles import selectors
-from profiles.policy import AdvanceReservation
+from profiles.policy import AdvanceReservation, Flavor
 
 MARGIN = 2
 """Seconds from an admission to its binding, which work must have to spare before a start."""
@@ -101,6 +101,15 @@ class Closed(NamedTuple):
         """Returns the first reservation to start of those that close a node."""
         found = (each.spec for each in self.bookings if node in each.nodes)
         return min(found, key=lambda spec: spec.start) if node in self.nodes else None
+
+    def takes_new_nodes(self, flavors: Collection[Flavor], labels: Mapping[str, str]) -> bool:
+        """Returns whether a new node of these flavors, with these labels, is sure to be closed."""
+        specs = (each.spec for each in self.bookings if each.spec.size is None)
+        return any(
+            (spec.flavor is None or spec.flavor in flavors)
+            and all(each.key in labels and each.holds(labels) for each in spec.selector)
+            for spec in specs
+        )
 
 
 NONE_CLOSED = Closed()

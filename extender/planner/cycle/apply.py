@@ -18,11 +18,14 @@ from extender.planner.cycle.decisions import (
     Wait,
 )
 from extender.planner.cycle.schedule_one import Cycle
+from extender.planner.fit.minimal_set import Targets
 from extender.planner.fit.view import ClusterView
-from extender.planner.lifecycle import attempts, pins, repair
-from extender.planner.model.actions import Cause, Notice, SyncPod
+from extender.planner.lifecycle import attempts, live_changes, pins, repair
+from extender.planner.model.actions import Cause, Notice
 from extender.planner.preemption import issue
+from extender.planner.preemption.borrowers import NOT_READY, setting
 from extender.planner.slicing import Sliced
+from profiles.policy import NO_QUEUE
 
 
 def apply(cycle: Cycle, decision: Decision) -> Sliced[None]:
@@ -60,7 +63,7 @@ def _validate(cycle: Cycle, decision: Decision) -> Sliced[Decision | None]:
     match decision:
         case Preempt(targets, search):
             found = yield from search.confirm(targets)
-            if found and found.plan.borrows <= cycle.reach:
+            if found and found.plan.borrows <= cycle.reach and _outranks(cycle, found):
                 return Preempt(found, search)
         case Reserve(reservation):
             if ClusterView(cycle.state).is_eligible(reservation.plan):
@@ -68,6 +71,17 @@ def _validate(cycle: Cycle, decision: Decision) -> Sliced[Decision | None]:
         case _:
             return decision
     return None
+
+
+def _outranks(cycle: Cycle, targets: Targets) -> bool:
+    """Returns False if a victim's priority has been raised too far since it was chosen."""
+    queue = cycle.state.policy.queues.get(cycle.entry.queue, NO_QUEUE)
+    return all(
+        member.pod.priority < cycle.entry.priority
+        for members, policy, _ in targets.groups
+        if policy not in ("", NOT_READY) and setting(queue, policy) == "lower_priority"
+        for member in members
+    )
 
 
 def _admit(cycle: Cycle, plan: Plan) -> None:
@@ -148,10 +162,8 @@ def _give_up(cycle: Cycle, reservation: Reservation | None, *, claims: bool) -> 
     elif reservation and not claims:
         backfill.note_stall(state, entry, reservation, cycle.now)
     state.unreserve(reservation)
-    for member in entry.members:
-        if claims and member.claim:
-            member.claim = None
-            state.actions.append(SyncPod(member.pod.uid))
+    for member in entry.members if claims else ():
+        live_changes.drop_claim(state, member)
     state.mark_dirty(entry.workload)
 
 

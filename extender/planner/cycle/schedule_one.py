@@ -4,12 +4,12 @@ Nothing here changes the state.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 from extender.planner.cache.precedence import closed_to, respected_by
 from extender.planner.cache.preemption_history import Side
 from extender.planner.cache.quota import ANY_HEIGHT
-from extender.planner.cache.state import ClusterState
+from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import Plan, QueueEntry, Reservation, ReservationKind
 from extender.planner.cycle import backfill, scale_up
 from extender.planner.cycle.decisions import (
@@ -88,9 +88,15 @@ class Cycle:
         """A key shared by entries that differ only in run-time limits which make no difference."""
         demand, submitter, time_needed = self.entry.equivalence_key
         starts = [r.starts_at for r in self.state.reservations.yielding if r.starts_at < math.inf]
-        closed = closed_to(self.state, self.entry, self.now)
-        passed = sum(self.now + time_needed <= at for at in starts), len(closed.bookings)
-        return demand, submitter, passed, self.height
+        passed = sum(self.now + time_needed <= at for at in starts)
+        if not self.state.calendar.bookings:
+            return demand, submitter, passed, self.height
+        grace = self._policy.queues.get(self.entry.queue, NO_QUEUE).preemption.max_grace_seconds
+        now, latest = (
+            closed_to(self.state, self.entry, self.now, self.now + wait).bookings
+            for wait in (0, grace + STUCK_MARGIN)
+        )
+        return demand, submitter, passed, self.height, now if now == latest else time_needed
 
     def decide(self) -> Sliced[Decision]:
         state, entry = self.state, self.entry
@@ -165,12 +171,19 @@ class Cycle:
         keeps = entry.tier is Tier.REPAIR
         return Wait(over.reason, over.until, keeps_reservation=keeps, limit=over.eased_by)
 
-    def _view(self, ends: float = math.inf) -> ClusterView:
+    def _view(self, ends: float = math.inf, latest: float = -math.inf) -> ClusterView:
+        """`latest` is how long the entry may have to wait for the room that a search finds."""
         respects = respected_by(self.entry, self.state, height=self.height, ends=ends)
-        return ClusterView(self.state, respects, closed=closed_to(self.state, self.entry, self.now))
+        closed = closed_to(self.state, self.entry, self.now, latest)
+        return ClusterView(self.state, respects, closed=closed)
 
-    def _assigner(self, ends: float = math.inf) -> Assigner:
-        return Assigner(self.entry, self._view(ends))
+    def _assigner(self, ends: float = math.inf, latest: float = -math.inf) -> Assigner:
+        return Assigner(self.entry, self._view(ends, latest))
+
+    def _closes(self, plan: Plan, by: float) -> bool:
+        """Returns whether an advance reservation closes a node of the plan by this time."""
+        closed = closed_to(self.state, self.entry, self.now, by).nodes
+        return bool(closed) and any(assigned.node in closed for assigned in plan.assignments)
 
     def _may_use(self, plan: Plan) -> bool:
         return plan.borrows <= self.reach
@@ -194,7 +207,7 @@ class Cycle:
             return own.plan
         backoff = entry.workload.backoff if entry.can_start else None
         for scales in scale_up.flavors_to_ask(self.state, entry, self.now):
-            tries = [*self._preferences(), FitOptions(scales=scales)]
+            tries = [*self._preferences(scales), FitOptions(scales=scales)]
             if backoff:
                 # After a failed attempt, try new options and nodes that were offered first.
                 offered = FitOptions(by_offers=True)
@@ -205,13 +218,13 @@ class Cycle:
                 return plan
         return None
 
-    def _preferences(self) -> list[FitOptions]:
+    def _preferences(self, scales: frozenset[str]) -> list[FitOptions]:
         """Returns the narrower searches whose plan, if there is one, is better than any other."""
         node, found = self.state.tree.node(self.entry.queue), []
         if node.queue and node.queue.tries_next_flavor:
-            found = [FitOptions(borrows=each.height) for each in node.path[:-1]]
+            found = [FitOptions(each.height, scales) for each in node.path[:-1]]
         if booked := self.state.calendar.booked_for(self.entry.queue, self.now):
-            found = [each._replace(only=booked) for each in found or [FitOptions()]] + found
+            found = [FitOptions(o.borrows, only=booked) for o in (*found, FitOptions())] + found
         return found
 
     def _follow(self, plan: Plan) -> Decision:
@@ -280,7 +293,12 @@ class Cycle:
         return Preempt(found, search)
 
     def _search(
-        self, queue: Queue, *, within: float = math.inf, overrides_pdbs: bool = False
+        self,
+        queue: Queue,
+        *,
+        within: float = math.inf,
+        overrides_pdbs: bool = False,
+        latest: float = -math.inf,
     ) -> Sliced[tuple[Targets | None, TargetSearch]]:
         state, entry, pods = self.state, self.entry, [member.pod for member in self.entry.members]
 
@@ -290,18 +308,28 @@ class Cycle:
             )
 
         borrows = state.preemption_history.may_preempt_to_borrow(Side(queue.name, entry.priority))
-        search = TargetSearch(
-            self._filtered, candidates, FitOptions(ANY_HEIGHT if borrows else 0), self._effort
-        )
+        options = FitOptions(ANY_HEIGHT if borrows else 0)
+        search = TargetSearch(partial(self._filtered, latest), candidates, options, self._effort)
         if not (entry.tier is Tier.NOMINATED or search.has_candidates()):
             return None, search
         self._filters = self._filters or (yield from pod_filters.gather(state, entry, self._effort))
         found = yield from search.find()
         yield from self._effort.spend(len(found.groups) if found else 0)
+        if found and state.calendar.bookings:
+            # Victims would be wasted on nodes that close before they have gone.
+            gone = max(self._gone_by(found, search.allowed.max_grace), latest)
+            if self._closes(found.plan, gone):
+                rest = {"within": within, "latest": gone}
+                return (yield from self._search(queue, overrides_pdbs=overrides_pdbs, **rest))
         return found if found and self._may_use(found.plan) else None, search
 
-    def _filtered(self) -> Assigner:
-        return Assigner(self.entry, self._view(), self._filters)
+    def _gone_by(self, targets: Targets, max_grace: int) -> float:
+        members = (member for group in targets.groups for member in group.members)
+        waits = (min(m.ends - self.now, m.pod.grace, max_grace) for m in members)
+        return self.now + max(waits, default=0) + STUCK_MARGIN
+
+    def _filtered(self, latest: float = -math.inf) -> Assigner:
+        return Assigner(self.entry, self._view(latest=latest), self._filters)
 
     def _is_ruled_out(self) -> Sliced[bool]:
         """Returns whether rules about other pods bar all free room, after a failed attempt."""
@@ -326,20 +354,29 @@ class Cycle:
         state, entry, own = self.state, self.entry, self.entry.reservation
         is_only_quota = own and entry.tier is Tier.REPAIR and not own.shapes
         is_current = own and not (own.is_stale or self.now >= own.ends_at or is_only_quota)
+        if own and is_current:
+            is_current = not self._closes(
+                own.plan, own.starts_at if own.starts_at < math.inf else 0
+            )
         if own and (self._is_for_borrowing(own) or (is_current and self._may_keep(own))):
             return own
         found, due = None, backfill.open_ended_due(state, entry)
         if self.now < due:
             self._retry_at = min(self._retry_at, due)
         if entry.tier is Tier.REPAIR or backfill.may_reserve(state, entry, self.height):
-            options = FitOptions(borrows=self.reach)
-            planner = backfill.BackfillPlanner(self._assigner, options, self._effort, self.now)
-            found = (yield from planner.at_known_start()) if state.ending else None
-            if found is None and self.now >= due:
-                found = yield from planner.open_ended()
+            found = yield from self._backfill(is_due=self.now >= due)
         if found and self._may_keep(found):
             return found
         return entry.reservation if is_only_quota or not self._is_last else None
+
+    def _backfill(self, *, is_due: bool, latest: float = -math.inf) -> Sliced[Reservation | None]:
+        """Returns a reservation on nodes that will not have closed by its start."""
+        assigner, options = partial(self._assigner, latest=latest), FitOptions(borrows=self.reach)
+        planner = backfill.BackfillPlanner(assigner, options, self._effort, self.now)
+        found = (yield from planner.at_known_start()) if self.state.ending else None
+        if found and self._closes(found.plan, found.starts_at):
+            return (yield from self._backfill(is_due=is_due, latest=max(found.starts_at, latest)))
+        return (yield from planner.open_ended()) if found is None and is_due else found
 
     def _may_keep(self, reservation: Reservation) -> bool:
         """Returns False for a reservation that changing shares have put too far behind."""

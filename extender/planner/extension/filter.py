@@ -1,6 +1,6 @@
 """Filter, Score and Reserve: keeps kube-scheduler's choice of node within a pod's admission."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cached_property
 
 from extender.planner.cache.gang_topology import GangLayout
@@ -107,7 +107,7 @@ class _Mover:
         self._state, self._assumed, self._member = state, assumed, assumed.member
         pod = assumed.member.pod
         self._eligible = state.nodes.eligible(pod.shape.needs, assumed.flavors)
-        self._closed = state.calendar.closed_to(pod.queue, state.now, pod.time_needed).nodes
+        self._closed = _closed_to(state, assumed.member)
         self._gang = pod.gang
         self._domain = assumed.admission.domain
         self._domain_keys = tuple(dict(self._domain))
@@ -139,6 +139,11 @@ class _Mover:
         if assumed.attempt.committing:
             return Verdict([node.name for node in nodes if node is own], _OUTSIDE)
         usable = [n for n in nodes if self.covers(n) and (self._is_open(n) or self._twin_on(n))]
+        if own and own in (booked := self._state.calendar.booked_for(self._member.pod.queue, now)):
+            # Elsewhere it would take room from others, and leave its queue's booked nodes idle.
+            near = [node for node in usable if node in booked]
+            is_untried = own.name != nominated and assumed.can_be_nominated and not assumed.refused
+            usable = near if near or (is_untried and len(offered) >= SMALLEST_SAMPLE) else usable
         passed = Verdict([node.name for node in usable], _OUTSIDE)
         if usable:
             assumed.stuck = None
@@ -217,6 +222,7 @@ class _Mover:
                 and (other.group, theirs.inside) == (member.group, assumed.inside)
                 and (other.pod.shape, theirs.flavors) == (member.pod.shape, assumed.flavors)
                 and member.node not in theirs.refused
+                and member.node not in _closed_to(self._state, other)
             ):
                 return other
         return None
@@ -255,6 +261,10 @@ class _Mover:
     def _nominate(self) -> None:
         self._assumed.nominated, self._assumed.stuck = True, None
         self._state.actions.append(SyncPod(self._member.pod.uid))
+
+
+def _closed_to(state: ClusterState, member: PodInfo) -> Set[NodeInfo]:
+    return state.calendar.closed_to(member.pod.queue, state.now, member.pod.time_needed).nodes
 
 
 def _is_loose(member: PodInfo) -> bool:

@@ -35,10 +35,12 @@ def allowed_nodes(
     if preemptor.pod.scope is Scope.UNMANAGED:
         return harmless
     if preemptor.pod.scope is Scope.PASSTHROUGH:
+        closed = state.calendar.closed_to(preemptor.pod.queue, now, preemptor.pod.time_needed)
         return [
             name
             for name in harmless
             if _are_of_its_queue(preemptor, victims[name], candidates[name])
+            and state.nodes.by_name.get(name) not in closed.nodes
         ]
     assumed, queue = preemptor.assumed, state.policy.queues.get(preemptor.pod.queue or "")
     if assumed is None or queue is None or any(member.node for member in assumed.victims):

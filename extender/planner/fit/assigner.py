@@ -373,6 +373,8 @@ class Assigner:
             if labels.setdefault(key, value) != value:
                 return False
         known = node_keys.derived_from(labels)
+        if self.view.closed.takes_new_nodes(flavors_of(choice), known):
+            return False
         needs = (each for flavor in flavors_of(choice) for each in flavor.on_nodes)
         return all(each.holds(known) for each in needs if each.key in known)
 

@@ -36,6 +36,8 @@ def entries_of(state: ClusterState, workload: Workload, now: float) -> _Entries:
         ready, blocked = [], Code.BACKOFF.reason(why=workload.backoff.reason)
     if (stop := state.stops.get(workload.key)) and now < stop.until:
         return [], stop.reason
+    if paused := paused_member(workload):
+        return [], Code.PAUSED.reason().of_pod(paused.pod.name)
     builder = _Builder(workload, state, expects=now < repair.kept_until(state, workload))
     if workload.gang is None:
         return [builder.entry(ready, Tier.NEW)] if ready else [], waiting[0].pod.obstacle or blocked
@@ -44,6 +46,14 @@ def entries_of(state: ClusterState, workload: Workload, now: float) -> _Entries:
     entries, reason = builder.of_gang([member for member in ready if member.role != SUBMITTER])
     submitters = builder.of_submitters([member for member in ready if member.role == SUBMITTER])
     return entries + submitters, blocked or reason
+
+
+def paused_member(workload: Workload) -> PodInfo | None:
+    """Returns a paused pod for which a whole gang waits. Beside a running gang, one waits alone."""
+    for member in workload.members.values():
+        if member.pod.obstacle and member.waits and member.pod.gang and member.pod.is_paused:
+            return member if workload.missing() else None
+    return None
 
 
 class _Builder:

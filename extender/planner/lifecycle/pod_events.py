@@ -2,11 +2,10 @@
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
-from extender.planner.lifecycle import attempts, clearing, node_events, pins, repair
-from extender.planner.model.actions import Cancelled, SyncPod
+from extender.planner.lifecycle import attempts, clearing, live_changes, node_events, pins, repair
+from extender.planner.model.actions import Cancelled
 from extender.planner.model.objects import Pod, WorkloadKey
 from extender.planner.model.phases import PodPhase
-from extender.planner.model.reasons import Code
 from profiles.workloads.submission import OwnerRef
 
 
@@ -28,6 +27,7 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
     if pod.ending and member.runs and not pod.succeeded:
         repair.note_loss(member)
     _list_under_owners(state, member, pod)
+    live_changes.note(state, member, pod)
     before, member.pod = member.pod, pod
     admission, key = pod.record or member.admission, WorkloadKey.of(pod)
     if not (assumed := member.assumed):
@@ -43,11 +43,6 @@ def put(state: ClusterState, pod: Pod, now: float) -> None:
         attempts.mark_refused(state, assumed, pod.refusal, now)
     if before.shape != pod.shape and member.workload and not pod.node_name:
         attempts.note_change(member.workload)
-    state.has_new_victims |= pod.priority < before.priority
-    if pod.obstacle and pod.obstacle.code is Code.PAUSED and member.claim:
-        # Victims that have not gone yet are spared.
-        member.claim = None
-        state.actions.append(SyncPod(pod.uid))
     _follow_status(member)
     _join(state, member, key)
     pins.follow(state, member, now)

@@ -9,6 +9,7 @@ from extender.planner.lifecycle import (
     clearing,
     enqueue,
     eviction,
+    live_changes,
     phase,
     pins,
     readiness,
@@ -26,6 +27,7 @@ def reconcile(state: ClusterState, workload: Workload, now: float) -> None:
         state.new_reasons[workload.key] = None
         return
     if workload.members:
+        live_changes.review(state, workload)
         state.requeue_at(workload, clearing.review(state, workload, now))
         state.requeue_at(workload, _run_timers(state, workload, now))
         phase.update(workload, now)

@@ -7,7 +7,7 @@ from extender.planner.cache.cohort_tree import CohortTree
 from extender.planner.cache.quota import Overlay
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import Attempt
-from extender.planner.lifecycle import attempts, bookings
+from extender.planner.lifecycle import attempts, bookings, live_changes
 from profiles.policy import NO_QUEUE, Policy, Queue, QuotaKey
 
 
@@ -45,6 +45,8 @@ def set_policy(state: ClusterState, new: Policy, now: float) -> None:
         if member.assumed and not member.assumed.attempt.committing and queue in touched:
             is_stopped = is_closed and (is_drained or not member.assumed.attempt.is_repair)
             starting[member.assumed.attempt] = queue in regrouped or is_stopped
+        if is_closed and member.claim and not workload.is_in_repair:
+            live_changes.drop_claim(state, member)
         workload.rests_until = 0
         # Its equivalence key depends on what its queue's order and limits read.
         state.mark_dirty(workload if member.entry else None)

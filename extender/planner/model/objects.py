@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from extender.planner.model.reasons import Reason
+from extender.planner.model.reasons import Code, Reason
 from extender.planner.model.records import Admission, Claim, EvictionRecord
 from profiles import resources, selectors
 from profiles.limits import NODE_NAMES
@@ -246,6 +246,10 @@ class Pod(NamedTuple):
     """Its required pod affinity, as a selector of the pods that satisfy every term."""
     refusal: str | None = None
     """kube-scheduler's message, if its own plugins left no node on the last attempt."""
+
+    @property
+    def is_paused(self) -> bool:
+        return self.obstacle is not None and self.obstacle.code is Code.PAUSED
 
     @property
     def time_limit(self) -> float:

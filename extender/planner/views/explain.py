@@ -52,7 +52,10 @@ def _of(state: ClusterState, workload: Workload, now: float, max_priority: int) 
         return found | {"no_estimate": "it is not in line"}
     over = limits.exceeded(state, entry, now)
     if over and over.eased_by == IN_LINE:
-        return found | (yield from _of_entry(state, entry, now, max_priority)) | {"remedies": []}
+        found |= (yield from _of_entry(state, entry, now, max_priority)) | {"remedies": []}
+        if found["no_estimate"] and not found["shortages"]:
+            found["no_estimate"] = "its queue is strict, and work that is ahead has no estimate"
+        return found
     if over:
         return found | {
             **reason_fields(over.reason),

@@ -54,7 +54,9 @@ class Remedies:
             (self._limit, self._priority, self._topology, self._size) if self._is_whole else ()
         ):
             found.append((yield from way()))
-        for remedy in self._capacity(view):
+        bookings = [] if view.is_idle else bookings_in_the_way(self._state, self._entry, self._now)
+        names = " and ".join(quote(booking.spec.name) for booking in bookings)
+        for remedy in [f"remove or narrow reservation {names}"] if names else self._capacity(view):
             found.append(remedy)
             yield
         return list(filter(None, found))

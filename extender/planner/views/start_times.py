@@ -1,7 +1,8 @@
 """When waiting work can be expected to start, as far as run-time limits tell.
 
 The queue is played forwards on a view. Pods leave at their limits, and each entry starts as soon as
-it fits, but not before one ahead of it that wants the same nodes or quota.
+it fits, but not before one ahead of it that wants the same nodes or quota. One that an advance
+reservation keeps out holds nobody up meanwhile.
 """
 
 import heapq
@@ -9,6 +10,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from extender.planner.cache.calendar import NONE_CLOSED
 from extender.planner.cache.charges import Usage
 from extender.planner.cache.nodes import EligibleNodes, NodeInfo
 from extender.planner.cache.precedence import closed_to
@@ -16,8 +18,11 @@ from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import Plan, PodInfo, QueueEntry, ReservationKind
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
-from extender.planner.model.objects import Shape
+from extender.planner.lifecycle import clearing
+from extender.planner.model.objects import Scope, Shape
+from extender.planner.model.ordering import Tier
 from extender.planner.slicing import Sliced
+from profiles.policy import NO_QUEUE
 
 MAX_ENTRIES = 200
 """Estimates further down the queue would rest on too much else."""
@@ -34,6 +39,7 @@ def estimate(
     first = [entry for entry in queued[:MAX_ENTRIES] if not state.queue.is_parked(entry)]
     for rivals in (yield from _rivals(state, first)):
         found |= yield from _Future(state, now).play(rivals)
+    strict: dict[str, float] = {}
     for entry in queued:
         yield
         reservation = entry.reservation
@@ -45,7 +51,11 @@ def estimate(
             # It may start sooner than that, in the room of work that starts before it.
             is_known = reservation.kind is ReservationKind.KNOWN_START
             found[entry] = min(at, found.get(entry, at)) if is_known else at
-    return {entry: round(max(at, now), 3) for entry, at in found.items()}
+        is_strict = state.policy.queues.get(entry.queue, NO_QUEUE).is_strict_fifo
+        if is_strict and entry.tier is not Tier.REPAIR:
+            at = max(found.get(entry, math.inf), strict.get(entry.queue, now))
+            found[entry] = strict[entry.queue] = at
+    return {entry: round(max(at, now), 3) for entry, at in found.items() if at < math.inf}
 
 
 def _rivals(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[list[QueueEntry]]]:
@@ -82,24 +92,52 @@ class _Future:
             member for _, _, member in state.ending[len(state.ending) - len(self._ends) :]
         ]
         self._state = state
+        self._found: dict[QueueEntry, float] = {}
+        self._first: Assigner | None = None
+        """The search for the entry that holds up the rest."""
 
     def play(self, entries: Sequence[QueueEntry]) -> Sliced[dict[QueueEntry, float]]:
         yield from self._add_reservations()
         for member in self._leavers:
             self._at_last.remove_pod(member)
             yield
-        found = {}
-        for entry in entries:
+        line = dict.fromkeys(entries, self._at)
+        while (yield from self._start_all(line)) and self._ends and self._trials:
+            self._trials -= 1
+            yield from self._advance()
+        return self._found
+
+    def _start_all(self, line: dict[QueueEntry, float]) -> Sliced[bool]:
+        """Starts what can start at this time, and returns whether any entry is left.
+
+        `line` has the time before which each entry need not be tried.
+        """
+        for entry in [each for each, due in line.items() if due <= self._at]:
             yield
-            # One that waits for work with no limit has no estimate, and holds nobody up yet.
-            if not entry.is_queued or Assigner(entry, self._at_last).run() is None:
+            if not entry.is_queued:
+                del line[entry]
                 continue
-            if plan := (yield from self._first_fit(entry)):
-                found[entry] = self._at
-                self._start(entry, plan)
-            elif entry.is_queued:
+            closed, search = closed_to(self._state, entry, self._at), self._first
+            if not (
+                search and search.entry is entry and self._view.closed.bookings == closed.bookings
+            ):
+                self._at_last.closed, at_last = NONE_CLOSED, Assigner(entry, self._at_last)
+                # One that waits for work with no limit has no estimate, and holds nobody up yet.
+                if at_last.run() is None:
+                    del line[entry]
+                    continue
+                self._at_last.closed = closed
+                if closed.nodes and at_last.run() is None:
+                    line[entry] = min(booking.spec.end for booking in closed.bookings)
+                    continue
+                self._view.closed, search = closed, Assigner(entry, self._view)
+                self._first = search
+            if (plan := search.run()) is None:
                 break
-        return found
+            self._found[entry] = self._at
+            self._start(entry, plan)
+            del line[entry]
+        return bool(line)
 
     def _add_reservations(self) -> Sliced[None]:
         """Adds the ends of advance reservations, and of the pods that their starts preempt."""
@@ -109,21 +147,12 @@ class _Future:
             heapq.heappush(self._ends, (spec.end, next(self._tickets), []))
             for node in list(booking.nodes):
                 for member in map(state.pods.__getitem__, node.pods):
-                    if member.admission and member.queue not in spec.queues:
+                    may_go = member.admission or member.pod.scope is Scope.PASSTHROUGH
+                    if may_go and clearing.queue_of(member) not in spec.queues:
                         at = spec.start + member.pod.grace
                         heapq.heappush(self._ends, (at, next(self._tickets), member))
                         self._leavers.append(member)
                 yield
-
-    def _first_fit(self, entry: QueueEntry) -> Sliced[Plan | None]:
-        assigner = Assigner(entry, self._view)
-        while entry.is_queued:
-            self._view.closed = closed_to(self._state, entry, self._at)
-            if (plan := assigner.run()) or not (self._ends and self._trials):
-                return plan
-            self._trials -= 1
-            yield from self._advance()
-        return None
 
     def _advance(self) -> Sliced[None]:
         self._at = max(self._at, self._ends[0][0])

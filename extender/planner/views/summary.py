@@ -15,6 +15,7 @@ from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
 from extender.planner.lifecycle import phase
 from extender.planner.slicing import Sliced
 from extender.planner.views import start_times
+from profiles.policy import NO_QUEUE
 
 
 @dataclass(slots=True)
@@ -100,7 +101,9 @@ def in_line(state: ClusterState, entries: Sequence[QueueEntry]) -> Sliced[list[Q
     """Sorts entries as they stand within their queues now. Those over a limit come last."""
     places, shares = {}, state.shares
     for entry in entries:
-        place = shares.order(entry.queue, entry.user, entry.order, borrowing=False)
+        is_strict = state.policy.queues.get(entry.queue, NO_QUEUE).is_strict_fifo
+        user = "" if is_strict else entry.user
+        place = shares.order(entry.queue, user, entry.order, borrowing=False)
         places[entry] = state.queue.is_parked(entry), place
         yield
     return (yield from slicing.in_order(entries, places.__getitem__))
