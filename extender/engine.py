@@ -24,10 +24,11 @@ from extender.planner.model.actions import (
     SyncPod,
     Withdrawn,
 )
-from extender.planner.model.objects import ResourceQuota
+from extender.planner.model.objects import Node, ResourceQuota
 from extender.planner.planner import Planner
 from extender.writers.accounts import Accounts
 from extender.writers.booking_store import BookingStore
+from extender.writers.deallocations import Deallocations
 from extender.writers.events import Events
 from extender.writers.evictor import Evictor
 from extender.writers.kueue_jobs import KueueJobs
@@ -66,7 +67,7 @@ class Engine:
         self.clock = clock = Clock()
         self.planner = planner = Planner(policy)
         self.informer = informer = PodInformer(
-            client, planner, tasks, clock, self._pod_changed, self._mode_changed
+            client, planner, tasks, clock, self._pod_changed, self._mode_changed, self._describe
         )
         self.kueue_jobs = KueueJobs(client, informer)
         self._events = events = Events(client)
@@ -76,6 +77,8 @@ class Engine:
         self._pod_groups = PodGroups(client, lambda name: informer.namespaces.mode(name) == "true")
         self._reasons = ReasonPublisher(planner, informer, self._pod_sync, events, clock)
         self.accounts = Accounts(client, planner, informer, clock)
+        self._deallocations = Deallocations(client, planner, informer, clock)
+        informer.devices.on_write = self._deallocations.sync
         self._bookings = BookingStore(client, planner)
         self.barrier = Barrier(client, planner, self._pod_sync, clock, self.poke)
         self._poked = asyncio.Event()
@@ -118,7 +121,8 @@ class Engine:
             self._tasks.start(watch.run())
         # Owners come before pods, so that most pods' are known without a read.
         of_kinds = (watch.start() for watch in self._kind_watches())
-        await asyncio.gather(self.accounts.load(), self._bookings.load(), *of_kinds)
+        stored = self.accounts.load(), self._bookings.load()
+        await asyncio.gather(*stored, self.informer.devices.start(), *of_kinds)
         for watch in self.informer.volumes.watches:
             await watch.listed.wait()
         for work in (self._events.run(), *(watch.run() for watch in watches)):
@@ -133,7 +137,10 @@ class Engine:
         self.loaded.set()
         for uid in self.informer.seen:
             self._pod_sync.sync(uid)
-        for writer in (self._pod_sync, self._evictor, self._suspensions, self._pod_groups):
+        for ref in self.informer.devices.claims:
+            self._deallocations.sync(ref)
+        writers = self._pod_sync, self._evictor, self._suspensions, self._pod_groups
+        for writer in (*writers, self._deallocations):
             writer.queue.start(self._tasks, _WORKERS)
         self.kueue_jobs.reconsider()
         self.kueue_jobs.queue.start(self._tasks, 4)
@@ -214,6 +221,7 @@ class Engine:
     def _sync(self, uid: str) -> None:
         self._pod_sync.sync(uid)
         self._evictor.sync(uid)
+        self._deallocations.sync_pod(uid)
 
     def _put_owner(self, ref: OwnerRef, raw: Json) -> None:
         namespace, owner = raw["metadata"]["namespace"], Owner.read(ref, raw)
@@ -261,10 +269,14 @@ class Engine:
         self.poke()
 
     def _put_node(self, raw: Json) -> None:
-        self.planner.put_node(convert.node(raw), self.clock())
+        self.informer.devices.put_node(convert.node(raw))
+
+    def _describe(self, node: Node) -> None:
+        self.planner.put_node(node, self.clock())
         self.poke()
 
     def _drop_node(self, name: str) -> None:
+        self.informer.devices.drop_node(name)
         self.planner.drop_node(name, self.clock())
         self.poke()
 

@@ -14,6 +14,7 @@ from profiles.config import builtin, instance_config, models
 from profiles.config.kube_profile import Profile
 from profiles.config.problems import ConfigError, Problem
 from profiles.config.scheduler_config import SchedulerConfig
+from profiles.counting import Counting
 from profiles.keys import Json
 from profiles.organisation import Budget, Cohort, FairSharing, budget_of, cohort_of
 from profiles.refusal import quote
@@ -122,6 +123,10 @@ class Queue:
     def behaviour(self) -> object:
         """A value that is equal for queues which treat equal work alike, given equal quota."""
         return self.preemption, self.hold_after, self.tries_next_flavor
+
+    @property
+    def covered(self) -> frozenset[str]:
+        return frozenset(resource.name for group in self.groups for resource in group.resources)
 
     @property
     def preempts_own(self) -> bool:
@@ -255,6 +260,14 @@ class Policy:
         """Closed to new pods. A waiting pod cannot change its profile, so it keeps one of these."""
         known = self.profiles | self.retired
         self.gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
+        self.counting = Counting(config.counts_as)
+        self.own_names = {
+            name: frozenset(each for each in queue.covered if "/" in each)
+            for name, queue in self.queues.items()
+        }
+        """By queue, the extended resources and DeviceClasses that it covers by their own names."""
+        self.ignored = {n: p.ignored_resources for n, p in known.items() if p.ignored_resources}
+        """By profile, the resources and groups of them that need no room on a node."""
         rules: list[object] = [
             (
                 r.selector,
@@ -267,10 +280,12 @@ class Policy:
             for r in self.rules
         ]
         rules += [user_is_a_label and config.selects_on_user, self.priority_classes]
+        names = (self.own_names, self.ignored)
+        rules += [self.counting, *({k: sorted(v) for k, v in each.items() if v} for each in names)]
         # Work may have been moved to any queue.
         rules.append([name for name, queue in self.queues.items() if not queue.hands_off])
         self.routing = sys.intern(repr((rules, list(self.profiles), self.gangs, single_scheduler)))
-        """Equal for policies that give every existing pod the same queue, priority and gang."""
+        """Equal for policies that give every pod the same queue, priority, gang and shape."""
 
     def rename(self, profile: str) -> str:
         """A second scheduler must not answer to the name of the cluster's own."""

@@ -1,6 +1,7 @@
 """The resources that a pod requests, and how the configuration's resource names measure them.
 
 Amounts are integers in kube-scheduler's units: millicores for CPU, whole units for the rest.
+Only the configuration's `gpu` is finer.
 """
 
 import math
@@ -16,6 +17,17 @@ Requests: TypeAlias = tuple[tuple[str, int], ...]
 """Amounts sorted by resource name, with no zeros, so that equal requests compare equal."""
 
 _GIB = 2**30
+GPU, GPU_PARTS = "gpu", 7000
+"""Quota counts a GPU in so many parts, so that a MIG slice's sevenths and three decimals are exact.
+
+A request under the name `gpu` is in those parts. `profiles.counting` adds it to what is charged.
+"""
+DEVICE_CLASS = "deviceclass/"
+"""The prefix that makes a DRA DeviceClass's name the name of a resource."""
+GPU_CLASSES = tuple(
+    DEVICE_CLASS + n for n in ("gpu.nvidia.com", "vfio.gpu.nvidia.com", "gpu.amd.com")
+)
+MIG_CLASS, MIG_PREFIX = f"{DEVICE_CLASS}mig.nvidia.com", "nvidia.com/mig-"
 ALIASES = {
     "memory_gb": ("memory",),
     "gpu": ("nvidia.com/gpu", "amd.com/gpu"),
@@ -24,7 +36,9 @@ ALIASES = {
 _ACCELERATOR_PREFIXES = (
     *ALIASES["gpu"],
     *ALIASES["tpu"],
-    "nvidia.com/mig-",
+    *GPU_CLASSES,
+    MIG_CLASS,
+    MIG_PREFIX,
     "aws.amazon.com/neuron",
     "habana.ai/gaudi",
     "gpu.intel.com/",
@@ -41,13 +55,19 @@ class QuotaResource(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> "QuotaResource":
+        if name == GPU:
+            return cls(name, (*ALIASES[GPU], GPU), GPU_PARTS)
         return cls(name, ALIASES.get(name, (name,)), {"cpu": 1000, "memory_gb": _GIB}.get(name, 1))
 
+    def scale(self, counted: str) -> int:
+        """Returns how many of its scheduler units one unit of a resource in `counts` makes."""
+        return GPU_PARTS if self.name == GPU != counted else 1
+
     def read(self, requests: Iterable[tuple[str, int]]) -> int:
-        return sum(amount for resource, amount in requests if resource in self.counts)
+        return sum(amount * self.scale(name) for name, amount in requests if name in self.counts)
 
     def total(self, amounts: Mapping[str, float]) -> float:
-        return sum(amounts.get(name, 0) for name in self.counts)
+        return sum(amounts.get(name, 0) * self.scale(name) for name in self.counts)
 
     def hours(self, amount: float) -> int | float:
         """Returns scheduler units times seconds as resource-hours, to six decimals."""

@@ -5,16 +5,17 @@ from collections.abc import Callable
 from urllib.parse import quote as in_url
 
 from berth import paths
-from berth.api import explain
+from berth.api import checked_claims, explain
 from berth.api.asking import BadQuestion, how_to_resume, victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
+from extender.informers.devices.objects import ClaimRef
 from extender.kube.client import Client
 from extender.kube.runtime import Pacer, paced
 from extender.planner.cache.workload import Workload
 from extender.planner.lifecycle import phase
 from extender.planner.model.actions import Evict
-from extender.planner.model.objects import Scope
+from extender.planner.model.objects import Pod, Scope
 from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced
 from extender.planner.views import dry_run
@@ -43,13 +44,15 @@ async def answer(
         made = [
             pod
             for manifest in manifests
-            if manifest.get("kind") != "PodGroup"
+            if manifest.get("kind") not in ("PodGroup", *checked_claims.KINDS)
             for pod in expand.pods_of(manifest, uids)
         ]
     except Refusal as refusal:
         raise BadQuestion(str(refusal)) from None
     if not made:
         raise BadQuestion("it would create no pods")
+    devices, raws = engine.informer.devices, [pod for pod, _ in made]
+    claims = await checked_claims.make(client, devices, namespace, manifests, raws)
     try:
         submitted = await _route(client, classifier, namespace, made, user, now)
     except Refusal as refusal:
@@ -59,12 +62,21 @@ async def answer(
         return _verdict_alone(
             "wait", f"{what} is suspended, so it makes no pods. {how_to_resume(owner)}"
         )
+    async with devices.as_if(claims):
+        return await _plan(engine, classifier, namespace, submitted, now)
 
+
+async def _plan(
+    engine: Engine, classifier: Classifier, namespace: str, submitted: list[ObservedPod], now: float
+) -> Json:
     planner = await paced(dry_run.of(engine.planner.state, now))
     await paced(dry_run.come_to_rest(planner, now))
-    pacer = Pacer()
+    real, first, pacer = classifier.shaper.holder, dict[ClaimRef, Pod](), Pacer()
+    shaper = classifier.shaper._replace(holder=lambda ref: real(ref) or first.get(ref))
+    classifier = classifier._replace(shaper=shaper)
     for seen in submitted:
-        planner.put_pod(classifier.classify(seen), now)
+        planner.put_pod(pod := classifier.classify(seen), now)
+        first |= {ref: pod for ref in seen.device_refs if ref not in first}
         await pacer.yield_loop()
     evictions = await paced(dry_run.come_to_rest(planner, now))
     members = planner.state.pods

@@ -247,7 +247,7 @@ def _workloads_in(files: list[str]) -> list[Json]:
         if isinstance(each, dict)
         for item in (each.get("items") or () if each.get("kind") == "List" else [each])
     ]
-    kinds = (*expand.KINDS, "PodGroup")
+    kinds = (*expand.KINDS, "PodGroup", "ResourceClaim", "ResourceClaimTemplate")
     manifests = [each for each in objects if isinstance(each, dict) and each.get("kind") in kinds]
     if not manifests:
         raise BerthError(

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from berth import lease
-from berth.config import apply, reservations
+from berth.config import accelerators, apply, reservations
 from berth.config.versions import ConfigVersion
 from extender.informers import convert
-from extender.kube.client import Client
+from extender.informers.devices import informer as devices
+from extender.informers.devices.inventory import Inventory
+from extender.kube.client import ApiError, Client
 from extender.planner.cache.nodes import in_flavor
 from extender.planner.model.objects import Node
 from profiles import node_keys, resources
@@ -68,16 +70,26 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
 
     policy = Policy(config, single_scheduler=single_scheduler)
     flavors = policy.flavors.values()
-    listed = await client.items("/api/v1/nodes") if flavors or policy.reservations else []
-    nodes = list(map(convert.node, listed))
+    listed = (
+        await client.items("/api/v1/nodes")
+        if policy.queues or flavors or policy.reservations
+        else []
+    )
+    inventory = Inventory()
+    try:
+        inventory = await devices.read_once(client) if listed else inventory
+    except ApiError as error:
+        warnings.append(f"DRA's devices are left out of these counts: {error}")
+    nodes = [inventory.equip(convert.node(raw)) for raw in listed]
     sizes = []
     for flavor in flavors:
         own = [node.allocatable for node in nodes if in_flavor(node, flavor)]
-        gpus = sum(each.get(name, 0) for each in own for name in resources.ALIASES["gpu"])
+        gpus = sum(map(policy.counting.gpu_parts, own)) // resources.GPU_PARTS
         sizes.append(FlavorSize(flavor.name, len(own), gpus))
         if not own:
             warnings.append(f"flavor {quote(flavor.name)} matches no node")
     warnings += (*overcommitted(policy, nodes), *reservations.warnings(policy, nodes, time.time()))
+    warnings += accelerators.uncounted(policy, nodes, inventory)
     return Preview(active, sizes, [*warnings, *_reopened(active, policy)])
 
 
@@ -106,10 +118,13 @@ def overcommitted(policy: Policy, nodes: list[Node]) -> Iterator[str]:
     for node in nodes:
         names = frozenset(name for name, each in policy.flavors.items() if in_flavor(node, each))
         capacity.update({(names, name): amount for name, amount in node.allocatable.items()})
+        capacity[names, resources.GPU] += policy.counting.gpu_parts(node.allocatable)
     guaranteed = _guarantees(policy.config, _fixed_flavors(policy, {pool[0] for pool in capacity}))
     pools = {
         each: [
-            pool for pool in capacity if each.flavor in pool[0] and pool[1] in each.resource.counts
+            pool
+            for pool in capacity
+            if each.flavor in pool[0] and pool[1] == each.resource.counts[-1]
         ]
         for each in guaranteed
     }
@@ -155,8 +170,8 @@ def _guarantees(config: SchedulerConfig, flavors: set[str]) -> Counter[_Guarante
     listed = (f for holder in holders for group in holder.resource_groups for f in group.flavors)
     total: Counter[_Guarantee] = Counter()
     for flavor in (each for each in listed if each.name in flavors):
-        # A node does not list the devices of a class among its resources.
-        for quota in (q for q in flavor.resources if not q.name.startswith("deviceclass/")):
+        # The devices of a class need not be on any node.
+        for quota in (q for q in flavor.resources if not q.name.startswith(resources.DEVICE_CLASS)):
             shown = QuotaResource.named("memory_gb" if quota.name == "memory" else quota.name)
             amount = QuotaResource.named(quota.name).limit(quota.nominal_quota or 0)
             total[_Guarantee(flavor.name, shown)] += amount

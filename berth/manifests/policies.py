@@ -196,6 +196,7 @@ _DAEMON_SETS = _policy(
         "no quota covers a DaemonSet's pods, so in a managed namespace they may request nothing. "
         "Use a Deployment, or ask a cluster administrator.": (
             f"{_asks_nothing('variables.pod')}"
+            " && size(variables.pod.?resourceClaims.orValue([])) == 0"
             f" && variables.pod.containers.all(c, {_asks_nothing('c')})"
             f" && variables.pod.?initContainers.orValue([]).all(c, {_asks_nothing('c')})"
         )

@@ -23,7 +23,7 @@ _USERS = {
 _CONTROLLERS = (
     "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,endpointslice,garbagecollector,"
     "job,namespace,persistentvolume-binder,podgc,pv-protection,pvc-protection,replicaset,"
-    "resourcequota,serviceaccount,statefulset,ttl-after-finished"
+    "resource-claim-controller,resourcequota,serviceaccount,statefulset,ttl-after-finished"
 )
 """The controllers to run. Node lifecycle is left out, as no node here sends heartbeats."""
 _CLIENT_RATE = 5000

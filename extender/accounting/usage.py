@@ -156,7 +156,8 @@ class Meter:
         if (queue := self._policy.queues.get(key.queue)) is None:
             return 0  # A cohort's orphans.
         quota = self._policy.quotas.get(key)
-        return quota.nominal if quota and queue.cohort else math.inf
+        scale = resources.GPU_PARTS if key.resource in resources.ALIASES[resources.GPU] else 1
+        return quota.nominal * scale if quota and queue.cohort else math.inf
 
 
 def reading_of(metered: Metered) -> Reading:
@@ -175,10 +176,10 @@ def _reading(
     reading = []
     for name, amount in requests:
         quota = next((k for k in keys if name in QuotaResource.named(k.resource).counts), None)
-        if quota or name in ("cpu", "memory") or resources.is_accelerator(name):
+        if quota or name in ("cpu", "memory", resources.GPU) or resources.is_accelerator(name):
             flavor = (quota or keys[0]).flavor if keys else ""
             stream = _StreamKey(queue, user, namespace, flavor, _ALIAS_OF.get(name, name), quota)
-            reading.append((stream, amount))
+            reading.append((stream, amount * QuotaResource.named(stream.resource).scale(name)))
     return tuple(reading)
 
 

@@ -1,4 +1,4 @@
-"""Gives a pod its scope, queue and gang under a configuration."""
+"""Gives a pod its scope, queue, gang and shape under a configuration."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from extender.informers import convert
+from extender.informers.devices import objects as dra
+from extender.informers.shapes import Shaper
 from extender.informers.volumes import ClaimRef, claims_of
-from extender.planner.model.objects import Pod, Scope, Term
+from extender.planner.model.objects import Later, Pod, Scope, Term
 from extender.planner.model.reasons import Code, Reason
 from extender.planner.model.records import Suspension
 from profiles import keys, priority, routing
@@ -21,7 +23,7 @@ from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec, OwnerSpec
 from profiles.workloads.submission import Submission
 
-Source: TypeAlias = str | GroupRef | ClaimRef
+Source: TypeAlias = str | GroupRef | ClaimRef | dra.ClaimRef
 
 
 @dataclass(slots=True)
@@ -34,6 +36,7 @@ class ObservedPod:
     is_node_agent: bool
     priority_class: str
     claims: tuple[ClaimRef, ...]
+    device_claims: tuple[dra.PodClaim, ...]
     matched: tuple[str, Rule | None] | None = None
     """Its rule, kept while `Policy.routing` is the same and until `route_again` is called."""
 
@@ -49,6 +52,7 @@ class ObservedPod:
             convert.is_node_agent(raw),
             priority_class,
             claims_of(raw),
+            dra.claims_of(raw),
         )
 
     @property
@@ -59,7 +63,12 @@ class ObservedPod:
             *(owner.ref.uid for owner in self.submission.owners),
             *([group] if group else ()),
             *self.claims,
+            *self.device_refs,
         ]
+
+    @property
+    def device_refs(self) -> list[dra.ClaimRef]:
+        return [each.ref for each in self.device_claims if each.ref]
 
     @property
     def was_routed(self) -> bool:
@@ -94,7 +103,7 @@ class ObservedPod:
 
 
 class Classifier(NamedTuple):
-    """All that a pod's scope, queue and gang depend on besides the pod."""
+    """All that a pod's scope, queue, gang and shape depend on besides the pod."""
 
     policy: Policy
     mode: Callable[[str], str | None]
@@ -105,8 +114,12 @@ class Classifier(NamedTuple):
     volumes: Callable[[ClaimRef], tuple[Term, ...] | Reason]
     refusals: Mapping[str, Mapping[str, object]]
     """By the UID of a pod's controller, the nodes whose kubelets have lately refused its pods."""
+    shaper: Shaper
 
     def classify(self, seen: ObservedPod) -> Pod:
+        return self.shaper.complete(self.policy, self._routed(seen), seen.device_claims)
+
+    def _routed(self, seen: ObservedPod) -> Pod:
         policy, pod = self.policy, seen.pod
         mode = self.mode(pod.namespace)
         if not self._is_in_scope(seen, mode):
@@ -199,8 +212,13 @@ class Classifier(NamedTuple):
         submitter = convert.template_shape(template) if template else None
         if not (gang or max_runtime or obstacle):
             return pod
+        later = tuple(
+            Later(role, size, shape)
+            for role, size, spec in (gang.spec.later if gang else ())
+            if (shape := convert.template_shape(spec))
+        )
         return pod._replace(
-            gang=gang, max_runtime=max_runtime, obstacle=obstacle, submitter=submitter
+            gang=gang, max_runtime=max_runtime, obstacle=obstacle, submitter=submitter, later=later
         )
 
     def _is_in_scope(self, seen: ObservedPod, mode: str | None) -> bool:

@@ -160,7 +160,7 @@ def _shape(raw: Json, affinity: Json | None) -> Shape:
 def _shape_of(excerpt: bytes) -> Shape:
     pod = orjson.loads(excerpt)
     spec = pod["spec"]
-    return _shared(Shape(resources.pod_requests(pod), _host_ports(spec), _node_needs(spec)))
+    return shared(Shape(resources.pod_requests(pod), _host_ports(spec), _node_needs(spec)))
 
 
 @lru_cache(maxsize=256)
@@ -229,7 +229,7 @@ _record = lru_cache(maxsize=256)(Admission.decode)
 
 
 @lru_cache(maxsize=4096)
-def _shared(shape: Shape) -> Shape:
+def shared(shape: Shape) -> Shape:
     """Returns one object for all the pods of a shape, to save memory."""
     return shape
 

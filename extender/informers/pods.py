@@ -2,19 +2,23 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from extender.informers import pod_status
 from extender.informers.classifier import Classifier, ObservedPod, Source
+from extender.informers.devices.holders import Holders
+from extender.informers.devices.informer import Devices
+from extender.informers.devices.objects import ClaimRef
 from extender.informers.namespaces import Namespaces
 from extender.informers.owners import Owners
+from extender.informers.shapes import Shaper
 from extender.informers.volumes import Volumes
 from extender.kube.client import ApiError, Client
 from extender.kube.retry import backoff
 from extender.kube.runtime import Clock, Tasks
-from extender.planner.model.objects import Pod, Scope
+from extender.planner.model.objects import Node, Pod, Scope
 from extender.planner.planner import Planner
 from profiles.keys import Json
 from profiles.workloads.compat import GroupRef
@@ -36,16 +40,21 @@ class PodInformer:
         clock: Clock,
         on_change: Callable[[str], None],
         on_mode: Callable[[], None],
+        on_node: Callable[[Node], None],
     ) -> None:
         """`on_change` is called with a pod's UID after the planner has been told of it.
 
-        `on_mode` is called when a namespace's `berth.dev/managed` label has changed.
+        `on_mode` is called when a namespace's `berth.dev/managed` label has changed, and `on_node`
+        with a node and its devices when either has.
         """
         self._on_mode = on_mode
         self._planner, self._tasks, self._clock, self._on_change = planner, tasks, clock, on_change
         self.namespaces = Namespaces(client, self._mode_changed)
         self.owners = Owners(client)
         self.volumes = Volumes(client, self._tell_dependents)
+        self.devices = Devices(client, tasks, on_node, self._tell_dependents, self.reconsider)
+        self._holders = Holders(self._users_of)
+        self._shaper = Shaper(self.devices, self.devices.claims, self._holders.of)
         self._refusals: dict[str, dict[str, asyncio.TimerHandle]] = {}
         self.seen: dict[str, ObservedPod] = {}
         self.dependents: dict[Source, set[str]] = {}
@@ -65,6 +74,7 @@ class PodInformer:
             planner.pod,
             self.volumes.reach,
             self._refusals,
+            self._shaper,
         )
 
     @property
@@ -98,6 +108,9 @@ class PodInformer:
         if seen := self.seen.pop(uid, None):
             self._count_profile(seen, -1)
             self._relink(uid, seen.sources, [])
+        # The next holder takes over first, so that shared devices never seem free.
+        for ref in seen.device_refs if seen else ():
+            self._tell_each(self._holders.note(ref, uid, None))
         self._planner.drop_pod(uid, self._clock())
         self._on_change(uid)
 
@@ -173,8 +186,15 @@ class PodInformer:
         self._tell_dependents([parent.uid])
 
     def _tell_dependents(self, sources: Iterable[Source]) -> None:
-        for uid in [uid for source in sources for uid in self.dependents.get(source, ())]:
-            self._tell(self.seen[uid])
+        self._tell_each([uid for source in sources for uid in self.dependents.get(source, ())])
+
+    def _tell_each(self, uids: Iterable[str]) -> None:
+        for seen in filter(None, map(self.seen.get, uids)):
+            self._tell(seen)
+
+    def _users_of(self, ref: ClaimRef) -> Iterator[Pod]:
+        for uid in self.dependents.get(ref, ()):
+            yield self._planner.pod(uid) or self.seen[uid].pod
 
     def _tell(self, seen: ObservedPod) -> None:
         pod = self.classifier.classify(seen)
@@ -183,8 +203,12 @@ class PodInformer:
                 self._adopt(seen, owners)
                 return
             self._lookups[pod.uid] = self._tasks.start(self._look_up(pod.uid))
+        again = [uid for ref in seen.device_refs for uid in self._holders.note(ref, pod.uid, pod)]
+        if again:
+            pod = self.classifier.classify(seen)
         self._planner.put_pod(pod, self._clock())
         self._on_change(pod.uid)
+        self._tell_each(uid for uid in again if uid != pod.uid)
 
     async def _look_up(self, uid: str) -> None:
         delays = backoff()

@@ -314,8 +314,9 @@ spec:
     expression: '!((oldObject != null && object.spec == oldObject.spec) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
   - expression: size(variables.pod.?resources.?requests.orValue({})) == 0 && size(variables.pod.?resources.?limits.orValue({}))
-      == 0 && variables.pod.containers.all(c, size(c.?resources.?requests.orValue({})) == 0 && size(c.?resources.?limits.orValue({}))
-      == 0) && variables.pod.?initContainers.orValue([]).all(c, size(c.?resources.?requests.orValue({}))
+      == 0 && size(variables.pod.?resourceClaims.orValue([])) == 0 && variables.pod.containers.all(c,
+      size(c.?resources.?requests.orValue({})) == 0 && size(c.?resources.?limits.orValue({})) == 0)
+      && variables.pod.?initContainers.orValue([]).all(c, size(c.?resources.?requests.orValue({}))
       == 0 && size(c.?resources.?limits.orValue({})) == 0)
     message: no quota covers a DaemonSet's pods, so in a managed namespace they may request nothing.
       Use a Deployment, or ask a cluster administrator.

@@ -20,6 +20,7 @@ metadata: {{- include "berth.clusterMetadata" "berth-editor" | nindent 2 }}
 rules:
 - {apiGroups: [berth.dev], resources: [schedulerconfigurations], verbs: [create, update, patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

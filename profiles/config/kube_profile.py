@@ -161,6 +161,13 @@ class Profile(KubeModel):
         given = (entry.args for entry in self.plugin_config if entry.name == GANG_TOPOLOGY)
         return GangTopologyArgs.model_validate(next(given, {}))
 
+    @property
+    def ignored_resources(self) -> frozenset[str]:
+        """The extended resources, and the groups of them, that NodeResourcesFit is to ignore."""
+        given = (entry.args for entry in self.plugin_config if entry.name == "NodeResourcesFit")
+        args = plugin_args.NodeResourcesFitArgs.model_validate(next(given, None) or {})
+        return frozenset((*args.ignored_resources, *args.ignored_resource_groups))
+
 
 class KubeSettings(KubeModel):
     """The fields of a KubeSchedulerConfiguration that users may set, as on AKS."""

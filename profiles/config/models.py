@@ -22,6 +22,7 @@ from profiles.config.values import (
     Budget,
     Duration,
     Flag,
+    FullResource,
     Moment,
     Priority,
     Resource,
@@ -238,3 +239,4 @@ class Spec(KubeSettings):
     fair_sharing: FairSharing | None = None
     priority_classes: list[WorkloadPriorityClass] = []
     reservations: list[Reservation] = []
+    counts_as: dict[FullResource, dict[Resource, Amount]] = {}

@@ -27,6 +27,15 @@ def _read_resource(text: str) -> str:
     )
 
 
+def _read_full_resource(text: str) -> str:
+    if "/" not in text or not selectors.is_label_key(text.strip()):
+        raise ValueError(
+            f"{quote(text)} is not the full name of a resource. Use one such as "
+            f"nvidia.com/gpu.shared, or {resources.DEVICE_CLASS}NAME for a DeviceClass."
+        )
+    return text.strip()
+
+
 def _read_amount(value: Any) -> int | float | str:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise ValueError("expected a number or a quantity such as 64Gi")
@@ -94,6 +103,7 @@ def _read_budget(given: dict[str, Any]) -> dict[str, Any]:
 
 
 Resource = Annotated[str, AfterValidator(_read_resource)]
+FullResource = Annotated[str, AfterValidator(_read_full_resource)]
 Amount = Annotated[
     int | float | str, PlainValidator(_read_amount, json_schema_input_type=float | str)
 ]

@@ -10,6 +10,7 @@ from extender.planner.model.reasons import Code, Reason
 from extender.planner.model.records import Admission, Claim, EvictionRecord
 from profiles import resources, selectors
 from profiles.limits import NODE_NAMES
+from profiles.policy import Flavor
 from profiles.resources import Requests
 from profiles.selectors import Selector, Taint, Toleration
 from profiles.workloads.gangs import Gang
@@ -30,6 +31,12 @@ class Node(NamedTuple):
     taints: tuple[Taint, ...]
     """Those that keep pods off. A cordon and not being ready count as their usual taints."""
     allocatable: Mapping[str, int]
+    """With the counts of its DRA devices."""
+
+    def is_in(self, flavor: Flavor) -> bool:
+        return selectors.matches(flavor.on_nodes, self.keys) and all(
+            self.labels.get(key) == value for key, value in flavor.node_selector.items()
+        )
 
 
 class Term(NamedTuple):
@@ -56,6 +63,8 @@ class _NodeRules(NamedTuple):
     """For each volume that only some nodes can use, the terms of which one must hold."""
     refused_by: frozenset[str] = frozenset()
     """The nodes whose kubelets have lately refused a pod of the same owner."""
+    devices: tuple[tuple[Term, ...], ...] = ()
+    """The same as `volumes`, for each claim that it shares with a pod that has the devices."""
 
 
 class NodeNeeds(_NodeRules):
@@ -91,6 +100,8 @@ class NodeNeeds(_NodeRules):
             return f"with the untolerated taint {taint.key}"
         if not all(any(term.selects(node) for term in terms) for terms in self.volumes):
             return "where its volumes cannot be used"
+        if not all(any(term.selects(node) for term in terms) for terms in self.devices):
+            return "away from the devices of its shared claim"
         return "whose kubelet refused its predecessor" if node.name in self.refused_by else None
 
     def selects(self, node: Node) -> bool:
@@ -180,6 +191,14 @@ class Scope(Enum):
     """The pod is bound only with an admission. One found running is charged all the same."""
 
 
+class Later(NamedTuple):
+    """The declared minimum of the pods of one role that a gang makes once it runs."""
+
+    role: str
+    size: int
+    shape: Shape
+
+
 class Pod(NamedTuple):
     """A pod's spec and status, with the queue and gang that the configuration gives it."""
 
@@ -225,6 +244,7 @@ class Pod(NamedTuple):
     suspendable: OwnerRef | None = None
     submitter: Shape | None = None
     """Of the pod that comes once its gang runs."""
+    later: tuple[Later, ...] = ()
     takes_pin: bool = False
     """It is still gated, and its Job would replace it at no cost."""
     pin: str | None = None

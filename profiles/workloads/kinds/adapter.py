@@ -11,6 +11,17 @@ SUBMITTER = "(submitter)"
 _UNREADABLE = "(unreadable)"
 
 
+class LaterPods(NamedTuple):
+    """Pods that are created only once their gang runs, such as a Spark driver's executors."""
+
+    role: str
+    """It must not be one of the roles in the gang's size."""
+    size: int
+    """The declared minimum. The gang is admitted only together with room for so many."""
+    spec: bytes
+    """Their pod spec as JSON, with requests filled in."""
+
+
 class GangSpec(NamedTuple):
     """The spec of a gang: pods that a controller creates without waiting for any of them."""
 
@@ -26,6 +37,8 @@ class GangSpec(NamedTuple):
     """Some of the gang's pods use accelerators, even if none of those exists yet."""
     submitter: bytes | None = None
     """As JSON, the spec of a pod that is created only once the others run."""
+    later: tuple[LaterPods, ...] = ()
+    """A gang with these must give `roles`, so that they do not count towards its size."""
     timeout: int | None = None
     min_resources: Requests = ()
     objection: str | None = None

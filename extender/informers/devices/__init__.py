@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation, as amounts that nodes have and pods ask for."""

@@ -1,0 +1,196 @@
+"""Completes a pod's shape with its devices, and with what its queue counts them as."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from extender.informers import convert
+from extender.informers.devices import demand
+from extender.informers.devices.demand import Demand
+from extender.informers.devices.informer import Devices
+from extender.informers.devices.objects import Claim, ClaimRef, Filter, PodClaim
+from extender.planner.model.objects import NodeNeeds, Pod, Shape
+from extender.planner.model.reasons import Code, Reason
+from profiles import resources
+from profiles.counting import Counted, Counting
+from profiles.policy import Policy, Queue
+from profiles.refusal import quote
+from profiles.resources import DEVICE_CLASS, Requests
+
+_IMPLICIT = "deviceclass.resource.kubernetes.io/"
+"""The prefix under which any DeviceClass can be asked for as an extended resource."""
+
+
+class Shaper(NamedTuple):
+    """All that a pod's shape depends on besides the pod."""
+
+    devices: Devices
+    claims: Mapping[ClaimRef, Claim]
+    holder: Callable[[ClaimRef], Pod | None]
+    """Returns the one pod that is charged for a claim, of those that share it."""
+
+    def complete(self, policy: Policy, pod: Pod, claims: tuple[PodClaim, ...]) -> Pod:
+        """Returns the pod with its whole shape, or with the reason why that is not known yet."""
+        queue = next((q for q in (pod.charged_queue, pod.queue) if q in policy.queues), "")
+        terms = _Terms(
+            policy.counting,
+            policy.own_names.get(queue, frozenset()),
+            policy.ignored.get(pod.profile, frozenset()),
+            tuple(self.devices.inventory.extended.items()),
+        )
+        shape, is_unforeseeable = _without_claims(pod.shape, terms)
+        if shape is not pod.shape:
+            is_unforeseeable = not pod.node_name and (is_unforeseeable or pod.unforeseeable)
+            pod = pod._replace(shape=shape, unforeseeable=is_unforeseeable)
+        if pod.later:
+            later = (e._replace(shape=_without_claims(e.shape, terms)[0]) for e in pod.later)
+            pod = pod._replace(later=tuple(later))
+        return self._with_claims(pod, claims, terms, policy.queues.get(queue)) if claims else pod
+
+    def _with_claims(
+        self, pod: Pod, claims: tuple[PodClaim, ...], terms: "_Terms", queue: Queue | None
+    ) -> Pod:
+        room, charged = Counter(dict(pod.shape.requests)), Counter(dict(pod.shape.charged))
+        needs, obstacle = pod.shape.needs, None
+        for ref, template in claims:
+            claim = self.claims.get(ref) if ref else None
+            if not pod.node_name and not (claim and claim.is_extended):
+                obstacle = obstacle or self._obstacle(pod, ref, template, claim)
+            if ref is None or claim is None:
+                continue
+            # Every user of a shared claim must be where its devices are.
+            is_settled = claim.allocated is not None and (pod.node_name or self._is_in_use(ref))
+            if is_settled and claim.node_selector and not pod.node_name:
+                reach = convert.node_terms(claim.node_selector)
+                needs = needs._replace(devices=(*needs.devices, reach))
+            if (holder := self.holder(ref)) and holder.uid != pod.uid:
+                continue
+            if claim.is_extended:
+                # The pod's own requests are charged, and only its devices are news.
+                room |= self._demand(pod, claim, queue).room if pod.node_name else Counter()
+                continue
+            found = self._demand(pod, claim, queue)
+            room += found.room
+            charged += _most_of(found.choices, terms)
+        shape = Shape(_sorted(room), pod.shape.ports, needs, _sorted(charged))
+        return pod._replace(shape=convert.shared(shape), obstacle=pod.obstacle or obstacle)
+
+    def _demand(self, pod: Pod, claim: Claim, queue: Queue | None) -> Demand:
+        inventory = self.devices.inventory
+        # kube-scheduler allocates before it calls bind, and a shape must last through an attempt.
+        if pod.node_name and claim.allocated is not None:
+            return demand.of_allocated(inventory, claim, pod.node_name)
+
+        def largest(wanted: Filter) -> int:
+            return _largest(self.devices, self.devices.revision, wanted, pod.shape.needs, queue)
+
+        return demand.of_unallocated(inventory, claim, largest)
+
+    def _is_in_use(self, ref: ClaimRef) -> bool:
+        holder = self.holder(ref)
+        return holder is not None and holder.node_name is not None
+
+    def _obstacle(
+        self, pod: Pod, ref: ClaimRef | None, template: str, claim: Claim | None
+    ) -> Reason | None:
+        if claim is None or ref is None:
+            self.devices.need()
+            if template:
+                return Code.NO_CLAIM_YET.reason(template=quote(template))
+            problem = "does not exist. Create it."
+        elif claim.is_deleted:
+            problem = "is being deleted"
+        elif ref in self.devices.leaving:
+            problem = "is giving back the devices of a start that failed"
+        elif problem := claim.objection:
+            pass
+        elif missing := _missing_classes(claim, self.devices.inventory.classes):
+            problem = f"names DeviceClass {quote(missing[0])}, which does not exist"
+        elif self.devices.is_counting(claim):
+            problem = "has selectors that are being evaluated"
+        elif (holder := self.holder(ref)) and _starts_apart(pod, holder):
+            problem = f"is shared with pod {holder.name}, which is charged for it and starts first"
+        else:
+            return None
+        # A claim made from a template has another name for each pod.
+        name = f"from template {quote(template)}" if template else quote(ref and ref.name)
+        return Code.DEVICE_CLAIM.reason(claim=name, problem=problem)
+
+
+class _Terms(NamedTuple):
+    """How one queue and one profile read a pod's requests."""
+
+    counting: Counting
+    own_names: frozenset[str]
+    ignored: frozenset[str]
+    extended: tuple[tuple[str, str], ...]
+    """Each extended resource that DRA serves, with its DeviceClass."""
+
+
+@lru_cache(maxsize=4096)
+def _without_claims(shape: Shape, terms: _Terms) -> tuple[Shape, bool]:
+    """Returns the shape, and whether the planner cannot foresee all that it needs."""
+    room: Counter[str] = Counter()
+    asked, counting, served = [], terms.counting, dict(terms.extended)
+    also: Counter[str] = Counter()
+    for name, amount in shape.requests:
+        name = name.replace(_IMPLICIT, DEVICE_CLASS, 1)
+        if terms.ignored.isdisjoint((name, name.partition("/")[0])) or "/" not in name:
+            room[name] += amount
+        if name not in served:
+            asked.append(Counted(name, amount))
+            continue
+        # It is known under two names, and counts as a GPU under one at most.
+        device_class = DEVICE_CLASS + served[name]
+        speaks = name in terms.own_names or counting.of(name) or name in resources.ALIASES["gpu"]
+        first, second = (name, device_class) if speaks else (device_class, name)
+        asked.append(Counted(first, amount))
+        also[second] += amount if second == name or second in terms.own_names else 0
+    charged = _sorted(Counter(dict(counting.charged(asked, terms.own_names))) + also)
+    requests = _sorted(room)
+    if requests == charged == shape.requests:
+        return shape, False
+    completed = shape._replace(requests=requests, charged_as=charged)
+    return convert.shared(completed), requests != shape.requests
+
+
+@lru_cache(maxsize=256)
+def _largest(
+    devices: Devices, _: int, wanted: Filter, needs: NodeNeeds, queue: Queue | None
+) -> int:
+    """Returns the most devices on one of the nodes that a pod accepts, in its queue's flavors."""
+    groups = queue.groups if queue else ()
+    suitable = (
+        node
+        for node in devices.nodes.values()
+        if needs.selects(node) and all(any(node.is_in(f) for f in g.flavors) for g in groups)
+    )
+    return max((devices.inventory.count_on(node.name, wanted) for node in suitable), default=0)
+
+
+def _most_of(choices: list[list[list[Counted]]], terms: _Terms) -> Counter[str]:
+    """Adds up, for each request, the most of each resource that any of its options is charged."""
+    total: Counter[str] = Counter()
+    for options in choices:
+        most: Counter[str] = Counter()
+        for option in options:
+            most |= Counter(dict(terms.counting.charged(option, terms.own_names)))
+        total += most
+    return total
+
+
+def _missing_classes(claim: Claim, classes: Iterable[str]) -> list[str]:
+    named = {each.device_class for request in claim.requests for each in request.options.values()}
+    return sorted(named.difference(classes))
+
+
+def _starts_apart(pod: Pod, holder: Pod) -> bool:
+    """Whether the pod could start, and get the devices, while the pod that pays for them waits."""
+    if holder.uid == pod.uid or holder.node_name:
+        return False
+    return not (pod.gang and holder.gang and pod.gang[:1] == holder.gang[:1])
+
+
+def _sorted(amounts: Counter[str]) -> Requests:
+    return tuple(sorted((+amounts).items()))
