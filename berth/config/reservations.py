@@ -61,6 +61,7 @@ class _Division:
 
     def __init__(self, policy: Policy, nodes: list[Node], now: float) -> None:
         self.policy, self.nodes, self.now, self.calendar = policy, nodes, now, Calendar()
+        self._suitable: dict[object, set[NodeInfo]] = {}
         self._infos = [NodeInfo(node.name) for node in nodes]
         for info, node in zip(self._infos, nodes, strict=True):
             info.spec = node
@@ -69,10 +70,14 @@ class _Division:
         calendar, policy = self.calendar, self.policy
         for spec in (each for each in specs if self.now < each.end):
             booking = calendar.bookings[spec.name] = Booking(spec)
-            for node in self._infos:
+            kind = spec.selector, spec.flavor, booking.needs_health
+            for node in () if kind in self._suitable else self._infos:
                 booking.judge(node)
+            booking.suitable = self._suitable.setdefault(kind, booking.suitable)
         labels = policy.gang_defaults(policy.default_profile).topology.labels
         for booking in sorted(calendar.bookings.values(), key=allotment.turn_of):
+            if allotment.is_met(calendar, booking, self.now):
+                continue
             chosen = at_once(allotment.choose(calendar, booking, labels, {}, self.now))
             for each, nodes in chosen.items():
                 calendar.give(each, nodes)

@@ -9,7 +9,7 @@ import pytest
 from extender.planner.model.actions import Cause
 from extender.planner.model.phases import PodPhase, WorkloadPhase
 from tests.support import writes
-from tests.support.histories import History, Unreliable
+from tests.support.histories import History, Unreliable, UnreliableDayToDay, seeds
 
 
 def played(history, moves=150):
@@ -19,7 +19,12 @@ def played(history, moves=150):
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed"), [*((History, n) for n in range(150)), *((Unreliable, n) for n in range(80))]
+    ("kind", "seed"),
+    [
+        (kind, seed)
+        for kind, count in ((History, 150), (Unreliable, 80), (UnreliableDayToDay, 25))
+        for seed in seeds(count)
+    ],
 )
 def test_the_invariants_hold_through_any_history(kind, seed):
     history = played(kind(seed))
@@ -62,6 +67,7 @@ def test_the_histories_reach_every_phase_and_the_hard_cases():
 
 def placements():
     histories = [played(kind(seed), 300) for kind in (History, Unreliable) for seed in (7, 8)]
+    histories.append(played(UnreliableDayToDay(7), 100))
     return [[(p.name, p.node_name, p.record) for p in h.world.pods.values()] for h in histories]
 
 

@@ -158,3 +158,18 @@ def test_a_pod_that_tolerates_no_flavor_is_told_so():
     told = world.explain("p")
     assert (told["verdict"], why in told["reason"]) == ("never", True)
     assert why in told["shortages"][0]["short"]
+
+
+def test_a_late_member_follows_its_gang_to_a_flavor_unless_only_they_tolerate_it():
+    world = two_flavors()
+    world.gang("old", 1, gpu=1, queue="a")
+    world.run()
+    world.configure(two_flavors({"node_taints": [TAINT]}).config)
+    world.gang("new", 1, gpu=1, queue="a", tolerations=[TAINT])
+    world.run()
+
+    for name in ("old", "new"):
+        world.gang(name, 1, gpu=1, queue="a")
+    world.run()
+
+    assert (world.flavors("old"), world.flavors("new")) == ({"x": 2}, {"x": 1, "y": 1})

@@ -9,7 +9,11 @@ from extender.planner.slicing import at_once
 from extender.planner.views import dry_run, node_map
 from extender.planner.views.status import status
 from profiles import times
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.policy import Policy
 from tests.support.build import PREEMPTS, config, flavor, queue, reservation
+from tests.support.scenes import crowd
+from tests.support.slices import calls_by_slice
 from tests.support.world import World, owner
 
 LEAD, START, END = 2000, 12_000, 15_000
@@ -354,14 +358,14 @@ def test_a_sample_that_misses_the_booked_nodes_has_one_nominated():
 
 
 @pytest.mark.parametrize(
-    "fail",
+    ("fail", "wait"),
     [
-        lambda world, name: world.remove_node(name),
-        lambda world, name: world.node(name, rack="b", unschedulable=True),
+        (lambda world, name: world.remove_node(name), 0),
+        (lambda world, name: world.node(name, rack="b", unschedulable=True), 60),
     ],
     ids=["gone", "cordoned"],
 )
-def test_a_node_that_fails_is_replaced_by_the_nearest(fail):
+def test_a_node_that_fails_is_replaced_by_the_nearest(fail, wait):
     world, told = cluster(booking(), at=START, a=4, b=3), []
     world.listen = lambda action: isinstance(action, Rebooked) and told.append(action)
     world.pod("neighbour", gpu=1, **on("b"))
@@ -369,12 +373,34 @@ def test_a_node_that_fails_is_replaced_by_the_nearest(fail):
     assert nodes_of(world) == ["b-1", "b-2"]
 
     fail(world, "b-1")
-    world.run()
+    if wait:
+        go_to(world, START + wait - 1)
+        assert (told, row(world, "paper")["missing"]) == ([], 1)
+    go_to(world, START + wait)
 
     assert (told, world.evicted) == ([Rebooked("paper", ("b-2", "b-3"))], ["neighbour"])
     world.node("b-1", rack="b")
     world.run()
     assert nodes_of(world) == ["b-2", "b-3"]
+
+
+@pytest.mark.parametrize("seconds", [10, 600])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_outage_of_every_node_moves_no_booking(seconds, restarts):
+    world = cluster(booking(), at=START, a=3, b=2)
+    world.several("other", 3, gpu=8)
+    world.run()
+    down = [{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]
+
+    for taints, pause in (down, seconds), ([], 600):
+        for name in list(world.nodes)[:: -1 if taints else 1]:
+            world.node(name, rack=name[0], taints=taints)
+            if restarts:
+                world.restart()
+            go_to(world, world.now + 5)
+        go_to(world, world.now + pause)
+
+    assert (nodes_of(world), world.evicted) == (["b-1", "b-2"], [])
 
 
 def test_a_booking_that_is_short_says_so_and_takes_the_next_node():
@@ -478,7 +504,7 @@ def test_a_dry_run_names_the_work_that_a_new_reservation_would_stop(start, victi
     world.run()
 
     copy = at_once(dry_run.of(world.state, world.now))
-    copy.set_policy(World(planned(window(start=start))).planner.policy, world.now)
+    copy.set_policy(Policy(SchedulerConfig.from_dict(planned(window(start=start)))), world.now)
     assert copy.next_alarm() == world.now
     evictions = at_once(dry_run.come_to_rest(copy, world.now))
 
@@ -486,3 +512,32 @@ def test_a_dry_run_names_the_work_that_a_new_reservation_would_stop(start, victi
     assert [each["name"] for each in shown["in_the_way"]] == ["p"]
     assert [pod.name for each in evictions for pod in each.pods] == victims
     assert (world.status()["reservations"], world.runs("p")) == ([], 1)
+
+
+def test_no_step_does_more_than_a_small_part_of_choosing_and_clearing_many_nodes():
+    planner = crowd(nodes=2000, running=2000, waiting=0, now=START)
+    given = [window(on={"zone": "z0"}), booking(500, queues=["team-0"])]
+    changed = SchedulerConfig.from_dict(planner.policy.config.dump() | {"reservations": given})
+    planner.set_policy(Policy(changed), START)
+
+    calls = calls_by_slice(iter(lambda: planner.step(START), False))
+
+    assert len(planner.booked_nodes()["paper"]) == 500
+    assert max(calls) < sum(calls) / 25
+
+
+@pytest.mark.parametrize("steps", range(1, 26, 4))
+@pytest.mark.parametrize("is_reconfigured", [False, True])
+def test_a_change_while_nodes_are_being_chosen_is_not_missed(steps, is_reconfigured):
+    world = cluster(a=2, b=300)
+    world.configure(planned(booking()))
+    for _ in range(steps):
+        world.planner.step(world.now)
+
+    if is_reconfigured:
+        world.configure(planned(booking(on={RACK: "b"})))
+    else:
+        world.remove_node("a-1")
+    world.run()
+
+    assert nodes_of(world) == ["b-1", "b-10"]

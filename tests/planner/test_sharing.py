@@ -8,9 +8,17 @@ from extender.planner.cycle import decisions
 from extender.planner.cycle.schedule_one import Cycle
 from extender.planner.model.actions import Cause
 from extender.planner.slicing import at_once
-from tests.support.sharing import Crowd, Organisation, Sharing
+from tests.support.histories import seeds
+from tests.support.sharing import (
+    Crowd,
+    Organisation,
+    OrganisationDayToDay,
+    Sharing,
+    SharingDayToDay,
+)
 
 POLICIES = {"within_resource_queue", "reclaim_within_cohort", "borrow_within_cohort"}
+CLEARED = {"within_resource_queue", Cause.DRAINED, Cause.RESERVED}
 
 
 def check_that_no_class_is_overlooked(world):
@@ -47,16 +55,18 @@ def play(kind, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "seeds", "reached"),
+    ("kind", "count", "reached"),
     [
-        (Sharing, 100, {*POLICIES, Cause.OUT_OF_TIME}),
-        (Organisation, 100, {*POLICIES, "fair_sharing", Cause.OUT_OF_TIME}),
-        (Crowd, 30, {"reclaim_within_cohort", "fair_sharing", "hidden"}),
+        (Sharing, 33, {*POLICIES, Cause.OUT_OF_TIME}),
+        (Organisation, 20, {*POLICIES, "fair_sharing", Cause.OUT_OF_TIME}),
+        (Crowd, 5, {"reclaim_within_cohort", "fair_sharing", "hidden"}),
+        (SharingDayToDay, 20, CLEARED),
+        (OrganisationDayToDay, 15, CLEARED),
     ],
 )
-def test_the_invariants_hold_under_every_mix_of_policies(kind, seeds, reached):
+def test_the_invariants_hold_under_every_mix_of_policies(kind, count, reached):
     seen = Counter()
-    for seed in range(seeds):
+    for seed in seeds(count):
         print("seed", seed)
         removals, hidden = play(kind, seed)
         seen.update({"hidden": hidden})

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from datetime import datetime
 from functools import cache
 
 from berth.sandbox.nodes import GPU, RACK
@@ -89,6 +90,68 @@ class Quotas:
         return default if value is None else value * RESOURCES[account[2]][1]
 
 
+class Calendar:
+    """The configuration's reservations, as `build.reservation` writes them.
+
+    `chosen` gives the nodes of those that ask for a number of them, which `check_choice` judges.
+    """
+
+    def __init__(self, config, nodes, chosen):
+        self._given, self._nodes, self._chosen = config.get("reservations", ()), nodes, chosen
+        self._flavors = {each["name"]: each for each in config.get("resource_flavors", ())}
+
+    def closed(self, queue, now, seconds=-INFINITY):
+        """The nodes that work of this length may not start on, or by default be on."""
+        found = set()
+        for each in self._given:
+            lead, start, end = self._times(each)
+            is_late = now >= start or (now >= lead and now + seconds > start)
+            if is_late and now < end and queue not in each.get("queues", ()):
+                found |= self._nodes_of(each)
+        return found
+
+    def check_choice(self, now):
+        live = [each for each in self._given if now < self._times(each)[2]]
+        for each in (each for each in live if "nodes" in each):
+            _, start, end = self._times(each)
+            rivals = [
+                other
+                for other in live
+                if other is not each and ("nodes" in other or other.get("queues"))
+                if self._times(other)[1] < end and start < self._times(other)[2]
+            ]
+            free = self._selected(each).difference(*map(self._nodes_of, rivals))
+            own = self._nodes_of(each)
+            assert own <= free and len(own) <= each["nodes"], f"{each['name']} may not have {own}"
+            free = {name for name in free if not (each.get("queues") and self._nodes[name].taints)}
+            assert len(own) == each["nodes"] or free <= own, f"{each['name']} has {own} of {free}"
+
+    def _nodes_of(self, given):
+        return set(self._chosen[given["name"]]) if "nodes" in given else self._selected(given)
+
+    def _selected(self, given):
+        selector = given["selector"] + self._flavors.get(given.get("flavor"), {}).get(
+            "selector", []
+        )
+        return {name for name, node in self._nodes.items() if _selects(selector, node)}
+
+    def _times(self, given):
+        start = datetime.fromisoformat(given["start"]).timestamp()
+        lead, duration = int(given.get("lead", "86400s")[:-1]), int(given["duration"][:-1])
+        return start - lead, start, start + duration
+
+
+def _selects(selector, node):
+    return all(node.labels.get(each["key"]) in each["values"] for each in selector)
+
+
+def tolerates(pod, flavor):
+    """By key alone, and only for a flavor that adds no toleration of its own."""
+    own = {each.key for each in pod.shape.needs.tolerations}
+    taints = (t for t in flavor.get("node_taints", ()) if t["effect"] == "NoSchedule")
+    return "advanced_instance_config" in flavor or all(each["key"] in own for each in taints)
+
+
 def charges(pod, record):
     requests = dict(pod.shape.requests)
     flavors = record.flavors if record else ()
@@ -116,6 +179,8 @@ def fits(pods, nodes, taken, usage, quotas, *, reach=INFINITY):
             is_allowed = all(quotas.allows(after, account) for account in accounts)
             if not is_allowed or quotas.owner(after, accounts) > reach:
                 continue
+            if not tolerates(first, quotas.flavors[flavor["name"]]):
+                continue
             selector = quotas.flavors[flavor["name"]]["selector"]
             usable = [
                 node
@@ -125,7 +190,7 @@ def fits(pods, nodes, taken, usage, quotas, *, reach=INFINITY):
                     taken[node.name][r] + n <= node.allocatable.get(r, 0)
                     for r, n in requests.items()
                 )
-                and all(node.labels.get(s["key"]) in s["values"] for s in selector)
+                and _selects(selector, node)
             ]
             for chosen in itertools.combinations_with_replacement(usable, len(pods)):
                 counts = Counter(node.name for node in chosen)

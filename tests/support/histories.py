@@ -1,17 +1,26 @@
 """Seeded random histories of the planner's world, which checks the invariants after every move."""
 
+import os
 import random
 
 from berth.sandbox.nodes import RACK
 from extender.planner.model.objects import Scope
+from extender.planner.model.reasons import Code
 from profiles.topology import Strategy
 from tests.support import writes
-from tests.support.build import PREEMPTS, config, flavor, queue
+from tests.support.build import PREEMPTS, config, flavor, queue, reservation
 from tests.support.world import World, pinnable
 
 POOLS = ("a", "b")
 
 QUEUES = ("main", "other")
+
+TAINT = {"key": "example.com/special", "effect": "NoSchedule"}
+
+
+def seeds(count):
+    """`BERTH_SEEDS=20` plays twenty times as many histories."""
+    return range(count * int(os.environ.get("BERTH_SEEDS", "1")))
 
 
 def random_config(chance):
@@ -202,3 +211,100 @@ class Unreliable(History):
     def delayed_write_lands(self):
         for key in self.pick(self.world.writes.in_flight):
             self.world.writes.land(key)
+
+
+class DayToDay:
+    """Adds to any history what operators and tenants change: states, priorities, reservations."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        for _ in range(2):
+            self.calendar_changes()
+
+    def moves(self):
+        return super().moves() | {
+            self.queue_changes_state: 1.5,
+            self.calendar_changes: 1.5,
+            self.work_is_paused_or_resumed: 1,
+            self.priority_changes: 1.5,
+            self.work_is_moved: 1,
+            self.time_reaches_an_alarm: 2,
+        }
+
+    def new_config(self):
+        drawn, choice = super().new_config(), self.chance.choice
+        for each in drawn["resource_queues"]:
+            each["queueing_strategy"] = choice(["strict_fifo", *["best_effort_fifo"] * 2])
+            each["flavor_fungibility"] = {
+                "when_can_borrow": choice(["may_stop_search", "try_next_flavor"])
+            }
+        drawn["resource_flavors"][-1]["node_taints"] = choice([[], [], [TAINT]])
+        before = self.world.config["reservations"] if hasattr(self, "world") else []
+        return drawn | {"reservations": before}
+
+    def submitter(self):
+        more = {"tolerations": self.chance.choice([[], [TAINT]])}
+        return super().submitter() | more | self.chance.choice([{}, {"active_deadline": 40}])
+
+    def queue_changes_state(self):
+        queues = [dict(each) for each in self.world.config["resource_queues"]]
+        for each in queues:
+            each["state"] = self.chance.choice(["open"] * 4 + ["paused", "draining"])
+        self.world.configure(self.world.config | {"resource_queues": queues})
+
+    def calendar_changes(self):
+        given, choice = self.world.config, self.chance.choice
+        queues, flavors = (
+            [e["name"] for e in given[f"resource_{k}"]] for k in ("queues", "flavors")
+        )
+        more = choice([{}, {"nodes": 1}, {"nodes": 2}]) | {"lead": choice([0, 50, 500])}
+        more |= choice([{}, {"flavor": choice(flavors)}, {"on": {RACK: choice(["r1", "r2"])}}])
+        more |= choice([{}, {"queues": [choice(queues)]}, {"queues": queues[:2]}])
+        start = self.world.now + choice([-5, 2, 45, 130, 700])
+        new = reservation(choice("pqr"), start, choice([30, 200, 2000]), **more)
+        others = [each for each in given["reservations"] if each["name"] != new["name"]]
+        self.world.configure(given | {"reservations": others + choice([[new]] * 4 + [[]])})
+
+    def time_reaches_an_alarm(self):
+        world = self.world
+        world.plan()
+        world.wait(min((world.planner.next_alarm() or world.now) - world.now, 700))
+
+    def work_is_paused_or_resumed(self):
+        paused = [pod for pod in self.world.pods.values() if pod.is_paused]
+        for pod in self.pick(self.chance.choice([paused, self.managed()])):
+            self.relabel(pod, obstacle=None if pod.is_paused else Code.PAUSED.reason())
+
+    def priority_changes(self):
+        for pod in self.pick(self.managed()):
+            self.relabel(pod, priority=self.chance.randrange(4))
+
+    def work_is_moved(self):
+        for pod in self.pick(pod for pod in self.managed() if not pod.node_name):
+            if not any(each.node_name or each.record for each in self.kin(pod)):
+                self.relabel(pod, queue=self.submitter()["queue"])
+
+    def managed(self):
+        return [pod for pod in self.world.pods.values() if pod.scope is Scope.MANAGED]
+
+    def kin(self, pod):
+        return self.world.named(pod.name.partition("-")[0])
+
+    def relabel(self, pod, **facts):
+        """The pods of one owner change one by one, and the planner may step in between."""
+        for each in self.kin(pod):
+            self.world.change(each.name, **facts)
+            if self.chance.random() < 0.2:
+                self.world.plan()
+
+    def berth_restarts(self):
+        world = self.world
+        world.run()
+        booked = world.planner.booked_nodes()
+        world.restart()
+        world.plan()
+        assert world.planner.booked_nodes() == booked
+
+
+class UnreliableDayToDay(DayToDay, Unreliable):
+    pass

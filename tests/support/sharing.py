@@ -4,6 +4,7 @@ import random
 
 from berth.sandbox.nodes import RACK
 from tests.support.build import config, flavor, queue
+from tests.support.histories import DayToDay
 from tests.support.world import World, owner
 
 POOLS = ("x", "y")
@@ -215,3 +216,11 @@ class Crowd(Organisation):
         for _ in range(3):
             facts = self.submitter() | {"priority": self.chance.choice([0, 0, 1])}
             self.world.several(self.name("w"), 2, gpu=self.chance.choice([2, 2, 4]), **facts)
+
+
+class SharingDayToDay(DayToDay, Sharing):
+    pass
+
+
+class OrganisationDayToDay(DayToDay, Organisation):
+    pass

@@ -12,6 +12,8 @@ from functools import partial
 
 from berth.sandbox.nodes import GPU, RACK
 from extender.informers import convert
+from extender.planner.cache.calendar import MARGIN
+from extender.planner.cache.precedence import closed_to
 from extender.planner.fit import limits
 from extender.planner.fit.assigner import Assigner
 from extender.planner.fit.view import ClusterView
@@ -47,6 +49,7 @@ from tests.support.writes import Writes
 
 _FACTS = ("scope", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
 _FACTS += ("takes_pin", "record", "starting", "start_error", "user")
+_CLEARED = Cause.DRAINED, Cause.RESERVED
 
 
 def owner(kind, name="owner"):
@@ -69,6 +72,14 @@ def _is_preemption(action):
     )
 
 
+def _time_needed(pod):
+    return min(pod.max_runtime or math.inf, pod.active_deadline or math.inf) + pod.grace
+
+
+def _are_kin(a, b):
+    return WorkloadKey.of(a) == WorkloadKey.of(b) or a.suspendable == (b.suspendable or 0)
+
+
 class World:
     def __init__(self, config=None):
         self.now = 1000.0
@@ -82,7 +93,7 @@ class World:
         self.writes = Writes()
         self.most_bound = Counter()
         """By workload, the most GPUs that it has run on at once."""
-        self._uids = itertools.count()
+        self._uids, self._claimants = itertools.count(), set()
 
     @property
     def state(self):
@@ -210,6 +221,7 @@ class World:
         else:
             raise AssertionError("the planner never came to rest")
         self.check()
+        self._check_controls()
 
     def write(self, uid):
         """Sends the release, or the withdrawal, to the pod."""
@@ -399,7 +411,8 @@ class World:
             for each in state.queue
             if each.can_start and not limits.exceeded(state, each, self.now)
         ):
-            others = ClusterView(state, partial(operator.is_not, entry.reservation))
+            closed = closed_to(state, entry, self.now)
+            others = ClusterView(state, partial(operator.is_not, entry.reservation), closed=closed)
             assert Assigner(entry, others).run() is None
             pods, taken, usage = (
                 [m.pod for m in entry.members],
@@ -412,7 +425,84 @@ class World:
                     for shape in shapes:
                         taken[node.name].update(dict(shape.requests))
             if self._is_plain(pods, entry.workload):
-                assert not audit.fits(pods, self.nodes, taken, usage, quotas)
+                assert not audit.fits(pods, self._open_to(pods, MARGIN), taken, usage, quotas)
+
+    def _calendar(self):
+        return audit.Calendar(self.config, self.nodes, self.planner.booked_nodes())
+
+    def _open_to(self, pods, margin=0, wait=0):
+        """The nodes that reservations let these pods start on, from now until after the wait."""
+        seconds, calendar = max(map(_time_needed, pods)) + margin, self._calendar()
+        moments = (
+            range(int(self.now), int(self.now) + wait + 1) if "reservations" in self.config else ()
+        )
+        closed = set().union(*(calendar.closed(pods[0].queue, at, seconds) for at in moments))
+        return {name: node for name, node in self.nodes.items() if name not in closed}
+
+    def _state_of(self, queue):
+        return self._quotas.queues.get(queue, {}).get("state", "open")
+
+    def _must_go(self, pod):
+        """Why a running pod may not stay, by its queue's state and the reservations."""
+        if not (pod.node_name and pod.record) or pod.ending or pod.succeeded:
+            return None
+        queue = self._as_charged(pod, pod.record).queue
+        if self._state_of(queue) == "draining":
+            return Cause.DRAINED
+        is_closed = "reservations" in self.config and (
+            pod.node_name in self._calendar().closed(queue, self.now)
+        )
+        return Cause.RESERVED if is_closed else None
+
+    def _check_controls(self):
+        """Once the planner is at rest, all that must go is going, and paused work holds nothing."""
+        if "reservations" in self.config:
+            self._calendar().check_choice(self.now)
+        for pod in self._live():
+            member = self.state.pods[pod.uid]
+            if self._must_go(pod) and not member.eviction:
+                assert any(_are_kin(pod, self.pods[uid]) for uid in self.binding()), (
+                    f"{pod.name} stays"
+                )
+        for each in self.state.reservations.all:
+            members = [assigned.member for assigned in each.plan.assignments]
+            assert not any(member.pod.is_paused for member in members), "paused work holds room"
+            is_new = each.owner.order.tier is not Tier.REPAIR
+            if is_new and not members[0].workload.partial_bind:
+                assert self._state_of(each.owner.queue) == "open", "a paused queue holds room"
+
+    def _check_clearing(self, actions):
+        """Each pod that is cleared away must go, or is no use without one that must."""
+        going = [pod for each in actions for pod in each.pods if pod.scope is Scope.MANAGED]
+        causes = [pod for pod in going if self._must_go(pod)]
+        for pod in going:
+            assert any(_are_kin(pod, other) for other in causes), f"{pod.name} could have stayed"
+
+    def _check_turn(self, pods):
+        """What an admission must respect besides quota: pauses, taints, reservations and order."""
+        members = [self.state.pods[pod.uid] for pod in pods]
+        queue, workload, is_open = pods[0].queue, members[0].workload, self._open_to(pods)
+        peers = [member.pod for member in workload.placed() if member not in members]
+        for member in members:
+            assert member.node.name in is_open, f"{member.pod.name} was admitted to a closed node"
+            for flavor in map(self._quotas.flavors.get, member.admission.flavor_names):
+                is_newer = not all(audit.tolerates(peer, flavor) for peer in peers)
+                assert is_newer or audit.tolerates(member.pod, flavor)
+        assert not any(pod.is_paused for pod in pods)
+        assert self._state_of(queue) != "draining"
+        if workload.partial_bind or any(m.pod.node_name for m in workload.members.values()):
+            return
+        assert self._state_of(queue) == "open", "a paused queue admitted new work"
+        assert not any(m.pod.is_paused and m.waits for m in workload.members.values())
+        is_strict = self._quotas.queues.get(queue, {}).get("queueing_strategy") == "strict_fifo"
+        # Work that others have made way for goes first, and so does what a restart takes up.
+        if not is_strict or any(pod.uid in self._claimants or pod.record for pod in pods):
+            return
+        place = -max(pod.priority for pod in pods), min(pod.created for pod in pods)
+        for other in (m for m in self.state.pods.values() if m.entry and m.pod.queue == queue):
+            if other.entry.tier is not Tier.REPAIR and not self.state.queue.is_parked(other.entry):
+                is_ahead = (-other.pod.priority, other.pod.created) < place
+                assert not is_ahead, f"{pods[0].name} passed {other.pod.name}"
 
     def _is_plain(self, pods, workload):
         """Whether brute force knows all of its constraints, and is quick enough."""
@@ -424,6 +514,8 @@ class World:
         actions = self.planner.take_actions()
         if preempted := [each for each in actions if _is_preemption(each)]:
             self._check_preemption(preempted)
+        evictions = (each for each in actions if isinstance(each, Evict))
+        self._check_clearing([e for e in evictions if e.cause in _CLEARED])
         for action in actions:
             self.listen(action)
             if isinstance(action, Admitted):
@@ -492,11 +584,15 @@ class World:
         for member in filter(None, (self.state.pods.get(pod.uid) for pod in admitted.pods)):
             for account in audit.charges(member.pod, member.assumed and member.admission):
                 assert quotas.allows(usage, account), f"an admission exceeded {account}"
+        members = [self.state.pods.get(pod.uid) for pod in admitted.pods]
+        if all(member and member.assumed for member in members):
+            self._check_turn(admitted.pods)
         for pod in admitted.pods:
             limit = quotas.queues.get(pod.queue, {}).get("user_limits", {}).get("gpu", math.inf)
             assert not self.gpus(pod) or self.gpus_of(pod.queue, pod.user) <= limit, "over a limit"
 
     def _write_claim(self, pod, wanted):
+        (self._claimants.add if wanted.claim else self._claimants.discard)(pod.uid)
         needs = pod.shape.needs
         for flavor in wanted.scaling:
             added = selectors.from_labels(flavor.scale_selector)
@@ -586,6 +682,9 @@ class World:
             assert policy == "any" or (policy == "lower_priority" and victim.priority < priority)
 
         pods = [assigned.member.pod for assigned in reservation.plan.assignments]
+        grace = max(min(pod.grace, 60) for pod in victims)
+        nodes = {assigned.node.name for assigned in reservation.plan.assignments}
+        assert nodes <= self._open_to(pods, wait=grace).keys(), "its nodes close before it starts"
         is_plain = self._is_plain(pods, preemptor)
         is_plain &= not any(pod.rules for pod in self.pods.values())
         if is_plain and len(self.state.reservations.all) == 1 and not preemptor.backoff:
@@ -593,7 +692,8 @@ class World:
                 rest = [pod for pod in victims if pod.uid not in workload.members]
                 reach = math.inf if all(pod.record.queue == queue for pod in rest) else steps
                 if not any(pod.suspendable for pod in victims):
-                    spared = audit.fits(pods, self.nodes, *without(rest), quotas, reach=reach)
+                    nodes = self._open_to(pods, MARGIN, wait=60)
+                    spared = audit.fits(pods, nodes, *without(rest), quotas, reach=reach)
                     assert not spared, f"{workload.key} was evicted needlessly"
 
     def _check_commit(self, commit):
@@ -601,6 +701,8 @@ class World:
             return
         attempt = self.state.pods[commit.pods[0].uid].assumed.attempt
         assert all(assumed.at_barrier for assumed in attempt.assumed.values())
+        for member in (assumed.member for assumed in attempt.assumed.values()):
+            assert member.node.name in self._open_to([member.pod]), "it is bound to a closed node"
         gang = next(iter(attempt.assumed.values())).member.pod.gang
         if gang is None:
             return
@@ -615,7 +717,7 @@ class World:
         finished = attempt.workload.finished
         least = min(gang.size, gang.size if gang.spec.remaining is None else gang.spec.remaining)
         assert len(placed) + finished >= least, "a gang was committed short of its size"
-        live = [pod for pod in placed if not pod.succeeded]
+        live = [pod for pod in placed if not (pod.succeeded or self.planner.eviction_of(pod.uid))]
         uses_gpus = any(GPU in dict(pod.shape.requests) for pod in kin if not pod.succeeded)
         inside = [pod for pod in live if GPU in dict(pod.shape.requests) or not uses_gpus]
         inside = [pod for pod in inside if not (gang.spec.accelerated and not uses_gpus)]

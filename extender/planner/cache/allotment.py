@@ -42,7 +42,10 @@ def choose(
         return {booking: set(booking.suitable)}
     rivals, stage = calendar.rivals(booking, now), booking.stage_at(now)
     windows, others = [b for b in rivals if is_window(b)], [b for b in rivals if not is_window(b)]
-    own = (booking.held & booking.suitable).difference(*(other.nodes for other in others))
+    held = booking.held.difference(*(other.nodes for other in others))
+    own, down = held & booking.suitable, held & booking.down
+    if now < booking.replaces_at:
+        own |= down
     usable = own | booking.suitable.difference(*(other.held for other in others))
     sound = usable.difference(*(window.nodes for window in windows))
     # A move preempts others at once, so a booking that has started waits until it must move.
@@ -68,7 +71,7 @@ def choose(
                 left = other.nodes.difference(taken)
                 result[other] = left.union((yield from closest(spare, left, count, labels, costs)))
     # A node that is down for a part of the time is better than none.
-    for last_resort in (own, usable):
+    for last_resort in (own, usable, down):
         count = size - len(chosen)
         chosen.update((yield from closest(last_resort - chosen, chosen, count, labels, costs)))
     return result

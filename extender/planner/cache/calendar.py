@@ -57,20 +57,20 @@ class Booking:
     """The stage that the planner has acted on."""
     is_stale: bool = True
     """Its nodes are to be chosen again."""
+    replaces_at: float = math.inf
+    """When it stops waiting for its nodes that are down to come back."""
 
     def stage_at(self, now: float) -> Stage:
         spec = self.spec
         return _STAGES[(now >= spec.lead) + (now >= spec.start) + (now >= spec.end)]
 
     def judge(self, node: NodeInfo) -> None:
-        """Takes in a node that is new, changed or gone. Maintenance expects nodes to go down."""
-        spec, described = self.spec, node.spec
-        needs_health = spec.size and spec.queues
-        if (
-            described
-            and selects(spec, described)
-            and not (needs_health and any(t.key.startswith(_UNHEALTHY) for t in described.taints))
-        ):
+        """Takes in a node that is new, changed or gone."""
+        spec = node.spec
+        is_down = (
+            spec and self.needs_health and any(t.key.startswith(_UNHEALTHY) for t in spec.taints)
+        )
+        if spec and not is_down and selects(self.spec, spec):
             self.suitable.add(node)
         else:
             self.suitable.discard(node)
@@ -82,13 +82,23 @@ class Booking:
         return is_late and queue not in spec.queues
 
     @property
+    def needs_health(self) -> bool:
+        """Whether it replaces a node that fails. Maintenance expects its nodes to go down."""
+        return bool(self.spec.size and self.spec.queues)
+
+    @property
     def held(self) -> set[NodeInfo]:
         """The nodes that it has, or will keep if it can."""
         return self.nodes or self.former
 
     @property
+    def down(self) -> set[NodeInfo]:
+        """Those of its nodes that would be suitable, if they were healthy."""
+        return {n for n in self.held - self.suitable if n.spec and selects(self.spec, n.spec)}
+
+    @property
     def missing(self) -> int:
-        return max((self.spec.size or 0) - len(self.nodes), 0)
+        return self.spec.size - len(self.nodes & self.suitable) if self.spec.size else 0
 
 
 class Closed(NamedTuple):

@@ -76,12 +76,10 @@ def _validate(cycle: Cycle, decision: Decision) -> Sliced[Decision | None]:
 def _outranks(cycle: Cycle, targets: Targets) -> bool:
     """Returns False if a victim's priority has been raised too far since it was chosen."""
     queue = cycle.state.policy.queues.get(cycle.entry.queue, NO_QUEUE)
-    return all(
-        member.pod.priority < cycle.entry.priority
-        for members, policy, _ in targets.groups
-        if policy not in ("", NOT_READY) and setting(queue, policy) == "lower_priority"
-        for member in members
-    )
+    policies = {group.policy for group in targets.groups} - {"", NOT_READY}
+    bounded = {policy for policy in policies if setting(queue, policy) == "lower_priority"}
+    theirs = [m.pod.priority for g in targets.groups if g.policy in bounded for m in g.members]
+    return max(theirs, default=-math.inf) < cycle.entry.priority
 
 
 def _admit(cycle: Cycle, plan: Plan) -> None:

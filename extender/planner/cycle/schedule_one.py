@@ -140,6 +140,9 @@ class Cycle:
             return GiveUp(claims=True) if has_claim else self._keep_only_quota(never)
 
         # 5. Preempt, else reserve, else wait.
+        if assigner.view.closed.nodes:
+            # Its reason takes two more searches.
+            yield from self._effort.pause(len(entry.members))
         reason, reservation = self._reason(assigner), entry.reservation
         if self.now < entry.workload.rests_until:
             self._retry_at = entry.workload.rests_until

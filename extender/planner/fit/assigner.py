@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
@@ -179,6 +179,7 @@ class Assigner:
                 yield choice
 
     def _flavors(self, pod_set: PodSet, group: ResourceGroup) -> Iterator[Flavor]:
+        needs = pod_set.shape.needs
         # A late worker on another kind of GPU than its peers would be of no use to them.
         for peer in self._peers:
             spec = peer.node and peer.node.spec
@@ -186,13 +187,16 @@ class Assigner:
             kept = (
                 admitted_flavor(group, peer.admission.flavors) if alike and peer.admission else None
             )
-            if kept and spec and pod_set.shape.needs.selects(spec):
-                yield kept
-                return
+            if kept and spec and needs.selects(spec):
+                # A taint that came after its peers were admitted does not split the gang.
+                is_newer = kept.untolerated(peer.pod.shape.needs.tolerations)
+                if is_newer or not kept.untolerated(needs.tolerations):
+                    yield kept
+                    return
         for flavor in group.flavors:
             if not flavor.serves(self._first.namespace, self._first.workload_type):
                 self.failures.append(failures.NotServed(flavor))
-            elif taint := flavor.untolerated(pod_set.shape.needs.tolerations):
+            elif taint := flavor.untolerated(needs.tolerations):
                 self.failures.append(failures.NotTolerated(flavor, taint))
             else:
                 yield flavor
@@ -274,7 +278,11 @@ class Assigner:
     def _any_node(self, pod_set: PodSet, choice: Choice) -> NodeInfo | None:
         """Returns a node that proves that a lone pod fits. kube-scheduler picks the real one."""
         offered, only = self._offered(pod_set.members[0]), self._options.only
-        nodes = self._index(pod_set, self._eligible(pod_set, choice)).nodes.get((), ())
+        nodes: Iterable[NodeInfo] = self._index(pod_set, self._eligible(pod_set, choice)).nodes.get(
+            (), ()
+        )
+        if closed := self.view.closed.nodes:
+            nodes = itertools.filterfalse(closed.__contains__, nodes)
         test = self._tests.get(pod_set.shape)
         for node in filter(test, nodes) if test else nodes:
             is_allowed = (offered is None or node.name in offered) and (
@@ -324,6 +332,10 @@ class Assigner:
         lots: list[tuple[PodBatch, list[PodInfo], Choice]] = []
         for (pod_set, choice), index in zip(assignment, indexes, strict=True):
             counts = index.nodes.get(domain if pod_set.inside else (), {})
+            if closed := self.view.closed.nodes:
+                counts = {node: count for node, count in counts.items() if node not in closed}
+                if sum(counts.values()) < len(pod_set.members):
+                    return None
             roomiest = (
                 sorted(counts, key=counts.__getitem__, reverse=True)[:most] if most else counts
             )

@@ -14,6 +14,10 @@ from extender.planner.model.actions import Rebooked
 from extender.planner.model.objects import Scope
 from extender.planner.slicing import Effort, Sliced
 
+_PATIENCE = 60
+"""Seconds for which a booking waits for a node that is down, since replacing it preempts others.
+After an outage, that also lets its own nodes come back before it takes the first that do."""
+
 
 def set_policy(state: ClusterState) -> None:
     """Brings the calendar in line with the configuration. Changed bookings keep their nodes."""
@@ -38,11 +42,20 @@ def restore(state: ClusterState, nodes: Mapping[str, Iterable[str]]) -> None:
 
 def note_node(state: ClusterState, node: NodeInfo) -> None:
     for booking in state.calendar.bookings.values():
+        if booking.stage is Stage.ENDED:
+            continue
         suited = node in booking.suitable
         booking.judge(node)
-        is_complete = booking.spec.size and booking.stage and not booking.missing
-        if suited != (node in booking.suitable) and (node in booking.nodes or not is_complete):
+        if node in booking.suitable:
+            matters = not suited and (node in booking.nodes or _takes_more(booking))
+        else:
+            matters = node in booking.nodes or (suited and booking.stage is None)
+        if matters:
             state.calendar.mark_stale(booking)
+
+
+def _takes_more(booking: Booking) -> bool:
+    return booking.spec.size is None or booking.stage is None or booking.missing > 0
 
 
 def update(state: ClusterState) -> Sliced[None]:
@@ -51,14 +64,21 @@ def update(state: ClusterState) -> Sliced[None]:
     No cycle may run before it ends, and it must be dropped if the configuration changes.
     """
     calendar, now = state.calendar, state.now
-    due = [b for b in calendar.bookings.values() if b.is_stale or b.stage is not b.stage_at(now)]
+    due = [
+        b
+        for b in calendar.bookings.values()
+        if b.is_stale or b.stage is not b.stage_at(now) or now >= b.replaces_at
+    ]
     if unmatched := [b for b in due if not b.is_matched and now < b.spec.end]:
         yield from _match(state, unmatched[0])
     elif due:
         yield from _settle(state, min(due, key=allotment.turn_of))
     else:
-        specs = (booking.spec for booking in calendar.bookings.values())
-        moments = (at for spec in specs for at in (spec.lead, spec.start, spec.end))
+        moments = (
+            at
+            for b in calendar.bookings.values()
+            for at in (b.spec.lead, b.spec.start, b.spec.end, b.replaces_at)
+        )
         calendar.due_at = min((at for at in moments if at > now), default=math.inf)
 
 
@@ -76,8 +96,14 @@ def _settle(state: ClusterState, booking: Booking) -> Sliced[None]:
     is_new_stage, had = booking.stage is not stage, booking.nodes
     # With no stage it stays due, in case this work is dropped half done.
     booking.is_stale, booking.stage = False, None
-    if stage is not Stage.ENDED and not allotment.is_met(calendar, booking, state.now):
-        yield from _assign(state, booking)
+    now, is_waiting = state.now, stage is not Stage.ENDED and bool(booking.down)
+    booking.replaces_at = min(booking.replaces_at, now + _PATIENCE) if is_waiting else math.inf
+    if stage is Stage.ENDED:
+        _give(state, booking, set())
+    elif not allotment.is_met(calendar, booking, state.now):
+        yield from _assign(state, booking, now)
+    if now >= booking.replaces_at:
+        booking.replaces_at = math.inf
     if is_new_stage or booking.nodes != had:
         yield from _enforce(state, booking, booking.nodes if is_new_stage else booking.nodes - had)
         for rival in calendar.rivals(booking, state.now):
@@ -86,16 +112,20 @@ def _settle(state: ClusterState, booking: Booking) -> Sliced[None]:
     booking.stage = stage
 
 
-def _assign(state: ClusterState, booking: Booking) -> Sliced[None]:
+def _assign(state: ClusterState, booking: Booking, now: float) -> Sliced[None]:
     policy, calendar = state.policy, state.calendar
     labels = policy.gang_defaults(policy.default_profile).topology.labels
     costs = (yield from _costs(state, booking)) if booking.spec.size else {}
-    found = yield from allotment.choose(calendar, booking, labels, costs, state.now)
+    found = yield from allotment.choose(calendar, booking, labels, costs, now)
     for each, nodes in found.items():
-        if each.spec.size and nodes != each.held:
-            state.actions.append(Rebooked(each.spec.name, tuple(sorted(n.name for n in nodes))))
-        calendar.give(each, nodes)
+        _give(state, each, nodes)
         each.stage = None
+
+
+def _give(state: ClusterState, booking: Booking, nodes: set[NodeInfo]) -> None:
+    if booking.spec.size and nodes != booking.held:
+        state.actions.append(Rebooked(booking.spec.name, tuple(sorted(n.name for n in nodes))))
+    state.calendar.give(booking, nodes)
 
 
 def _costs(state: ClusterState, booking: Booking) -> Sliced[dict[NodeInfo, int]]:

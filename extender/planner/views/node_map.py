@@ -5,7 +5,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from extender.planner import slicing
-from extender.planner.cache.calendar import Stage
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.cache.state import ClusterState
 from extender.planner.model.objects import Node
@@ -82,12 +81,8 @@ def node_row(state: ClusterState, node: NodeInfo) -> Json | None:
         row["held_for"] = sorted({str(reservation.owner.workload) for reservation in reservations})[
             :_MAX_NAMED
         ]
-    bookings = (
-        b
-        for b in state.calendar.bookings.values()
-        if node in b.nodes and b.stage is not Stage.ENDED
-    )
-    if reserved := [booking.spec.name for booking in bookings]:
+    bookings = state.calendar.bookings.items()
+    if reserved := [name for name, booking in bookings if node in booking.nodes]:
         row["reserved_by"] = reserved
     if closed := [t.key for t in spec.taints if t.key.startswith("node.kubernetes.io/")]:
         row["closed_by"] = closed[0]
