@@ -7,6 +7,7 @@ from typing import Protocol
 
 from extender.barrier import Barrier
 from extender.informers import convert
+from extender.informers.declared_kinds import DeclaredKinds
 from extender.informers.kinds import KindWatch, Resource
 from extender.informers.pods import PodInformer
 from extender.kube.client import Client
@@ -41,12 +42,13 @@ from profiles.policy import Policy
 from profiles.workloads import kinds, users
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.kinds import pod_groups
-from profiles.workloads.kinds.adapter import Kind
+from profiles.workloads.kinds.adapter import Kind, OwnerSpec
 from profiles.workloads.submission import Owner, OwnerRef
 
 log = logging.getLogger(__name__)
 
 _WORKERS = 16
+_CHILDREN = [kind.child.kind for kind in kinds.ALL if kind.child]
 _PDBS = "/apis/policy/v1/poddisruptionbudgets"
 
 
@@ -72,9 +74,11 @@ class Engine:
         self.kueue_jobs = KueueJobs(client, informer)
         self._events = events = Events(client)
         self._pod_sync = PodSync(client, planner, clock, self.poke)
-        self._suspensions = Suspensions(client, planner, events, clock)
+        self._suspensions = Suspensions(client, planner, informer.owners, events, clock)
         self._evictor = Evictor(client, planner, self._suspensions, events, clock)
-        self._pod_groups = PodGroups(client, lambda name: informer.namespaces.mode(name) == "true")
+        self._pod_groups = PodGroups(client, informer.namespaces.mode, lambda: planner.policy)
+        self.declared_kinds = DeclaredKinds(client, tasks, self._put_workload, self._drop_workload)
+        self._is_running = False
         self._reasons = ReasonPublisher(planner, informer, self._pod_sync, events, clock)
         self.accounts = Accounts(client, planner, informer, clock)
         self._deallocations = Deallocations(client, planner, informer, clock)
@@ -93,7 +97,10 @@ class Engine:
         self.accounts.set_policy(policy)
         self.planner.set_policy(policy, self.clock())
         self._bookings.sync()
+        if self._is_running:
+            self._follow_kinds()
         if reroutes:
+            self._pod_groups.reconsider()
             self.informer.reconsider()
             self.kueue_jobs.reconsider()
         self.poke()
@@ -110,6 +117,8 @@ class Engine:
 
     async def run(self) -> None:
         client = self.client
+        self._is_running = True
+        self._follow_kinds()
         watches = [
             self.informer.namespaces.watch,
             Watch(client, "/api/v1/nodes", self._put_node, self._drop_node, key="name"),
@@ -123,6 +132,7 @@ class Engine:
         of_kinds = (watch.start() for watch in self._kind_watches())
         stored = self.accounts.load(), self._bookings.load()
         await asyncio.gather(*stored, self.informer.devices.start(), *of_kinds)
+        await self.declared_kinds.settled()
         for watch in self.informer.volumes.watches:
             await watch.listed.wait()
         for work in (self._events.run(), *(watch.run() for watch in watches)):
@@ -149,6 +159,10 @@ class Engine:
         self._evictor.leftovers.start(self._tasks, 1)
         self._tasks.start(self.accounts.run())
         await self._plan()
+
+    def _follow_kinds(self) -> None:
+        given = self.planner.policy.kinds
+        self.informer.set_kinds(given, self.declared_kinds.follow(given))
 
     def _kind_watches(self) -> list[KindWatch]:
         """Returns a watch of each kind with an adapter, and one of the other owners' labels."""
@@ -223,24 +237,33 @@ class Engine:
         self._evictor.sync(uid)
         self._deallocations.sync_pod(uid)
 
-    def _put_owner(self, ref: OwnerRef, raw: Json) -> None:
-        namespace, owner = raw["metadata"]["namespace"], Owner.read(ref, raw)
+    def _put_owner(self, ref: OwnerRef, raw: Json, kind: Kind | None = None) -> None:
+        # A kind that is watched for its labels may be declared too, and that watch knows more.
+        if kind is None and self.planner.policy.kinds.of(ref.api_version, ref.kind):
+            return
+        namespace, owner = raw["metadata"]["namespace"], Owner.read(ref, raw, kind)
+        if kind in _CHILDREN and kind and owner.owner_spec:
+            self._put_group(GroupRef(kind, namespace, ref.name), ref.uid, owner.owner_spec)
         self.informer.put_owner(namespace, owner)
         self.accounts.note_changes(namespace, f"{ref.kind}/{ref.name}", owner.changes)
-        if kind := kinds.of(ref.api_version, ref.kind):
-            self._suspensions.observe(kind, ref, raw)
+        if kind:
+            self._suspensions.observe(kind, owner, raw)
             self.kueue_jobs.observe(kind, owner, raw)
 
     def _put_workload(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
-        namespace = raw["metadata"]["namespace"]
-        if kind.name != pod_groups.POD_GROUP.name:
-            self._put_owner(ref, raw)
+        if kind not in pod_groups.ALL:
+            self._put_owner(ref, raw, kind)
             return
-        group = self._group_refs[ref.uid] = GroupRef(kind, namespace, ref.name)
-        owner_spec = kind.owner_spec(raw)
-        self.informer.put_pod_group(group, ref.uid, owner_spec)
-        if kind is pod_groups.POD_GROUP:
-            self._pod_groups.put_group(ref, raw, next(iter(owner_spec.gangs.values())).size)
+        group, owner_spec = (
+            GroupRef(kind, raw["metadata"]["namespace"], ref.name),
+            kind.owner_spec(raw),
+        )
+        self._put_group(group, ref.uid, owner_spec)
+        self._pod_groups.put_group(group, ref, raw, next(iter(owner_spec.gangs.values())).size)
+
+    def _put_group(self, group: GroupRef, uid: str, owner_spec: OwnerSpec) -> None:
+        self._group_refs[uid] = group
+        self.informer.put_pod_group(group, uid, owner_spec)
 
     def _drop_workload(self, uid: str) -> None:
         self.informer.owners.watched.pop(uid, None)
@@ -300,6 +323,7 @@ class Engine:
 
     def _mode_changed(self) -> None:
         self.kueue_jobs.reconsider()
+        self._pod_groups.reconsider()
 
     def _pod_changed(self, uid: str) -> None:
         if self.loaded.is_set():

@@ -73,6 +73,9 @@ rbac:
   # More kinds that own pods, so that Berth can read their labels. For example:
   # [{apiGroups: [example.com], resources: [trainings]}]
   extraOwners: []
+  # The kinds under workload_kinds in the configuration, so that Berth can watch and suspend them.
+  # They are written as extraOwners are.
+  workloadKinds: []
 
 http:
   # What the HTTP port shows to any pod: health, metrics (and health) or all. The rest needs

@@ -54,6 +54,22 @@ PIN = "berth.dev/pin"
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 KUEUE_MAX_EXEC_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
+KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+
+# Kueue's annotations.
+KUEUE_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
+KUEUE_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
+KUEUE_TOPOLOGIES = {KUEUE_PREFERRED: "PACK", KUEUE_REQUIRED: "STRICT_PACK"}
+KUEUE_SLICE = "kueue.x-k8s.io/podset-slice-required-topology"
+KUEUE_POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
+
+# KAI's names.
+KAI_SCHEDULER = "kai-scheduler"
+KAI_QUEUE = "kai.scheduler/queue"
+KAI_SIZE = "kai.scheduler/batch-min-member"
+KAI_REQUIRED = "kai.scheduler/topology-required-placement"
+KAI_TOPOLOGIES = {"kai.scheduler/topology-preferred-placement": "PACK", KAI_REQUIRED: "STRICT_PACK"}
 
 NEVER = "cannot fit even when idle"
 """The prefix of the reason for a workload that no amount of waiting will start."""

@@ -11,13 +11,19 @@ ON_DEMAND = "ON_DEMAND"
 
 _SPOT_LABELS = {
     "kubernetes.azure.com/scalesetpriority": "spot",
+    "kubernetes.azure.com/priority": "spot",
     "eks.amazonaws.com/capacityType": "SPOT",
     "cloud.google.com/gke-spot": "true",
+    "cloud.google.com/gke-preemptible": "true",
     "karpenter.sh/capacity-type": "spot",
 }
 SPOT_TOLERATIONS = tuple(
     {"key": key, "operator": "Equal", "value": _SPOT_LABELS[key], "effect": "NoSchedule"}
-    for key in ("kubernetes.azure.com/scalesetpriority", "cloud.google.com/gke-spot")
+    for key in (
+        "kubernetes.azure.com/scalesetpriority",
+        "cloud.google.com/gke-spot",
+        "cloud.google.com/gke-preemptible",
+    )
 )
 
 # The first label present gives the value.
@@ -59,6 +65,13 @@ def derived_from(labels: Mapping[str, str]) -> dict[str, str]:
     if says_spot := [labels[key] == spot for key, spot in _SPOT_LABELS.items() if key in labels]:
         derived[MARKET_TYPE] = SPOT if any(says_spot) else ON_DEMAND
     return {**derived, **labels}
+
+
+def label_of(key: str) -> str | None:
+    """Returns the node label that a key stands for, or None if that differs from cloud to cloud."""
+    if key in (MARKET_TYPE, "accelerator-type"):
+        return None
+    return "kubernetes.io/hostname" if key == keys.NODE_ID else _SOURCES.get(key, (key,))[0]
 
 
 def is_rack(key: str) -> bool:

@@ -21,6 +21,7 @@ from profiles.refusal import quote
 from profiles.resources import QuotaResource, Requests
 from profiles.selectors import Requirement, Selector, Taint, Toleration
 from profiles.topology import Topology
+from profiles.workloads.kinds import Kinds
 
 _WORKLOAD_KEYS = ("workload-type", "namespace")
 _SCHEDULING_MARGIN = 5
@@ -260,6 +261,7 @@ class Policy:
         """Closed to new pods. A waiting pod cannot change its profile, so it keeps one of these."""
         known = self.profiles | self.retired
         self.gangs = {name: self._gang_defaults(profile) for name, profile in known.items()}
+        self.kinds = Kinds(config.workload_kinds)
         self.counting = Counting(config.counts_as)
         self.own_names = {
             name: frozenset(each for each in queue.covered if "/" in each)
@@ -280,6 +282,7 @@ class Policy:
             for r in self.rules
         ]
         rules += [user_is_a_label and config.selects_on_user, self.priority_classes]
+        rules.append(self.kinds.declared)
         names = (self.own_names, self.ignored)
         rules += [self.counting, *({k: sorted(v) for k, v in each.items() if v} for each in names)]
         # Work may have been moved to any queue.

@@ -27,6 +27,8 @@ def asked_profile(policy: Policy, pod: Submission) -> str:
     # Once the webhook has set schedulerName, only its annotation tells what was there before.
     if (noted := pod.annotations.get(keys.ASKED_PROFILE)) in ("", pod.scheduler_name):
         return noted or ""
+    if noted and pod.scheduler_name == keys.KAI_SCHEDULER and keys.KAI_QUEUE in pod.labels:
+        return noted
     return pod.scheduler_name if names_a_profile(policy, pod) else ""
 
 
@@ -52,7 +54,8 @@ def rule_for(policy: Policy, pod: Submission) -> Rule | None:
 
 def resumes(policy: Policy, owner: Owner, first_pod: Submission) -> bool:
     """Whether Berth resumes an owner that was created suspended, as Kueue would."""
-    if keys.KUEUE_QUEUE not in owner.labels:
+    # An annotation changes no generation, so a notebook may have been stopped by anyone.
+    if keys.KUEUE_QUEUE not in owner.labels or (owner.kind and owner.kind.is_stopped_by_annotation):
         return False
     try:
         rule = rule_for(policy, first_pod)

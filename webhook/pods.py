@@ -11,12 +11,20 @@ from profiles.refusal import Refusal, quote
 from profiles.selectors import Toleration
 from profiles.workloads import controls, gangs, settings
 from profiles.workloads.submission import Submission
+from webhook import hand_off
 from webhook.creators import CONTROLLER_MANAGER, Ownership, check_metadata, creator_of
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
 DAEMON_SET_CONTROLLER = "system:serviceaccount:kube-system:daemon-set-controller"
 KUBELET_PREFIX = "system:node:"
+NOT_TO_BE_MOVED = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
+"""The annotations that keep node autoscalers from evicting a gang's member to save a node."""
+_TOPOLOGIES = {keys.STRATEGY, keys.TOPOLOGY_STRATEGY, keys.GROUP_TOPOLOGY_STRATEGY}
+_OTHERS_TOPOLOGIES = {keys.KUEUE_REQUIRED, keys.KUEUE_SLICE, keys.KAI_REQUIRED}
 
 
 class Cluster(Ownership, Protocol):
@@ -119,6 +127,11 @@ def _route(
         patch.set("spec", "schedulerName", value=profile)
     if given is not None:
         _set_priority(patch, pod["spec"], given.value, own)
+    if gang and (gang.size > 1 or gang.awaits or gang.spec.later):
+        _keep_from_autoscalers(patch, pod)
+    flavors = None
+    if rule and hands_off:
+        flavors = hand_off.apply(patch, rule.queue, submission, pod, is_foreign=is_foreign)
     # Annotations that a copied manifest brings from its original are overwritten or removed.
     notes = {
         **dict.fromkeys((*keys.OF_THE_PLANNER, *controls.ANNOTATIONS)),
@@ -127,7 +140,7 @@ def _route(
         keys.USER: submission.creator,
         keys.INHERITS: "true" if submission.in_managed_namespace and submission.owners else None,
         keys.QUEUE: rule.queue.name if rule else None,
-        keys.FLAVOR: _hand_off(patch, rule.queue, submission, pod) if rule and hands_off else None,
+        keys.FLAVOR: flavors,
     }
     for key, value in notes.items():
         if value is None:
@@ -141,7 +154,9 @@ def _route(
         patch.set("spec", "schedulingGates", value=[gate for gate in gates if gate != ours])
 
     warnings = [given.warning] if given and given.warning else []
-    if gang is None and submission.annotations.keys() & {keys.STRATEGY, keys.TOPOLOGY_STRATEGY}:
+    asks = _TOPOLOGIES if hands_off else _TOPOLOGIES | _OTHERS_TOPOLOGIES
+    is_told = hands_off and gangs.is_declared(submission)
+    if gang is None and not is_told and submission.annotations.keys() & asks:
         warnings.append(f"a strategy applies only to a gang, and this pod has no {keys.GANG} label")
     return Answer(patch.operations, warnings)
 
@@ -169,25 +184,10 @@ def _set_priority(patch: Patch, spec: Json, value: int, own: OwnClass | None) ->
         )
 
 
-def _hand_off(patch: Patch, queue: Queue, submission: Submission, pod: Json) -> str:
-    """Applies flavors now and returns their names, as Kueue reads labels only at pod creation."""
-    try:
-        requests = resources.pod_requests(pod)
-        tolerations = list(map(Toleration.read, pod["spec"].get("tolerations") or ()))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise Malformed(f"the pod's resources cannot be read: {error}") from None
-    flavors = routing.hand_off_flavors(queue, submission, requests, tolerations)
-    for flavor in flavors:
-        for parent, entries in (
-            (("metadata", "labels"), flavor.labels),
-            (("metadata", "annotations"), flavor.annotations),
-            (("spec", "nodeSelector"), flavor.node_selector),
-        ):
-            for key, value in entries.items():
-                patch.set(*parent, key, value=value)
-        for toleration in flavor.tolerations:
-            patch.append("spec", "tolerations", value=toleration)
-    return ",".join(dict.fromkeys(flavor.name for flavor in flavors))
+def _keep_from_autoscalers(patch: Patch, pod: Json) -> None:
+    for key, value in NOT_TO_BE_MOVED.items():
+        if key not in (pod["metadata"].get("annotations") or {}):
+            patch.set("metadata", "annotations", key, value=value)
 
 
 def _own_class(cluster: Cluster, pod: Json) -> OwnClass | None:

@@ -24,7 +24,8 @@ def how_to_resume(owner: Owner) -> str:
         f". Berth does that once for a new {owner.ref.kind} with Kueue's queue label, if a rule "
         "with `resume_suspended: true` matches it"
     )
-    return f"Set its `suspend` field to false{by_rule * (keys.KUEUE_QUEUE in owner.labels)}."
+    how = owner.kind.how_to_resume if owner.kind else "Resume it"
+    return f"{how}{by_rule * (keys.KUEUE_QUEUE in owner.labels)}."
 
 
 def victims_in(evictions: Iterable[Evict]) -> list[Json]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from urllib.parse import quote as in_url
 
 from berth import paths
-from berth.api import checked_claims, explain
+from berth.api import checked_claims, checked_runtimes, checked_tolerations, explain
 from berth.api.asking import BadQuestion, how_to_resume, victims_in
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
@@ -23,13 +23,14 @@ from profiles import keys, routing
 from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.refusal import Refusal, quote
-from profiles.workloads import expand, kinds
+from profiles.workloads import expand, kinds, train_jobs
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.submission import Owner, OwnerRef
 from webhook import pods
 from webhook.review import Malformed, Request
 
 _MAX_TOLD = 10
+_DEPENDENCIES = ("PodGroup", *checked_claims.KINDS, *train_jobs.RUNTIME_KINDS)
 
 
 async def answer(
@@ -40,15 +41,20 @@ async def answer(
         raise BadQuestion(f"there is no namespace {quote(namespace)}")
     now, classifier = engine.clock(), _with_pod_groups(engine, namespace, manifests)
     uids = (f"checked-{number}" for number in itertools.count())
+    made, known = [], classifier.policy.kinds
+    # Besides workloads there may be their PodGroups, claims and runtimes, and other objects.
+    workloads = [each for each in manifests if expand.is_workload(each, known)]
     try:
-        made = [
-            pod
-            for manifest in manifests
-            if manifest.get("kind") not in ("PodGroup", *checked_claims.KINDS)
-            for pod in expand.pods_of(manifest, uids)
-        ]
+        for manifest in workloads or [m for m in manifests if m.get("kind") not in _DEPENDENCIES]:
+            whole = await checked_runtimes.attach(client, namespace, manifest, manifests)
+            own = expand.pods_of(whole, uids, known)
+            for pod, _ in own if manifest.get(checked_tolerations.MARK) else ():
+                checked_tolerations.add(pod)
+            made += own
     except Refusal as refusal:
         raise BadQuestion(str(refusal)) from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise BadQuestion(f"a pod's resources are not valid: {quote(error)}") from None
     if not made:
         raise BadQuestion("it would create no pods")
     devices, raws = engine.informer.devices, [pod for pod, _ in made]
@@ -99,8 +105,9 @@ def _verdict_alone(verdict: str, reason: str) -> Json:
 def _left_suspended(classifier: Classifier, submitted: list[ObservedPod]) -> Owner | None:
     """Returns an owner that would be created suspended, and that Berth would not resume."""
     for seen in submitted:
-        owner = seen.submission.suspendable
-        if not (owner and owner.owner_spec and owner.owner_spec.is_suspended):
+        owners = reversed(seen.submission.owners)
+        owner = next((o for o in owners if o.owner_spec and o.owner_spec.is_suspended), None)
+        if owner is None:
             continue
         pod = classifier.submission(seen)
         queue = classifier.policy.queues.get(classifier.classify(seen).queue or "")

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
+from urllib.parse import quote as in_url
+
 import typer
 
 from berth import outcomes, paths
@@ -81,6 +83,7 @@ def check(
 ) -> None:
     """Say whether a workload would start now, where, and at whose cost. It creates nothing."""
     from berth import lease
+    from berth.api import checked_tolerations
 
     manifests = _workloads_in(files)
     named = {each["metadata"].get("namespace") for each in manifests} | {namespace}
@@ -92,7 +95,12 @@ def check(
         leader = await lease.require_holder(client)
         user = (await client.post(paths.WHO_AM_I, {}))["status"]["userInfo"]["username"]
         question = {"namespace": where, "manifests": manifests, "user": user}
-        return await leader.post("/api/check", question, timeout=120)
+        answer = await leader.post("/api/check", question, timeout=120)
+        is_kept_out = answer["verdict"] in ("wait", "preempt") and answer["workloads"]
+        if is_kept_out and await _tolerates_what_it_requests(client, where, manifests):
+            marked = [each | {checked_tolerations.MARK: True} for each in manifests]
+            return await leader.post("/api/check", question | {"manifests": marked}, timeout=120)
+        return answer
 
     answer = common.cluster(kubeconfig, context).run(ask)
     if output:
@@ -105,6 +113,21 @@ def check(
         _print(f"It would wait: {answer['reason']}")
     else:
         _print(*_outcomes(answer))
+
+
+async def _tolerates_what_it_requests(
+    client: "Client", namespace: str, manifests: list[Json]
+) -> bool:
+    """Whether the API server is seen to give pods a toleration for each extended resource."""
+    from berth.api import checked_tolerations
+    from extender.kube.client import ApiError
+
+    path = f"/api/v1/namespaces/{in_url(namespace, safe='')}/pods"
+    try:
+        made = await client.post(path, checked_tolerations.probe(manifests), {"dryRun": "All"})
+    except ApiError:
+        return False
+    return checked_tolerations.is_on(made)
 
 
 def _outcomes(answer: Json) -> Iterator[str]:
@@ -247,8 +270,7 @@ def _workloads_in(files: list[str]) -> list[Json]:
         if isinstance(each, dict)
         for item in (each.get("items") or () if each.get("kind") == "List" else [each])
     ]
-    kinds = (*expand.KINDS, "PodGroup", "ResourceClaim", "ResourceClaimTemplate")
-    manifests = [each for each in objects if isinstance(each, dict) and each.get("kind") in kinds]
+    manifests = [each for each in objects if isinstance(each, dict) and _may_be_read(each)]
     if not manifests:
         raise BerthError(
             f"{', '.join(files)} holds no workload. Give one of: {', '.join(expand.KINDS)}."
@@ -256,6 +278,14 @@ def _workloads_in(files: list[str]) -> list[Json]:
     if not all(isinstance(each.get("metadata"), dict) for each in manifests):
         raise BerthError("each workload needs metadata with a name")
     return manifests
+
+
+def _may_be_read(manifest: Json) -> bool:
+    """Only the server knows which custom resources its configuration declares, so it gets all."""
+    group = str(manifest.get("apiVersion")).rpartition("/")[0]
+    is_custom = "." in group and not group.endswith(".k8s.io")
+    kinds = (*expand.KINDS, "PodGroup", "ResourceClaim", "ResourceClaimTemplate")
+    return is_custom or manifest.get("kind") in kinds
 
 
 def _name(workload: Json) -> str:

@@ -6,7 +6,7 @@ from berth.manifests import webhooks
 from berth.manifests.webhooks import namespaces, rule
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads import controls, kinds
+from profiles.workloads import controls, suspension_notes
 from profiles.workloads.controls import Control
 from webhook import creators, sanitize
 
@@ -205,22 +205,40 @@ _DAEMON_SETS = _policy(
     pod="object.spec.template.spec",
 )
 
+_RECORD = f"object.metadata.?annotations[?'{keys.SUSPENDED}']"
+_KEEPS_THE_RECORD = (
+    f"!{_RECORD}.hasValue() || (oldObject != null"
+    f" && oldObject.metadata.?annotations[?'{keys.SUSPENDED}'] == {_RECORD})"
+)
+_IS_NOT_ITS_OWN = f"!{_RECORD}.value().contains(object.metadata.?uid.orValue('(none)'))"
+_ONLY_BERTH_SUSPENDS = (
+    f"only Berth writes the annotation {keys.SUSPENDED}. Leave it as it is, or remove it."
+)
 _OWNERS = _policy(
     "owners",
     [
         rule(kind.group, [kind.plural, f"{kind.plural}/status"], "CREATE", "UPDATE")
-        for kind in kinds.ALL
-        if kind.suspend_field
+        for kind in suspension_notes.WITHOUT_UID
     ],
     namespaces(),
     {
-        f"only Berth writes the annotation {keys.SUSPENDED}. Leave it as it is, or remove it.": (
-            f"!{_has_note('object', keys.SUSPENDED)} || (oldObject != null"
-            f" && oldObject.metadata.?annotations[?'{keys.SUSPENDED}']"
-            f" == object.metadata.?annotations[?'{keys.SUSPENDED}'])"
-        )
+        _ONLY_BERTH_SUSPENDS: f"{_KEEPS_THE_RECORD} || ({_IS_NOT_ITS_OWN}"
+        f" && {_RECORD}.value().contains('{suspension_notes.UID_FIELD}'))"
     },
 )
+# Any custom resource may come to be declared as a kind of workload. A new one cannot know its UID,
+# and a write to the status of one leaves its annotations alone.
+_BUSY_GROUPS = ["", "apps", "batch", "autoscaling", "policy"]
+_BUSY_GROUPS += [f"{name}.k8s.io" for name in ("coordination", "discovery", "events", "resource")]
+_CUSTOM_OWNERS = _policy(
+    "custom-owners",
+    [rule("*", ["*"], "UPDATE") | {"scope": "Namespaced"}],
+    namespaces(),
+    {_ONLY_BERTH_SUSPENDS: f"{_KEEPS_THE_RECORD} || {_IS_NOT_ITS_OWN}"},
+)
+_CUSTOM_OWNERS[0]["spec"]["matchConstraints"]["excludeResourceRules"] = [
+    rule("*", ["*"], "UPDATE") | {"apiGroups": _BUSY_GROUPS}
+]
 
 _MOVES = _policy(
     "moves",
@@ -278,6 +296,7 @@ OBJECTS = [
     *_BINDINGS,
     *_DAEMON_SETS,
     *_OWNERS,
+    *_CUSTOM_OWNERS,
     *_MOVES,
     *_USERS,
     *_USER_TEMPLATES,

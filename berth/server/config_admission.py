@@ -1,5 +1,6 @@
 """The hook that refuses an invalid SchedulerConfiguration, and records a valid one's author."""
 
+import asyncio
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,6 +8,7 @@ from contextlib import suppress
 import orjson
 
 from berth.config import apply, versions
+from extender.informers.declared_kinds import Access
 from extender.kube.client import ApiError, Client
 from profiles.config import warnings
 from profiles.config.models import Spec
@@ -15,9 +17,11 @@ from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.refusal import Refusal
+from profiles.workloads.kinds import Kinds
 from webhook.patch import Patch
 from webhook.review import Answer, Malformed, Request, field
 
+_RIGHTS_SECONDS = 3
 _AUTHOR = "berth.dev/author"
 """The annotation with the user and the change's digest, so a later change is not called theirs."""
 
@@ -62,9 +66,18 @@ async def review(
     except ConfigError as error:
         raise Refusal(f"the configuration is invalid:\n{error}") from None
     note_author(patch, resource, request.user)
-    return Answer(
-        patch.operations, warnings.warnings_for(config, single_scheduler=single_scheduler)
-    )
+    found = warnings.warnings_for(config, single_scheduler=single_scheduler)
+    return Answer(patch.operations, [*found, *await _about_rights(client, config)])
+
+
+async def _about_rights(client: Client, config: SchedulerConfig) -> list[str]:
+    """Warns of the declared kinds that this server cannot follow."""
+    kinds = Kinds(config.workload_kinds).declared.values()
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(_RIGHTS_SECONDS):
+            found = await asyncio.gather(*(Access.of(client, kind) for kind in kinds))
+        return [each.problem for each in found if each.problem]
+    return []
 
 
 def _respelled(new: object, old: object) -> list[str]:

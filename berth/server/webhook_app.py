@@ -56,8 +56,11 @@ class _Cluster:
             return await namespaces.current_mode(namespace)
 
     async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
+        owners = self._replica.leader.engine.informer.owners
+        if policy := self._replica.policy:
+            owners.use(policy.kinds)
         with _unavailable("the pod's owner"):
-            return await self._replica.leader.engine.informer.owners.chain(namespace, ref)
+            return await owners.chain(namespace, ref)
 
     async def controls(self, request: review.Request, ref: OwnerRef) -> bool:
         with _unavailable("the creator's rights"):

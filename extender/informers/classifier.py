@@ -17,7 +17,7 @@ from profiles.keys import Json
 from profiles.policy import Policy, Rule
 from profiles.priority import OwnClass
 from profiles.refusal import Refusal, quote
-from profiles.workloads import compat, gangs, settings, users
+from profiles.workloads import compat, gangs, owner_gangs, settings, users
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec, OwnerSpec
@@ -58,10 +58,10 @@ class ObservedPod:
     @property
     def sources(self) -> list[Source]:
         """The other objects that define the pod: its owners by UID, its PodGroup and its claims."""
-        group = compat.pod_group(self.submission)
+        groups = compat.pod_group(self.submission), owner_gangs.child_of(self.submission)
         return [
             *(owner.ref.uid for owner in self.submission.owners),
-            *([group] if group else ()),
+            *filter(None, groups),
             *self.claims,
             *self.device_refs,
         ]
@@ -109,6 +109,7 @@ class Classifier(NamedTuple):
     mode: Callable[[str], str | None]
     """Returns a namespace's `berth.dev/managed` label."""
     pod_groups: Mapping[GroupRef, tuple[str, OwnerSpec]]
+    """The PodGroups, and the other objects that size gangs of pods which they do not own."""
     known: Callable[[str], Pod | None]
     """Returns a pod as it was last classified."""
     volumes: Callable[[ClaimRef], tuple[Term, ...] | Reason]
@@ -196,6 +197,8 @@ class Classifier(NamedTuple):
         default = self.policy.gang_defaults(pod.profile).topology
         group = compat.pod_group(submission)
         _, owner_spec = self.pod_groups.get(group, ("", None)) if group else ("", None)
+        if (child := owner_gangs.child_of(submission)) in self.pod_groups and child:
+            submission = submission._replace(child=self.pod_groups[child][1])
         gang = max_runtime = None
         try:
             gang = gangs.gang_of(submission, default, owner_spec, as_kueue=as_kueue)

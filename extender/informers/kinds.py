@@ -45,7 +45,13 @@ class KindWatch:
         self._reader = client.for_metadata() if only_metadata else client
         self._version: str | None = None
         self._running: tuple[Watch, asyncio.Task[None]] | None = None
+        self._of_crd: asyncio.Task[None] | None = None
         self._uids: set[str] = set()
+
+    def stop(self) -> None:
+        if self._of_crd:
+            self._of_crd.cancel()
+        self._follow(None)
 
     async def start(self) -> None:
         """Returns once its objects are listed, or it is known that there is no such kind."""
@@ -57,7 +63,7 @@ class KindWatch:
             crd = Watch(
                 self._client, _CRDS, self._put_crd, lambda _: self._follow(None), params=only
             )
-            self._tasks.start(crd.run())
+            self._of_crd = self._tasks.start(crd.run())
             await crd.listed.wait()
         while self._running and not self._running[0].listed.is_set():
             watch, task = self._running

@@ -3,10 +3,12 @@
 import asyncio
 import re
 import time
+from dataclasses import replace
 from urllib.parse import quote
 
 from extender.kube.client import ApiError, Client
 from profiles.keys import Json
+from profiles.workloads.kinds import BUILT_IN, Kinds
 from profiles.workloads.submission import Owner, OwnerRef
 
 _FRESH_SECONDS = 2
@@ -26,6 +28,13 @@ class Owners:
         """By UID, with its namespace. Empty on a replica that does not lead."""
         self._resources: dict[tuple[str, str], Json] = {}
         self._turns = asyncio.Semaphore(16)
+        self._kinds = BUILT_IN
+
+    def use(self, kinds: Kinds) -> None:
+        """Reads owners with the adapters of this configuration from now on."""
+        if kinds is not self._kinds and kinds.declared != self._kinds.declared:
+            self._reads.clear()
+        self._kinds = kinds
 
     async def chain(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
         """Returns the owners, nearest first. Raises `ApiError` where another try may succeed."""
@@ -85,7 +94,12 @@ class Owners:
                 raise
             raw = {}
         # Another object of the same name is not the owner.
-        return Owner.read(ref, raw if raw.get("metadata", {}).get("uid") == ref.uid else {})
+        raw = raw if raw.get("metadata", {}).get("uid") == ref.uid else {}
+        owner = Owner.read(ref, raw, self._kinds.of(ref.api_version, ref.kind))
+        # Only a watch has it resumed, and there may be no right to watch a declared kind.
+        if owner.kind and owner.kind.workload_type and owner.owner_spec:
+            return replace(owner, owner_spec=owner.owner_spec._replace(can_suspend=False))
+        return owner
 
     async def path(self, namespace: str, ref: OwnerRef) -> str | None:
         if not ref.name.strip(".") or (resource := await self.resource(ref)) is None:

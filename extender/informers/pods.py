@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,6 +22,7 @@ from extender.planner.model.objects import Node, Pod, Scope
 from extender.planner.planner import Planner
 from profiles.keys import Json
 from profiles.workloads.compat import GroupRef
+from profiles.workloads.kinds import Kinds
 from profiles.workloads.kinds.adapter import OwnerSpec
 from profiles.workloads.submission import Owner, OwnerRef
 
@@ -61,6 +62,8 @@ class PodInformer:
         self._pod_groups: dict[GroupRef, tuple[str, OwnerSpec]] = {}
         """With the UID of each."""
         self._lookups: dict[str, asyncio.Task[None]] = {}
+        self._outdated: set[str] = set()
+        """The pods whose owners are to be looked up again."""
         self._profiles: Counter[str] = Counter()
         self.profiles_changed = asyncio.Event()
 
@@ -123,13 +126,23 @@ class PodInformer:
         # A Job's spec changes with each pod that succeeds, and that is no news to lone pods.
         only_counts = before is not None and _without_counts(before) == _without_counts(owner)
         was_relabelled = before is not None and _as_routed(before) != _as_routed(owner)
-        for seen in map(self.seen.__getitem__, self.dependents.get(uid, ())):
+        was_adopted = before is not None and owner.parent not in (None, before.parent)
+        for seen in [self.seen[each] for each in self.dependents.get(uid, ())]:
+            if was_adopted:
+                self._read_owners_again(seen)
             if was_relabelled:
                 seen.route_again()
             pod = self._planner.pod(seen.pod.uid)
             if not only_counts or (pod and (pod.gang or pod.obstacle)):
-                self._refresh_owners(seen, seen.submission.owners)
-                self._tell(seen)
+                self._adopt(seen, seen.submission.owners)
+
+    def set_kinds(self, kinds: Kinds, changed: Container[tuple[str, str]]) -> None:
+        """Takes up a configuration's adapters. `changed` are by group and kind."""
+        self.owners.use(kinds)
+        for seen in self.seen.values() if changed else ():
+            refs = (owner.ref for owner in seen.submission.owners)
+            if any((ref.api_version.partition("/")[0], ref.kind) in changed for ref in refs):
+                self._read_owners_again(seen)
 
     def put_pod_group(self, ref: GroupRef, uid: str, owner_spec: OwnerSpec | None) -> None:
         """Notes a PodGroup's spec, or with none that the group of that UID is gone."""
@@ -210,20 +223,31 @@ class PodInformer:
         self._on_change(pod.uid)
         self._tell_each(uid for uid in again if uid != pod.uid)
 
+    def _read_owners_again(self, seen: ObservedPod) -> None:
+        """Has a pod's owners looked up anew. It keeps those that it has until then."""
+        self._outdated.add(uid := seen.pod.uid)
+        if uid not in self._lookups:
+            self._lookups[uid] = self._tasks.start(self._look_up(uid))
+
     async def _look_up(self, uid: str) -> None:
         delays = backoff()
         try:
-            while (seen := self.seen.get(uid)) and seen.lacks_owners:
+            while (seen := self.seen.get(uid)) and (seen.lacks_owners or uid in self._outdated):
                 parent = seen.submission.parent
+                self._outdated.discard(uid)
                 try:
                     owners = await self.owners.chain(seen.pod.namespace, parent)
                 except ApiError:
+                    self._outdated.add(uid)
                     await asyncio.sleep(next(delays))
                     continue
                 if (seen := self.seen.get(uid)) and seen.submission.parent == parent:
+                    if not seen.lacks_owners:
+                        seen.route_again()
                     self._adopt(seen, owners)
         finally:
             del self._lookups[uid]
+            self._outdated.discard(uid)
 
     def _adopt(self, seen: ObservedPod, owners: tuple[Owner, ...]) -> None:
         before = seen.sources

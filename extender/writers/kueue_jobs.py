@@ -10,10 +10,11 @@ from extender.informers.pods import PodInformer
 from extender.kube.client import ApiError, Client
 from extender.kube.work_queue import WorkQueue
 from extender.planner.model.records import Suspension
-from extender.writers.suspensions import owner_path, suspension_patch
+from extender.writers.suspensions import owner_path, resumption_patch
 from profiles import keys, routing, times
 from profiles.keys import Json
-from profiles.workloads import expand
+from profiles.workloads import expand, users
+from profiles.workloads.kinds import ray
 from profiles.workloads.kinds.adapter import Kind
 from profiles.workloads.submission import Owner, Submission
 
@@ -49,11 +50,11 @@ class KueueJobs:
             return
         # The items of a list have no kind.
         typed = raw | {"apiVersion": owner.ref.api_version, "kind": owner.ref.kind}
-        if first_pod := expand.first_pod(metadata["namespace"], typed):
-            created = times.moment(metadata["creationTimestamp"])
-            version = metadata["resourceVersion"]
-            self._waiting[owner.ref.uid] = _Candidate(kind, owner, first_pod, created, version)
-            self.queue.add(owner.ref.uid)
+        namespace, kinds = metadata["namespace"], self._informer.classifier.policy.kinds
+        first_pod = expand.first_pod(namespace, typed, kinds=kinds) or _blank_pod(namespace, owner)
+        created, version = times.moment(metadata["creationTimestamp"]), metadata["resourceVersion"]
+        self._waiting[owner.ref.uid] = _Candidate(kind, owner, first_pod, created, version)
+        self.queue.add(owner.ref.uid)
 
     def forget(self, uid: str) -> None:
         self._waiting.pop(uid, None)
@@ -64,8 +65,10 @@ class KueueJobs:
         informer, pod = self._informer, found.first_pod
         outer = informer.owners.watched_chain(pod.namespace, found.owner.parent)
         pod = pod._replace(owners=(*pod.owners, *outer))
-        # A JobSet suspends and resumes its own Jobs.
-        is_outermost = not any(each.owner_spec for each in outer)
+        # A JobSet resumes its own Jobs. A RayService only passes `suspend` on to a new cluster.
+        is_outermost = not any(
+            each.owner_spec and each.kind is not ray.RAY_SERVICE for each in outer
+        )
         is_managed = informer.namespaces.mode(pod.namespace) == "true"
         return (
             is_outermost
@@ -82,12 +85,9 @@ class KueueJobs:
             return True
         found = self._waiting[uid]
         path = owner_path(found.kind, found.first_pod.namespace, found.owner.ref)
-        record = Suspension(_CAUSE, found.created, is_over=True)
-        unchanged = {"resourceVersion": found.version}
+        record = Suspension(_CAUSE, found.created)
         try:
-            await self._client.patch(
-                path, suspension_patch(found.kind, record, unchanged, suspend=False)
-            )
+            await self._client.patch(path, resumption_patch(found.kind, uid, record, found.version))
         except ApiError as error:
             if error.status not in (404, 409):
                 log.warning("write failed", extra={"owner": path, "error": str(error)})
@@ -96,3 +96,11 @@ class KueueJobs:
         if self._waiting.get(uid) is found:
             self.forget(uid)
         return True
+
+
+def _blank_pod(namespace: str, owner: Owner) -> Submission:
+    """Stands for a pod whose template is not in its owner, as a TrainJob's is not."""
+    pod = Submission.read(namespace, {"metadata": {}, "spec": {}})
+    return pod._replace(
+        owners=(owner,), in_managed_namespace=True, creator=users.of_owners([owner])
+    )

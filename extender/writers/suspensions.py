@@ -4,8 +4,9 @@ The owner's annotation is written with the suspension, so a restart finds what i
 """
 
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from extender.informers.owners import Owners
 from extender.kube.client import ApiError, Client
 from extender.kube.runtime import Clock
 from extender.kube.work_queue import WorkQueue
@@ -13,11 +14,11 @@ from extender.planner.model.actions import Cause, Evict
 from extender.planner.model.records import Suspension
 from extender.planner.planner import Planner
 from extender.writers.events import Events, Level
-from profiles import keys
+from profiles import keys, times
 from profiles.keys import Json
-from profiles.workloads import kinds
+from profiles.workloads import kinds, suspension_notes
 from profiles.workloads.kinds.adapter import Kind
-from profiles.workloads.submission import OwnerRef
+from profiles.workloads.submission import Owner, OwnerRef
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,10 @@ class _Suspended(NamedTuple):
 class Suspensions:
     """The owners that Berth has suspended. Each is synced when it or one of its pods changes."""
 
-    def __init__(self, client: Client, planner: Planner, events: Events, clock: Clock) -> None:
+    def __init__(
+        self, client: Client, planner: Planner, owners: Owners, events: Events, clock: Clock
+    ) -> None:
+        self._owners = owners
         self._client, self._planner, self._events, self._clock = client, planner, events, clock
         self._deleted: dict[str, set[str]] = {}
         """By an owner's UID, its pods that are being deleted and are still in the API."""
@@ -52,19 +56,22 @@ class Suspensions:
         self.queue = WorkQueue(self._resume)
 
     async def suspend(self, evict: Evict, ref: OwnerRef) -> None:
-        if (kind := kinds.of(ref.api_version, ref.kind)) is None:
-            raise ApiError(404, f"{ref.kind} cannot be suspended")
         namespace = evict.pods[0].namespace
+        owner = self._owners.latest(namespace, ref)
+        if (kind := owner.kind if owner else kinds.of(ref.api_version, ref.kind)) is None:
+            raise ApiError(404, f"{ref.kind} cannot be suspended")
+        if kind.is_stopped_by_annotation and owner and _is_stopped_by_its_user(owner):
+            return
         since = min(pod.created for pod in evict.pods) if evict.requeues else None
-        patch = suspension_patch(
-            kind, Suspension(evict.cause, since), {"uid": ref.uid}, suspend=True
-        )
+        record = Suspension(evict.cause, since)
+        value = times.rfc_3339(self._clock()) if kind.is_stopped_by_annotation else True
+        patch = _patch(kind, ref.uid, record, {"uid": ref.uid}, value)
         await self._client.patch(owner_path(kind, namespace, ref), patch)
         self._events.about_owner(namespace, ref, evict.cause, evict.message, Level.WARNING)
 
-    def observe(self, kind: Kind, ref: OwnerRef, raw: Json) -> None:
-        metadata = raw["metadata"]
-        record = Suspension.decode((metadata.get("annotations") or {}).get(keys.SUSPENDED, ""))
+    def observe(self, kind: Kind, owner: Owner, raw: Json) -> None:
+        metadata, ref = raw["metadata"], owner.ref
+        record = Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
         if record is None or record.is_over or record.since is None or not kind.suspend_field:
             self.forget(ref.uid)
             return
@@ -120,10 +127,7 @@ class Suspensions:
             # What it waits for may also end with no event on the owner or its pods.
             self.queue.add_after(uid, _RESYNC)
             return True
-        record = owner.record._replace(is_over=True)
-        patch = suspension_patch(
-            owner.kind, record, {"resourceVersion": owner.version}, suspend=False
-        )
+        patch = resumption_patch(owner.kind, uid, owner.record, owner.version)
         try:
             await self._client.patch(owner.path, patch)
         except ApiError as error:
@@ -140,8 +144,23 @@ def owner_path(kind: Kind, namespace: str, ref: OwnerRef) -> str:
     return f"/apis/{ref.api_version}/namespaces/{namespace}/{kind.plural}/{ref.name}"
 
 
-def suspension_patch(kind: Kind, record: Suspension, precondition: Json, *, suspend: bool) -> Json:
-    spec: Any = suspend
-    for key in reversed(kind.suspend_field):
-        spec = {key: spec}
-    return {"metadata": {**precondition, "annotations": {keys.SUSPENDED: record.encode()}}, **spec}
+def resumption_patch(kind: Kind, uid: str, record: Suspension, version: str) -> Json:
+    value = None if kind.is_stopped_by_annotation else False
+    return _patch(kind, uid, record._replace(is_over=True), {"resourceVersion": version}, value)
+
+
+def _patch(kind: Kind, uid: str, record: Suspension, precondition: Json, value: object) -> Json:
+    notes = {keys.SUSPENDED: suspension_notes.naming(record.encode(), uid)}
+    patch: Json = {"metadata": {**precondition, "annotations": notes}}
+    holder = patch
+    for key in kind.suspend_field[:-1]:
+        holder = holder.setdefault(key, {})
+    holder[kind.suspend_field[-1]] = value
+    return patch
+
+
+def _is_stopped_by_its_user(owner: Owner) -> bool:
+    """Whether a notebook is stopped, and not by Berth, which then must not start it again."""
+    record = Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
+    is_ours = record is not None and not record.is_over
+    return bool(owner.owner_spec and owner.owner_spec.is_suspended) and not is_ours

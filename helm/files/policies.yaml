@@ -406,11 +406,14 @@ spec:
   matchConditions:
   - name: suspect
     expression: '!((!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
-      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended'']))
-      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended''])
+      || (!object.metadata.?annotations[?''berth.dev/suspended''].value().contains(object.metadata.?uid.orValue(''(none)''))
+      && object.metadata.?annotations[?''berth.dev/suspended''].value().contains(''"uid"''))) || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
   validations:
   - expression: '!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
-      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended''])'
+      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended''])
+      || (!object.metadata.?annotations[?''berth.dev/suspended''].value().contains(object.metadata.?uid.orValue(''(none)''))
+      && object.metadata.?annotations[?''berth.dev/suspended''].value().contains(''"uid"''))'
     message: only Berth writes the annotation berth.dev/suspended. Leave it as it is, or remove it.
     reason: Forbidden
 ---
@@ -420,6 +423,76 @@ metadata:
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: berth-owners
+  validationActions:
+  - Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - berth-system
+    objectSelector: {}
+    matchPolicy: Equivalent
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-custom-owners
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {}
+    objectSelector: {}
+    matchPolicy: Equivalent
+    resourceRules:
+    - apiGroups:
+      - '*'
+      apiVersions:
+      - '*'
+      resources:
+      - '*'
+      operations:
+      - UPDATE
+      scope: Namespaced
+    excludeResourceRules:
+    - apiGroups:
+      - ''
+      - apps
+      - batch
+      - autoscaling
+      - policy
+      - coordination.k8s.io
+      - discovery.k8s.io
+      - events.k8s.io
+      - resource.k8s.io
+      apiVersions:
+      - '*'
+      resources:
+      - '*'
+      operations:
+      - UPDATE
+      scope: '*'
+  matchConditions:
+  - name: suspect
+    expression: '!((!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
+      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended''])
+      || !object.metadata.?annotations[?''berth.dev/suspended''].value().contains(object.metadata.?uid.orValue(''(none)'')))
+      || authorizer.group(''berth.dev'').resource(''schedulerconfigurations'').check(''override'').allowed())'
+  validations:
+  - expression: '!object.metadata.?annotations[?''berth.dev/suspended''].hasValue() || (oldObject
+      != null && oldObject.metadata.?annotations[?''berth.dev/suspended''] == object.metadata.?annotations[?''berth.dev/suspended''])
+      || !object.metadata.?annotations[?''berth.dev/suspended''].value().contains(object.metadata.?uid.orValue(''(none)''))'
+    message: only Berth writes the annotation berth.dev/suspended. Leave it as it is, or remove it.
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: berth-custom-owners
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: berth-custom-owners
   validationActions:
   - Deny
   matchResources:
@@ -513,6 +586,7 @@ spec:
       - mpijobs
       - xgboostjobs
       - jaxjobs
+      - paddlejobs
       - notebooks
       operations:
       - UPDATE
@@ -541,6 +615,34 @@ spec:
       - '*'
       resources:
       - sparkapplications
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - kubernetes.dask.org
+      apiVersions:
+      - '*'
+      resources:
+      - daskclusters
+      - daskjobs
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - batch.volcano.sh
+      apiVersions:
+      - '*'
+      resources:
+      - jobs
+      operations:
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - '*'
+      resources:
+      - appwrappers
       operations:
       - UPDATE
       scope: '*'
@@ -687,6 +789,8 @@ spec:
       - xgboostjobs/status
       - jaxjobs
       - jaxjobs/status
+      - paddlejobs
+      - paddlejobs/status
       - notebooks
       - notebooks/status
       operations:
@@ -722,6 +826,41 @@ spec:
       resources:
       - sparkapplications
       - sparkapplications/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - kubernetes.dask.org
+      apiVersions:
+      - '*'
+      resources:
+      - daskclusters
+      - daskclusters/status
+      - daskjobs
+      - daskjobs/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - batch.volcano.sh
+      apiVersions:
+      - '*'
+      resources:
+      - jobs
+      - jobs/status
+      operations:
+      - CREATE
+      - UPDATE
+      scope: '*'
+    - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - '*'
+      resources:
+      - appwrappers
+      - appwrappers/status
       operations:
       - CREATE
       - UPDATE

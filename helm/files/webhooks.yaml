@@ -190,6 +190,7 @@ webhooks:
     - mpijobs
     - xgboostjobs
     - jaxjobs
+    - paddlejobs
     - notebooks
     operations:
     - CREATE
@@ -221,6 +222,37 @@ webhooks:
     - '*'
     resources:
     - sparkapplications
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - kubernetes.dask.org
+    apiVersions:
+    - '*'
+    resources:
+    - daskclusters
+    - daskjobs
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - batch.volcano.sh
+    apiVersions:
+    - '*'
+    resources:
+    - jobs
+    operations:
+    - CREATE
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - workload.codeflare.dev
+    apiVersions:
+    - '*'
+    resources:
+    - appwrappers
     operations:
     - CREATE
     - UPDATE
@@ -337,6 +369,7 @@ webhooks:
     - mpijobs
     - xgboostjobs
     - jaxjobs
+    - paddlejobs
     - notebooks
     operations:
     - UPDATE
@@ -365,6 +398,34 @@ webhooks:
     - '*'
     resources:
     - sparkapplications
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - kubernetes.dask.org
+    apiVersions:
+    - '*'
+    resources:
+    - daskclusters
+    - daskjobs
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - batch.volcano.sh
+    apiVersions:
+    - '*'
+    resources:
+    - jobs
+    operations:
+    - UPDATE
+    scope: '*'
+  - apiGroups:
+    - workload.codeflare.dev
+    apiVersions:
+    - '*'
+    resources:
+    - appwrappers
     operations:
     - UPDATE
     scope: '*'

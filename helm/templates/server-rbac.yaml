@@ -25,23 +25,31 @@ rules:
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
-- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
-- {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get, list, watch, patch]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch, patch]}
-- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch, patch]}
+- apiGroups: [kubeflow.org]
+  resources: [pytorchjobs, tfjobs, mpijobs, xgboostjobs, paddlejobs, jaxjobs, notebooks]
+  verbs: [get, list, watch, patch]
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch, patch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [clustertrainingruntimes, trainingruntimes], verbs: [get]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch, patch]}
+- {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [get, list, watch, patch]}
+- {apiGroups: [kubernetes.dask.org], resources: [daskclusters, daskjobs, daskworkergroups], verbs: [get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
+# Volcano's PodGroup has no status subresource.
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+{{- range .Values.rbac.workloadKinds }}
+- {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch, patch]}
+{{- end }}
 
 # Other owners of pods, for their labels.
 - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
-- {apiGroups: [ray.io], resources: [rayservices], verbs: [get, list, watch]}
-- {apiGroups: [kubeflow.org], resources: [tfjobs, mpijobs, xgboostjobs, jaxjobs, notebooks], verbs: [get, list, watch]}
-- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
 - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get, list, watch]}
-- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch]}
 - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [get, list, watch]}
 {{- range .Values.rbac.extraOwners }}
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}

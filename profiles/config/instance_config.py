@@ -12,7 +12,7 @@ from profiles.config.fields import Integer, KubeModel, LabelKey, LabelValue, Tex
 from profiles.config.problems import Path, Problem
 from profiles.keys import Json
 
-HAND_OFF_LABELS = ("kueue.x-k8s.io/queue-name", "kai.scheduler/queue")
+HAND_OFF_LABELS = (keys.KUEUE_QUEUE, keys.KAI_QUEUE)
 _AWS_RESERVATION = "karpenter.k8s.aws/capacity-reservation-id"
 _GCP_RESERVATION = "cloud.google.com/reservation-name"
 

@@ -29,6 +29,7 @@ from profiles.config.values import (
     Seconds,
     Weight,
 )
+from profiles.config.workload_kinds import WorkloadKinds
 
 OPERATORS = {"in": "In", "not_in": "NotIn", "exists": "Exists", "does_not_exist": "DoesNotExist"}
 """Kubernetes' spelling of each operator, which is accepted too."""
@@ -240,3 +241,4 @@ class Spec(KubeSettings):
     priority_classes: list[WorkloadPriorityClass] = []
     reservations: list[Reservation] = []
     counts_as: dict[FullResource, dict[Resource, Amount]] = {}
+    workload_kinds: WorkloadKinds = []

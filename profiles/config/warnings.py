@@ -8,6 +8,7 @@ from profiles.config import instance_config, kube_profile, plugin_args
 from profiles.config.problems import Problem
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.refusal import quote
+from profiles.workloads import kinds
 
 
 def warnings_for(config: SchedulerConfig, *, single_scheduler: bool = False) -> list[str]:
@@ -17,6 +18,7 @@ def warnings_for(config: SchedulerConfig, *, single_scheduler: bool = False) -> 
         *_about_queues(config),
         *_about_cohorts(config),
         *_about_profiles(config, single_scheduler),
+        *_about_kinds(config),
     ]
 
 
@@ -85,6 +87,11 @@ def _about_queues(config: SchedulerConfig) -> Iterator[str]:
             yield f"{name}: borrow_within_cohort has no effect, as fair sharing preempts instead"
 
 
+def _hands_to_kai(config: SchedulerConfig) -> bool:
+    extras = (instance_config.read(f.advanced_instance_config) for f in config.resource_flavors)
+    return any(keys.KAI_QUEUE in each.labels for each in extras)
+
+
 def _about_cohorts(config: SchedulerConfig) -> Iterator[str]:
     queues, listed = config.resource_queues, {cohort.name for cohort in config.cohorts}
     named = {*(queue.cohort_name for queue in queues), *(c.parent for c in config.cohorts)}
@@ -97,6 +104,15 @@ def _about_cohorts(config: SchedulerConfig) -> Iterator[str]:
         yield "fair_sharing.preemption has no effect, as no queue sets reclaim_within_cohort"
 
 
+def _about_kinds(config: SchedulerConfig) -> Iterator[str]:
+    for each in config.workload_kinds:
+        name = f"workload_kinds: {each.kind} of {each.group}"
+        if kinds.of(each.group, each.kind):
+            yield f"{name} is built in, so its entry has no effect"
+        elif not (each.pod_sets or each.suspend_path):
+            yield f"{name} has neither pod_sets nor a suspend_path, so Berth reads only its labels"
+
+
 def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator[str]:
     for profile in config.profiles:
         name = f"profile {quote(profile.scheduler_name)}"
@@ -105,6 +121,8 @@ def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator
                 f"{name} becomes {quote(keys.DEFAULT_PROFILE)}: as a second scheduler, Berth "
                 "leaves that name to the cluster's own"
             )
+        if profile.scheduler_name == keys.KAI_SCHEDULER and _hands_to_kai(config):
+            yield f"{name} takes the pods that a flavor hands to KAI, past all quotas. Rename it."
         known = {"*", plugin_args.GANG_TOPOLOGY, *kube_profile.PLUGINS}
         disabled = {plugin.name for _, point in profile.plugins for plugin in point.disabled}
         for plugin in sorted(disabled - known):

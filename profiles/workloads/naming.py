@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 _SHORT = {"po": "pod", "sts": "statefulset", "deploy": "deployment", "rs": "replicaset"}
 _SHORT |= {"cj": "cronjob", "lws": "leaderworkerset", "pg": "podgroup"}
+_SHORT |= {"vcjob": "job", "sparkapp": "sparkapplication"}
 
 
 class Name(NamedTuple):

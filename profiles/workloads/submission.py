@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads import controls, kinds
+from profiles.workloads import controls, kinds, suspension_notes
 from profiles.workloads.controls import Change, Control
-from profiles.workloads.kinds.adapter import OwnerSpec
+from profiles.workloads.kinds import kubeflow, leader_worker_set, volcano
+from profiles.workloads.kinds.adapter import Kind, OwnerSpec
 
 _TYPES = {
     **dict.fromkeys(("Job", "CronJob", "RayJob", "JobSet", "Workflow", "SparkApplication"), "job"),
     **dict.fromkeys(("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob", "TrainJob"), "job"),
     **dict.fromkeys(("Deployment", "ReplicaSet", "ReplicationController"), "service"),
     **dict.fromkeys(("StatefulSet", "RayService", "LeaderWorkerSet"), "service"),
+    **dict.fromkeys(("PaddleJob", "DaskJob"), "job"),
     "InferenceService": "service",
 }
 _READ_PREFIXES = (
@@ -25,6 +27,14 @@ _READ_PREFIXES = (
     "kueue.x-k8s.io/job-min-parallelism",
     "scheduling.k8s.io/group-",
     "scheduling.volcano.sh/group-",
+    "volcano.sh/network-topology-mode",
+    volcano.TASK,
+    "kai.scheduler/topology-",
+    keys.KAI_SIZE,
+    "pod-group-name",
+    "yunikorn.apache.org/task-group",
+    "yunikorn.apache.org/app-id",
+    leader_worker_set.SIZE,
 )
 _NOT_READ = {*keys.OF_THE_PLANNER, *controls.ANNOTATIONS}
 _NOTHING: Mapping[str, str] = {}
@@ -58,14 +68,22 @@ class Owner:
     owner_spec: OwnerSpec | None = None
     """The adapter's reading of the owner, or None for a kind that has no adapter."""
     changes: Mapping[Control, Change] = field(default_factory=lambda: controls.NO_CHANGES)
+    kind: Kind | None = None
 
     @classmethod
-    def read(cls, ref: OwnerRef, raw: Json) -> "Owner":
-        metadata, kind = raw.get("metadata") or {}, kinds.of(ref.api_version, ref.kind)
+    def read(cls, ref: OwnerRef, raw: Json, kind: Kind | None = None) -> "Owner":
+        """Reads an owner. `kind` is its adapter, where that may not be a built-in one."""
+        metadata, kind = raw.get("metadata") or {}, kind or kinds.of(ref.api_version, ref.kind)
         owner_spec = kind.owner_spec(raw) if kind and raw else None
         labels, notes = metadata.get("labels") or {}, _read_annotations(metadata)
+        if keys.SUSPENDED in notes and not suspension_notes.is_own(kind, metadata):
+            notes = {key: text for key, text in notes.items() if key != keys.SUSPENDED}
         changes = controls.changes_in(metadata)
-        return cls(ref, labels, notes, OwnerRef.of(metadata), owner_spec, changes)
+        return cls(ref, labels, notes, OwnerRef.of(metadata), owner_spec, changes, kind)
+
+    @property
+    def workload_type(self) -> str | None:
+        return (self.kind and self.kind.workload_type) or _TYPES.get(self.ref.kind)
 
 
 class Submission(NamedTuple):
@@ -84,6 +102,8 @@ class Submission(NamedTuple):
     creator: str | None = None
     """Who created its outermost owner, or the bare pod, if that is known."""
     changes: Mapping[Control, Change] = controls.NO_CHANGES
+    child: OwnerSpec | None = None
+    """The spec of the object through which its owner is scaled, if there is one."""
 
     @classmethod
     def read(
@@ -110,16 +130,23 @@ class Submission(NamedTuple):
 
     @property
     def workload_type(self) -> str:
-        known = (_TYPES.get(owner.ref.kind) for owner in reversed(self.owners))
+        known = (owner.workload_type for owner in reversed(self.owners))
         return next(filter(None, known), "workspace")
 
     @property
     def suspendable(self) -> Owner | None:
         """The outermost owner that can be suspended. It would undo an inner one's suspension."""
-        adapted = [owner for owner in self.owners if owner.owner_spec]
-        if adapted and (owner_spec := adapted[-1].owner_spec) and owner_spec.can_suspend:
-            return adapted[-1]
+        for depth in reversed(range(len(self.owners))):
+            owner = self.owners[depth]
+            if owner.owner_spec is None or owner.owner_spec.ignores_suspend:
+                continue
+            # The pods that someone starts from a notebook go without stopping it.
+            is_apart = owner.kind is kubeflow.NOTEBOOK and depth > 1
+            return owner if owner.owner_spec.can_suspend and not is_apart else None
         return None
+
+    def owner_of(self, kind: Kind) -> Owner | None:
+        return next((owner for owner in self.owners if owner.kind is kind), None)
 
     def levels(self) -> "tuple[Submission | Owner, ...]":
         """Returns the objects that may carry the pod's settings, nearest first. Nearest wins."""

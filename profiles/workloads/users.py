@@ -20,11 +20,23 @@ NOTED_KINDS = {
     "leaderworkerset.x-k8s.io": {"LeaderWorkerSet": "leaderworkersets"},
     "kubeflow.org": {
         kind: f"{kind.lower()}s"
-        for kind in ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "JAXJob", "Notebook")
+        for kind in (
+            "PyTorchJob",
+            "TFJob",
+            "MPIJob",
+            "XGBoostJob",
+            "JAXJob",
+            "PaddleJob",
+            "Notebook",
+        )
     },
     "trainer.kubeflow.org": {"TrainJob": "trainjobs"},
     "argoproj.io": {"Workflow": "workflows"},
     "sparkoperator.k8s.io": {"SparkApplication": "sparkapplications"},
+    # Dask's operator creates a worker group with no owner, so it would be noted as the operator's.
+    "kubernetes.dask.org": {"DaskCluster": "daskclusters", "DaskJob": "daskjobs"},
+    "batch.volcano.sh": {"Job": "jobs"},
+    "workload.codeflare.dev": {"AppWrapper": "appwrappers"},
     "serving.kserve.io": {"InferenceService": "inferenceservices"},
 }
 """By API group, the kinds of owner whose creator is noted, with their plurals.

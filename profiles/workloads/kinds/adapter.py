@@ -1,10 +1,11 @@
 """The types of an adapter, and of what it reads from a workload's spec."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from profiles.keys import Json
 from profiles.resources import Requests
+from profiles.topology import Topology
 
 SUBMITTER = "(submitter)"
 """The role of a pod that comes once its gang runs. No worker group can have this name."""
@@ -45,6 +46,10 @@ class GangSpec(NamedTuple):
     """Why the pods cannot be a gang, and what to change."""
     shapes: int = 0
     """How many kinds of pod its minimum is known to have, by its owner's templates."""
+    topology: Topology | None = None
+    """What a PodGroup asks for in another scheduler's words."""
+    unreadable_topology: str | None = None
+    """The field that requires a topology which Berth cannot turn into node labels."""
 
 
 class Membership(NamedTuple):
@@ -58,16 +63,46 @@ class Membership(NamedTuple):
     """The pod's group: the members that a group topology keeps together."""
     group_size: int = 1
     """Above the minimum, members join in whole groups of this size."""
+    pod_set: str = ""
+    """The name of the template that it was made from, where its owner has several."""
 
 
 class OwnerSpec(NamedTuple):
     """What an adapter reads from an owner: its gangs, and whether it can be suspended."""
 
-    gangs: Mapping[str, GangSpec]
+    gangs: Mapping[Hashable, GangSpec]
     """The gang specs, under keys that only the adapter knows."""
     group_sizes: Mapping[str, int] = {}
     can_suspend: bool = False
     is_suspended: bool = False
+    ignores_suspend: bool = False
+    """Its controller heeds no suspension just now, so the owner below it is suspended."""
+    is_gang: bool = False
+    """Its spec asks for a gang, so it needs no annotation."""
+    deployment_size: int | None = None
+    """For a ReplicaSet, how many pods its Deployment wants."""
+    with_topology: Mapping[str, int] = {}
+    """The sizes of the pod sets whose templates have Kueue's or KAI's topology."""
+    scaled_through: str = ""
+    """The name of the object of `Kind.child` that has its live size, where that is known."""
+
+
+class Marked(Protocol):
+    """A pod's own labels, and those of its annotations that Berth keeps."""
+
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    @property
+    def annotations(self) -> Mapping[str, str]: ...
+
+
+class Child(NamedTuple):
+    """A kind that an owner creates, and that is scaled without the owner's spec showing it."""
+
+    kind: "Kind"
+    resize: Callable[[OwnerSpec, OwnerSpec], OwnerSpec]
+    """Returns the owner's spec, given second that of the child."""
 
 
 class Kind(NamedTuple):
@@ -77,9 +112,26 @@ class Kind(NamedTuple):
     name: str
     plural: str
     read: Callable[[Json], OwnerSpec]
-    place: Callable[[OwnerSpec, Mapping[str, str]], Membership | None]
-    """Finds a pod's membership from its labels. Returns None for a pod that is in no gang."""
+    place: Callable[[OwnerSpec, Marked], Membership | None] | None
+    """Finds a pod's membership, if any. Without it, the gangs are those of the owners below."""
     suspend_field: tuple[str, ...] = ()
+    is_whole: bool = False
+    """Its gang spans the owners below it, whichever of them has the annotation."""
+    child: Child | None = None
+    workload_type: str = ""
+    """Set for a kind that the configuration declares."""
+
+    @property
+    def is_stopped_by_annotation(self) -> bool:
+        """Whether `suspend_field` is an annotation, which counts whatever its value."""
+        return self.suspend_field[:2] == ("metadata", "annotations")
+
+    @property
+    def how_to_resume(self) -> str:
+        """The start of a sentence that tells a person."""
+        if self.is_stopped_by_annotation:
+            return f"Remove its annotation {self.suspend_field[-1]}"
+        return f"Set its `{self.suspend_field[-1]}` field to false"
 
     def owner_spec(self, raw: Json) -> OwnerSpec:
         try:
@@ -93,15 +145,21 @@ class Kind(NamedTuple):
         value: Any = raw if self.suspend_field else None
         for key in self.suspend_field:
             value = value.get(key) if isinstance(value, dict) else None
-        return bool(value)
+        return value is not None if self.is_stopped_by_annotation else bool(value)
 
-    def place_of(self, owner_spec: OwnerSpec, labels: Mapping[str, str]) -> Membership | None:
-        gang = owner_spec.gangs.get(_UNREADABLE)
-        return Membership(gang) if gang else self.place(owner_spec, labels)
+    def place_of(self, owner_spec: OwnerSpec, pod: Marked) -> Membership | None:
+        if gang := owner_spec.gangs.get(_UNREADABLE):
+            return Membership(gang)
+        return self.place(owner_spec, pod) if self.place else None
 
 
-def only_gang(owner_spec: OwnerSpec, _: Mapping[str, str]) -> Membership:
+def only_gang(owner_spec: OwnerSpec, _: Marked) -> Membership:
     return Membership(owner_spec.gangs[""])
+
+
+def only_suspends(_: Json) -> OwnerSpec:
+    """Reads an owner that Berth suspends, and whose gangs are those of the owners below it."""
+    return OwnerSpec({}, can_suspend=True)
 
 
 def count(holder: Json, key: str, default: int) -> int:
