@@ -12,7 +12,6 @@ from extender.informers import convert
 from extender.informers.devices import informer as devices
 from extender.informers.devices.inventory import Inventory
 from extender.kube.client import ApiError, Client
-from extender.planner.cache.nodes import in_flavor
 from extender.planner.model.objects import Node
 from profiles import node_keys, resources
 from profiles.config import models
@@ -83,7 +82,7 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
     nodes = [inventory.equip(convert.node(raw)) for raw in listed]
     sizes = []
     for flavor in flavors:
-        own = [node.allocatable for node in nodes if in_flavor(node, flavor)]
+        own = [node.allocatable for node in nodes if node.is_in(flavor)]
         gpus = sum(map(policy.counting.gpu_parts, own)) // resources.GPU_PARTS
         sizes.append(FlavorSize(flavor.name, len(own), gpus))
         if not own:
@@ -116,15 +115,16 @@ def overcommitted(policy: Policy, nodes: list[Node]) -> Iterator[str]:
     """
     capacity: Counter[_Pool] = Counter()
     for node in nodes:
-        names = frozenset(name for name, each in policy.flavors.items() if in_flavor(node, each))
-        capacity.update({(names, name): amount for name, amount in node.allocatable.items()})
-        capacity[names, resources.GPU] += policy.counting.gpu_parts(node.allocatable)
+        names = frozenset(name for name, each in policy.flavors.items() if node.is_in(each))
+        capacity.update({(names, r): n * _parts(r) for r, n in node.allocatable.items()})
+        whole = QuotaResource.named(resources.GPU).read(node.allocatable.items())
+        capacity[names, resources.GPU] += max(
+            policy.counting.gpu_parts(node.allocatable) - whole, 0
+        )
     guaranteed = _guarantees(policy.config, _fixed_flavors(policy, {pool[0] for pool in capacity}))
     pools = {
         each: [
-            pool
-            for pool in capacity
-            if each.flavor in pool[0] and pool[1] == each.resource.counts[-1]
+            pool for pool in capacity if each.flavor in pool[0] and pool[1] in each.resource.counts
         ]
         for each in guaranteed
     }
@@ -134,6 +134,7 @@ def overcommitted(policy: Policy, nodes: list[Node]) -> Iterator[str]:
     others = {each: amount for each, amount in guaranteed.items() if each not in alone}
     for group in (*([each] for each in alone), *_short_together(others, pools, capacity)):
         resource = group[0].resource
+        resource = resource._replace(unit=resource.unit * _parts(resource.name))
         wanted = resource.display(sum(guaranteed[each] for each in group))
         have = resource.display(sum(capacity[p] for p in {p for g in group for p in pools[g]}))
         flavors = [quote(name) for name in sorted({each.flavor for each in group})]
@@ -146,6 +147,11 @@ def overcommitted(policy: Policy, nodes: list[Node]) -> Iterator[str]:
         )
 
 
+def _parts(name: str) -> int:
+    """Returns the factor that brings a resource to the units of `gpu`, if that counts it."""
+    return resources.GPU_PARTS if name in resources.ALIASES[resources.GPU] else 1
+
+
 def _fixed_flavors(policy: Policy, overlaps: set[frozenset[str]]) -> set[str]:
     """Returns the flavors that Berth meters, that have nodes, and that no autoscaler adds to."""
     future = [_future_node(policy.flavors[name]) for name in policy.autoscaling]
@@ -154,7 +160,7 @@ def _fixed_flavors(policy: Policy, overlaps: set[frozenset[str]]) -> set[str]:
         name
         for name in set().union(*overlaps) - growing
         if not policy.flavors[name].hands_off
-        and not any(in_flavor(node, policy.flavors[name]) for node in future)
+        and not any(node.is_in(policy.flavors[name]) for node in future)
     }
 
 
@@ -174,7 +180,7 @@ def _guarantees(config: SchedulerConfig, flavors: set[str]) -> Counter[_Guarante
         for quota in (q for q in flavor.resources if not q.name.startswith(resources.DEVICE_CLASS)):
             shown = QuotaResource.named("memory_gb" if quota.name == "memory" else quota.name)
             amount = QuotaResource.named(quota.name).limit(quota.nominal_quota or 0)
-            total[_Guarantee(flavor.name, shown)] += amount
+            total[_Guarantee(flavor.name, shown)] += amount * _parts(quota.name)
     return total
 
 

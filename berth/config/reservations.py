@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from extender.planner.cache import allotment
 from extender.planner.cache.calendar import Booking, Calendar, selects
-from extender.planner.cache.nodes import NodeInfo, in_flavor
+from extender.planner.cache.nodes import NodeInfo
 from extender.planner.model.objects import Node
 from extender.planner.slicing import at_once
 from profiles import resources, times
@@ -188,20 +188,21 @@ def _doubts(division: _Division, spec: AdvanceReservation) -> Iterator[str]:
 
 
 def _can_use(queue: Queue, node: Node) -> bool:
-    return all(any(in_flavor(node, flavor) for flavor in group.flavors) for group in queue.groups)
+    return all(any(node.is_in(flavor) for flavor in group.flavors) for group in queue.groups)
 
 
 def _own_gpus(queue: Queue, nodes: list[Node]) -> float:
     """Returns a queue's nominal quota of GPUs in the flavors that have any of these nodes."""
     quotas = [
-        group.quotas.get((flavor.name, resource.name))
+        (quota := group.quotas.get((flavor.name, resource.name)))
+        and resource.display(quota.nominal)
         for group in queue.groups
         for resource in group.resources
         if not set(resource.counts).isdisjoint(resources.ALIASES["gpu"])
         for flavor in group.flavors
-        if any(in_flavor(node, flavor) for node in nodes)
+        if any(node.is_in(flavor) for node in nodes)
     ]
-    return sum(quota.nominal for quota in quotas if quota) if quotas and all(quotas) else math.inf
+    return sum(filter(None, quotas)) if quotas and None not in quotas else math.inf
 
 
 def _gpus(node: Node) -> int:

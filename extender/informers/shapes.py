@@ -96,9 +96,10 @@ class Shaper(NamedTuple):
     ) -> Reason | None:
         if claim is None or ref is None:
             self.devices.need()
-            if template:
-                return Code.NO_CLAIM_YET.reason(template=quote(template))
             problem = "does not exist. Create it."
+            problem = (
+                "has not been made yet. Check that the template exists." if template else problem
+            )
         elif claim.is_deleted:
             problem = "is being deleted"
         elif ref in self.devices.leaving:

@@ -1,8 +1,10 @@
 """Devices that pods claim through DRA, and GPUs that are split or shared."""
 
 import json
+from pathlib import Path
 
 import pytest
+import yaml
 
 from berth.sandbox import nodes
 from berth.sandbox.nodes import DRA, DRIVER, GPU, RACK
@@ -12,6 +14,7 @@ from tests.support.build import ONE_RACK, PREEMPTS, gang, job, one_queue, pod
 from tests.support.cluster import until
 from tests.support.devices import MIG, ask, own, shared, template
 
+EXAMPLE = Path(__file__).parents[2] / "examples/dra.yaml"
 LARGE = f"device.capacity['{DRIVER}'].memory.compareTo(quantity('64Gi')) >= 0"
 
 
@@ -250,3 +253,14 @@ async def test_a_resource_that_the_profile_ignores_needs_no_room_and_is_charged(
     overfull = [f"both-{number}: its node has too little {GPU}" for number in range(2)]
     assert sorted(cluster.observer.violations) == overfull
     cluster.observer.violations.clear()
+
+
+async def test_the_example_runs_in_one_rack(cluster):
+    await cluster.add_nodes(racks=2, nodes=2, dra_gpus=4)
+    await cluster.configure(one_queue(gpu=8))
+
+    await cluster.create(*yaml.safe_load_all(EXAMPLE.read_text()))
+
+    await cluster.running("claims", 2)
+    assert len(cluster.domains_of("claims")) == 1
+    await gpus(cluster, 8)

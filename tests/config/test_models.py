@@ -96,7 +96,8 @@ def test_an_invalid_configuration_is_refused_with_the_cause(told):
         ("memory_gb", "64", 64 << 30),
         ("memory_gb", "512Mi", 512 << 20),
         ("memory", "1G", 10**9),
-        ("gpu", 2.9, 2),
+        ("gpu", 2.5, 17_500),
+        ("nvidia.com/gpu", 2.9, 2),
         ("example.com/fpga", "1e2", 100),
     ],
 )

@@ -9,6 +9,7 @@ from profiles.config.references import MAX_DEPTH
 from profiles.config.scheduler_config import SchedulerConfig, load
 from profiles.config.warnings import warnings_for
 from profiles.policy import Policy
+from profiles.resources import GPU_PARTS
 from tests.support.build import branch, leaf, tree
 
 
@@ -61,8 +62,12 @@ def test_either_spelling_reads_alike_and_survives_being_stored():
         policy = Policy(each)
         queue = policy.queues["q"]
         assert (policy.fair_sharing, queue.weight) == ((129_600, True), 0.5)
-        assert [limit for _, limit in queue.user_limits] == [16, 64 << 30]
-        assert [amount for _, amount in queue.budget.amounts] == [1800, 7200 << 30, 3600]
+        assert [limit for _, limit in queue.user_limits] == [16 * GPU_PARTS, 64 << 30]
+        assert [amount for _, amount in queue.budget.amounts] == [
+            1800 * GPU_PARTS,
+            7200 << 30,
+            3600,
+        ]
 
 
 def test_what_can_have_no_effect_is_warned_of():

@@ -83,10 +83,9 @@ def test_a_resize_counts_the_most_that_the_pod_may_hold(spec, actual, allocated,
 
 
 def test_gpu_is_nvidias_plus_amds():
-    assert (
-        QuotaResource.named("gpu").read((("amd.com/gpu", 1), ("cpu", 5), ("nvidia.com/gpu", 2)))
-        == 3
-    )
+    gpu = QuotaResource.named("gpu")
+
+    assert gpu.display(gpu.read((("amd.com/gpu", 1), ("cpu", 5), ("nvidia.com/gpu", 2)))) == 3
 
 
 @pytest.mark.parametrize(

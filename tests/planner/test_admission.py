@@ -169,7 +169,7 @@ def test_running_pods_are_charged_for_a_resource_that_is_covered_later():
 
     world.configure(one_queue(gpu=8, cpu=4))
 
-    assert world.state.ledger.usage == {("main", "any", "gpu"): 1, ("main", "any", "cpu"): 3000}
+    assert world.ledger == {("main", "any", "gpu"): 1, ("main", "any", "cpu"): 3000}
 
 
 @pytest.mark.parametrize("kinds", [1, 3])

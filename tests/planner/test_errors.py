@@ -72,7 +72,7 @@ def test_after_an_error_in_any_call_the_state_is_whole_and_the_work_goes_on(plan
             world.settle()
 
         assert (world.runs("urgent"), world.runs("low")) == (2, 0), raised
-        assert world.state.ledger.usage == {("main", "any", "gpu"): 16}
+        assert world.ledger == {("main", "any", "gpu"): 16}
     assert len(places) > 80
 
 

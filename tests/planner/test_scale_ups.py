@@ -138,3 +138,18 @@ def test_a_head_with_no_room_on_a_fixed_flavor_causes_no_scale_up_for_its_worker
     world.run()
 
     assert (asks_for(world, "ray"), world.runs("ray")) == (["h100"], 0)
+
+
+def test_filter_never_backs_off_for_a_pod_that_asks_for_nodes():
+    """To back off is to answer with an error, and autoscalers pass such a pod over."""
+    world = world_of(growing("h100"), quota=8)
+    world.pod("scaling", gpu=8)
+    world.pod("over", gpu=8)
+    world.run()
+    sample = [f"other-{number}" for number in range(100)]
+
+    def backs_off(name):
+        [pod] = world.named(name)
+        return any(world.planner.filter(pod, sample, None, world.now).back_off for _ in range(20))
+
+    assert (backs_off("scaling"), backs_off("over")) == (False, True)

@@ -174,7 +174,7 @@ def test_a_pod_can_be_charged_for_what_takes_no_room_on_its_node():
     world.change("p", shape=shape._replace(charged_as=(("nvidia.com/gpu", 1),)))
 
     assert planned(world) == {"p-0"}
-    assert world.state.ledger.usage == {("main", "any", "gpu"): 1}
+    assert world.ledger == {("main", "any", "gpu"): 1}
 
 
 def test_the_queue_and_the_victims_go_by_queue_priority_and_not_by_the_spec():

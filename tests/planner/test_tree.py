@@ -6,6 +6,7 @@ from extender.planner.cache import quota
 from extender.planner.slicing import at_once
 from extender.planner.views import explain
 from profiles.policy import QuotaKey
+from profiles.resources import GPU_PARTS
 from tests.support.build import branch, config, flavor, leaf, queue, tree
 from tests.support.preempting import fill, organisation
 from tests.support.world import World
@@ -81,7 +82,7 @@ def test_example_7_a_share_is_of_all_the_flavors_that_the_cohort_lends():
     b = queue("B", {"third": {"gpu": 100}}, cohort_name="c")
     world = World(config(map(flavor, ("on-demand", "spot", "third")), [a, b], fair_sharing={}))
     used = (QuotaKey("A", "on-demand", "gpu"), 15 + 10), (QuotaKey("A", "spot", "gpu"), 5)
-    world.state.ledger.add(used)
+    world.state.ledger.add([(key, gpus * GPU_PARTS) for key, gpus in used])
 
     assert share(world, "A") == 25
 

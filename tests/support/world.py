@@ -40,6 +40,7 @@ from extender.planner.views.status import status
 from profiles import keys, selectors
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
+from profiles.resources import GPU_PARTS
 from profiles.topology import Strategy, Topology
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec
@@ -48,7 +49,7 @@ from tests.support import audit, build
 from tests.support.writes import Writes
 
 _FACTS = ("scope", "gang", "parent", "suspendable", "submitter", "workload_type", "active_deadline")
-_FACTS += ("takes_pin", "record", "starting", "start_error", "user")
+_FACTS += ("takes_pin", "record", "starting", "start_error", "user", "later")
 _CLEARED = Cause.DRAINED, Cause.RESERVED
 
 
@@ -70,6 +71,11 @@ def _is_preemption(action):
         and action.cause is Cause.PREEMPTED
         and not action.pods[0].ending
     )
+
+
+def _in_gpus(charges):
+    """The planner counts a GPU in parts, and the audit counts whole ones."""
+    return {key: n / GPU_PARTS if key.resource == "gpu" else n for key, n in charges}
 
 
 def _time_needed(pod):
@@ -98,6 +104,10 @@ class World:
     @property
     def state(self):
         return self.planner.state
+
+    @property
+    def ledger(self):
+        return _in_gpus(self.state.ledger.usage.items())
 
     # Moves.
 
@@ -346,7 +356,7 @@ class World:
         while self.planner.is_busy:
             self.planner.step(self.now)
             self._act()
-        return dict(self.state.ledger.usage)
+        return self.ledger
 
     def victims(self):
         """By the names that they were submitted under."""
@@ -354,7 +364,7 @@ class World:
 
     def check(self):
         members, taken = self.state.pods, self._taken(with_assumed=True)
-        assert self.state.ledger.usage == self._usage()
+        assert self.ledger == self._usage()
         for pod in self._live():
             member = members[pod.uid]
             if pod.scope is Scope.MANAGED and not pod.node_name and not member.assumed:
@@ -377,14 +387,15 @@ class World:
         for each in self.state.reservations.all:
             own = [pod for pod in self.pods.values() if WorkloadKey.of(pod) == each.owner.workload]
             assert own, f"{each.owner} is gone, and still has a reservation"
-            alone = Counter(dict(each.plan.charges))
+            alone = Counter(_in_gpus(each.plan.charges))
             assert all(quotas.allows(alone, key) for key in alone), (
                 f"{each.owner} could never have that"
             )
             if each.owner.order.tier is Tier.REPAIR:
                 running = sum(self.gpus(pod) for pod in own if pod.node_name and not pod.ending)
                 gpus = sum(amount for key, amount in alone.items() if key.resource == "gpu")
-                assert gpus <= self.most_bound[each.owner.workload] - running, "more than it lost"
+                owed = max(self.most_bound[each.owner.workload], self._declared(own))
+                assert gpus <= owed - running, "more than it lost or declared"
             else:
                 assert each.ends_at < math.inf
             for node, shapes in each.shapes.items():
@@ -397,6 +408,13 @@ class World:
 
     def gpus(self, pod):
         return dict(pod.shape.requests).get(GPU, 0)
+
+    def _declared(self, pods):
+        """The GPUs of a gang that makes some of its pods later."""
+        [pod, *_] = pods
+        later = sum(each.size * dict(each.shape.requests).get(GPU, 0) for each in pod.later)
+        least = dict(pod.gang.spec.min_resources).get(GPU, 0) if pod.gang else 0
+        return max(later and later + self.gpus(pod), least)
 
     def gpus_of(self, queue, user=None):
         """The GPUs that are admitted or bound in a queue, for one user or for all."""
@@ -420,7 +438,7 @@ class World:
                 self._usage(),
             )
             for other in state.reservations.all.keys() - [entry.reservation]:
-                usage += dict(other.plan.charges)
+                usage += _in_gpus(other.plan.charges)
                 for node, shapes in other.shapes.items():
                     for shape in shapes:
                         taken[node.name].update(dict(shape.requests))
@@ -637,14 +655,14 @@ class World:
                     record = member.workload and not is_overdue and member.admission
                     usage += audit.charges(pod, record and self._as_charged(pod, record))
             for other in claims:
-                usage += dict(other.plan.charges)
+                usage += _in_gpus(other.plan.charges)
                 for node, shapes in other.shapes.items():
                     for shape in shapes:
                         taken[node.name].update(dict(shape.requests))
             return taken, usage
 
         taken, usage = without(victims)
-        usage += dict(reservation.plan.charges)
+        usage += _in_gpus(reservation.plan.charges)
         assert len(reservation.plan.assignments) == len(reservation.id)
         assert all(quotas.allows(usage, account) for account, _ in reservation.plan.charges)
         for assigned in reservation.plan.assignments:

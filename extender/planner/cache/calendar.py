@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from extender.planner.cache.nodes import NodeInfo, in_flavor
+from extender.planner.cache.nodes import NodeInfo
 from extender.planner.model.objects import Node
 from profiles import selectors
 from profiles.policy import AdvanceReservation, Flavor
@@ -32,7 +32,7 @@ _STAGES = tuple(Stage)
 
 def selects(spec: AdvanceReservation, node: Node) -> bool:
     """Returns whether a node is in a reservation's selector and flavor."""
-    is_in_flavor = spec.flavor is None or in_flavor(node, spec.flavor)
+    is_in_flavor = spec.flavor is None or node.is_in(spec.flavor)
     return is_in_flavor and selectors.matches(spec.selector, node.keys)
 
 

@@ -3,7 +3,6 @@
 from functools import lru_cache
 from typing import TypeAlias
 
-from extender.planner.cache.nodes import in_flavor
 from extender.planner.model.assignment import Choice
 from extender.planner.model.objects import Node, Pod
 from extender.planner.model.records import Admission
@@ -26,10 +25,7 @@ def choice_of(queue: Queue, admission: Admission | None, node: Node | None) -> C
     return tuple(
         (group, flavor)
         for group in queue.groups
-        if (
-            flavor := found.get(group)
-            or next((f for f in group.flavors if in_flavor(node, f)), None)
-        )
+        if (flavor := found.get(group) or next((f for f in group.flavors if node.is_in(f)), None))
     )
 
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 from extender.planner.model.objects import HostPort, Node, NodeNeeds, Shape
 from extender.planner.model.records import Domain
 from extender.planner.slicing import Effort, Sliced
-from profiles import keys, selectors
+from profiles import keys
 from profiles.policy import Flavor
 from profiles.selectors import Toleration
 
@@ -153,7 +153,7 @@ class EligibleNodes:
                         del self._domains[domain_keys][home]
         elif why := self._objections.pop(node, None):
             self.excluded -= Counter([why])
-        if node.spec is None or not all(in_flavor(node.spec, flavor) for flavor in self._flavors):
+        if node.spec is None or not all(node.spec.is_in(flavor) for flavor in self._flavors):
             return
         if why := self._needs.objection_to(node.spec):
             self._objections[node] = why
@@ -355,9 +355,3 @@ class NodeCache:
 def _remove(nodes: list[NodeInfo], node: NodeInfo) -> None:
     """Removes a node from a list in the order of names, where a namesake may have joined it."""
     del nodes[nodes.index(node, bisect.bisect_left(nodes, node.name, key=_NAME))]
-
-
-def in_flavor(spec: Node, flavor: Flavor) -> bool:
-    return selectors.matches(flavor.on_nodes, spec.keys) and all(
-        spec.labels.get(key) == value for key, value in flavor.node_selector.items()
-    )

@@ -19,11 +19,12 @@ from extender.planner.cache.use import Counted
 from extender.planner.model import phases
 from extender.planner.model.actions import Evict
 from extender.planner.model.assignment import Choice, Option
-from extender.planner.model.objects import Pod, Shape, WorkloadKey
+from extender.planner.model.objects import Later, Pod, Shape, WorkloadKey
 from extender.planner.model.ordering import QueueOrder, Tier, VictimOrder
 from extender.planner.model.phases import PodPhase, WorkloadPhase
 from extender.planner.model.reasons import Reason
 from extender.planner.model.records import Admission, Claim, Domain
+from profiles import resources
 from profiles.policy import Flavor
 from profiles.topology import Topology
 from profiles.workloads.gangs import Gang
@@ -421,6 +422,10 @@ class Workload:
     lost_since: float | None = None
     """Since when its lost members have been off their nodes."""
 
+    # lifecycle.drivers
+    grows_until: float = math.inf
+    """Until when room is kept for the pods that it makes once it runs."""
+
     # lifecycle.readiness
     unready_since: float | None = None
 
@@ -451,13 +456,25 @@ class Workload:
         return [m for m in self.members.values() if m.runs and m.role != SUBMITTER]
 
     def shortfall(self, without: Container[PodInfo] = ()) -> Counter[str]:
-        """Returns, by role, how far the gang is below its minimum."""
-        return Counter({role: n for role, n in self._balance(without).items() if n > 0})
+        """Returns, by role, how far the gang is below its minimum.
+
+        Workers that a driver makes later count only if some of them are to go.
+        """
+        balance = self._balance(without)
+        for role, size, _ in self._later if without else ():
+            if any(member.role == role and member in without for member in self.running()):
+                balance[role] = balance.get(role, 0) + size
+        return Counter({role: n for role, n in balance.items() if n > 0})
 
     def surplus(self) -> Counter[str]:
         """Returns, by role, how many members the gang can lose. If it is short of any, none."""
         balance = Counter(self._balance())
-        return Counter() if +balance else -balance
+        declared = Counter({role: size for role, size, _ in self._later})
+        return Counter() if +balance else -balance - declared
+
+    @property
+    def _later(self) -> tuple[Later, ...]:
+        return next((member.pod.later for member in self.members.values()), ())
 
     def _balance(self, without: Container[PodInfo] = ()) -> dict[str, int]:
         """Returns the members missing, by role. Those that succeeded in this run are present."""
@@ -490,8 +507,10 @@ class Workload:
         gang, pods = self.gang, [m.pod for m in (*self.live(), *self.lost)]
         if gang is None:
             return lambda _: True
+        shapes = *(pod.shape for pod in pods), *(each.shape for each in self._later)
+        asks = *(shape.requests for shape in shapes), gang.spec.min_resources
         everyone = gang.all_in_topology or not (
-            gang.spec.accelerated or any(pod.shape.accelerators for pod in pods)
+            gang.spec.accelerated or any(map(resources.accelerators, asks))
         )
 
         def is_inside(pod: Pod) -> bool:

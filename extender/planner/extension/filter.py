@@ -307,7 +307,8 @@ def _spins(member: PodInfo, offered: list[str], now: float) -> bool:
     Its message counts the nodes that each sample passed over. Where that count varies, every
     refusal rewrites the pod's status, which wakes the pod for the next.
     """
-    if len(offered) < SMALLEST_SAMPLE:
+    # Backing off is an error to kube-scheduler, and autoscalers heed only unschedulable pods.
+    if len(offered) < SMALLEST_SAMPLE or (member.claim and member.claim.scaling):
         return False
     offers = _offers(member)
     if offers.bursts < _BURST_CALLS:

@@ -90,7 +90,7 @@ class Assigner:
     def run(self, options: FitOptions = FitOptions()) -> Plan | None:  # noqa: B008
         self._options, self.failures = options, []
         self._tests = self._filters.tests(self.view.removed) if self._filters else {}
-        if self._lacks_min_resources():
+        if not options.scales and self._lacks_min_resources():
             return None
         placer = Placer(self._layout, self.view.free_on)
         for assignment in self._assignments(
@@ -237,9 +237,10 @@ class Assigner:
         return False
 
     def _lacks_min_resources(self) -> bool:
-        """Checks a PodGroup's minResources, which need only be free somewhere in the cluster."""
+        """Checks a PodGroup's minResources against the whole cluster, for the plainer reason."""
         for name, least in self._gang.spec.min_resources if self._gang and not self._peers else ():
-            asked = sum(dict(p.shape.requests).get(name, 0) * len(p.members) for p in self.pod_sets)
+            real = (member.pod.shape for member in self.entry.members if not member.expected)
+            asked = sum(dict(shape.requests).get(name, 0) for shape in real)
             frees = map(self.view.free_on, self._nodes.by_name.values())
             totals = itertools.accumulate(max(free.amounts.get(name, 0), 0) for free in frees)
             if asked < least and not any(total >= least for total in totals):

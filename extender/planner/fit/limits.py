@@ -134,7 +134,7 @@ def _budgets(
 
 
 def _pods(entry: QueueEntry) -> list[Pod]:
-    return [member.pod for member in entry.members if not member.expected]
+    return [member.pod for member in entry.members]
 
 
 def _promised(state: ClusterState, entry: QueueEntry, queues: Iterable[str]) -> Iterator[Pod]:

@@ -4,12 +4,12 @@ Nothing here changes any state.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from functools import cached_property
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import EquivalenceKey, PodInfo, QueueEntry, Workload
-from extender.planner.lifecycle import repair
+from extender.planner.lifecycle import drivers, repair
 from extender.planner.model.objects import Pod
 from extender.planner.model.ordering import QueueOrder, Tier, queue_order
 from extender.planner.model.reasons import Code, Reason
@@ -38,7 +38,7 @@ def entries_of(state: ClusterState, workload: Workload, now: float) -> _Entries:
         return [], stop.reason
     if paused := paused_member(workload):
         return [], Code.PAUSED.reason().of_pod(paused.pod.name)
-    builder = _Builder(workload, state, expects=now < repair.kept_until(state, workload))
+    builder = _Builder(workload, state, now)
     if workload.gang is None:
         return [builder.entry(ready, Tier.NEW)] if ready else [], waiting[0].pod.obstacle or blocked
     if mismatch := _mismatch(workload, ready):
@@ -59,10 +59,11 @@ def paused_member(workload: Workload) -> PodInfo | None:
 class _Builder:
     """Makes the queue entries of one workload."""
 
-    def __init__(self, workload: Workload, state: ClusterState, *, expects: bool) -> None:
-        """`expects` says that room is still kept for replacements that do not exist yet."""
+    def __init__(self, workload: Workload, state: ClusterState, now: float) -> None:
         self._workload, self._gang, self._state = workload, workload.gang, state
-        self._placed, self._expects = workload.placed(), expects
+        self._placed, self._now = workload.placed(), now
+        self._expects = now < repair.kept_until(state, workload)
+        """Room is still kept for replacements that do not exist yet."""
         self._expected = [workload.submitter] if workload.submitter else []
 
     @cached_property
@@ -72,10 +73,10 @@ class _Builder:
     def of_gang(self, ready: list[PodInfo]) -> _Entries:
         workload, size = self._workload, self._workload.size
         if not (short := workload.shortfall()):
-            return self._joiners(ready) if ready else ([], None)
+            return self._growth(ready)
         reason = Code.JOINS_LATER.reason(size=size)
         if any(attempt.is_core for attempt in workload.attempts):
-            return [], reason
+            return self._growth([])[0], reason
         core, lacking = _take(ready, short)
         if lacking:
             reason = Code.INCOMPLETE.reason(has=size - lacking.total(), size=size)
@@ -87,22 +88,41 @@ class _Builder:
                 return [self.entry(members, Tier.REPAIR, is_core=True)], reason
         if lacking:
             return [], reason
-        members = core if self._placed else core + self._expected
-        return [self.entry(members, Tier.NEW, is_core=True)], reason
+        if not self._placed:
+            core += (*self._expected, *drivers.stand_ins(self._state, workload, core))
+        return [self.entry(core, Tier.NEW, is_core=True)], reason
+
+    def _growth(self, ready: list[PodInfo]) -> _Entries:
+        """Queues the pods beyond the gang's size, first of all those of its declared minimum."""
+        owed, others, stand_ins = drivers.outstanding(self._state, self._workload, ready, self._now)
+        entries = []
+        if owed or stand_ins:
+            entries.append(self.entry(owed + stand_ins, Tier.REPAIR, can_start=bool(owed)))
+        taken = set(owed)
+        joiners, reason = self._joiners([m for m in ready if m not in taken], set(others))
+        return entries + joiners, reason
 
     def of_submitters(self, ready: list[PodInfo]) -> list[QueueEntry]:
         if not self._placed:
             return [self.entry([member], Tier.NEW) for member in ready]
         return [self.entry([member], Tier.REPAIR) for member in ready or self._expected]
 
-    def _joiners(self, ready: list[PodInfo]) -> _Entries:
-        """Queues the pods above the minimum one by one, but the hosts of one replica together."""
+    def _joiners(self, ready: list[PodInfo], as_old: Container[PodInfo]) -> _Entries:
+        """Queues pods one by one, but the hosts of one replica together.
+
+        Those in `as_old` wait at the gang's age, and so ahead of the drivers that came after it.
+        """
+        if not ready:
+            return [], None
+        since = min((member.pod.created for member in self._placed), default=None)
         placed = Counter(member.pod.gang.group for member in self._placed if member.pod.gang)
         entries, reason = [], None
         for group in in_groups(ready):
             gang = group[0].pod.gang
             if gang is None or gang.group_size == 1:
-                entries += [self.entry([member], Tier.NEW) for member in group]
+                entries += [
+                    self.entry([m], Tier.NEW, created=since if m in as_old else None) for m in group
+                ]
             elif (has := len(group) + placed[gang.group]) >= gang.group_size:
                 entries.append(self.entry(group, Tier.NEW))
             else:
@@ -111,11 +131,27 @@ class _Builder:
                 )
         return entries, reason
 
-    def entry(self, members: list[PodInfo], tier: Tier, *, is_core: bool = False) -> QueueEntry:
-        can_start = tier is Tier.NEW or not any(member.expected for member in members)
+    def entry(
+        self,
+        members: list[PodInfo],
+        tier: Tier,
+        *,
+        is_core: bool = False,
+        can_start: bool = False,
+        created: float | None = None,
+    ) -> QueueEntry:
+        """Unless `can_start` is given, an entry for a running gang with stand-ins only reserves."""
+        can_start |= tier is Tier.NEW or not any(member.expected for member in members)
+        first = members[0]
+        # A stand-in never arrived, and two gangs' entries must not tie.
+        arrival = (
+            min((m.arrival for m in self._placed), default=0) if first.expected else first.arrival
+        )
         if tier is Tier.NEW and any(member.claim for member in members):
             tier = Tier.NOMINATED
-        order = queue_order(tier, (member.pod for member in members), members[0].age)
+        order = queue_order(
+            tier, (member.pod for member in members), (created or first.pod.created, arrival)
+        )
         key = self._equivalence_key(members, order, can_start)
         return QueueEntry(self._workload, members, order, key, is_core, can_start)
 

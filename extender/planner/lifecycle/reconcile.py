@@ -7,6 +7,7 @@ from extender.planner.cache.workload import QueueEntry, Workload
 from extender.planner.lifecycle import (
     attempts,
     clearing,
+    drivers,
     enqueue,
     eviction,
     live_changes,
@@ -52,6 +53,7 @@ def _run_timers(state: ClusterState, workload: Workload, now: float) -> float:
         attempts.settle(state, workload, now),
         eviction.review(state, workload, now),
         repair.review(state, workload, now),
+        drivers.review(state, workload, now),
         readiness.review(state, workload, now),
         readiness.pause_ends(state, workload, now),
         workload.backoff.at if workload.backoff and now < workload.backoff.at else math.inf,

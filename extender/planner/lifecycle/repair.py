@@ -23,7 +23,7 @@ def note_loss(member: PodInfo) -> None:
     if workload is None or pod.gang is None or pod.gang.is_submitter:
         return
     if member.runs and member.admission:
-        workload.lost.append(_stand_in(workload, pod, f"lost-{pod.uid}"))
+        workload.lost.append(stand_in(workload, pod, f"lost-{pod.uid}"))
     elif pod.succeeded and pod.record:
         runs = {other.admission.run for other in workload.running() if other.admission}
         workload.finished += pod.record.run in runs
@@ -100,7 +100,7 @@ def _guess_lost(workload: Workload, owed: int) -> None:
         like = like._replace(gang=like.gang and like.gang._replace(role=role, group=""))
         for _ in range(min(count, owed - len(workload.lost))):
             uid = f"lost-{like.uid}-{len(workload.lost)}"
-            workload.lost.insert(0, _stand_in(workload, like, uid))
+            workload.lost.insert(0, stand_in(workload, like, uid))
 
 
 def _expect_submitter(workload: Workload) -> None:
@@ -114,9 +114,9 @@ def _expect_submitter(workload: Workload) -> None:
         workload.submitter = None
     elif workload.submitter is None or workload.submitter.pod.queue != like.queue:
         pod = like._replace(shape=like.submitter, gang=like.gang._replace(role=SUBMITTER, group=""))
-        workload.submitter = _stand_in(workload, pod, f"submitter-{pod.uid}")
+        workload.submitter = stand_in(workload, pod, f"submitter-{pod.uid}")
 
 
-def _stand_in(workload: Workload, like: Pod, uid: str) -> PodInfo:
+def stand_in(workload: Workload, like: Pod, uid: str) -> PodInfo:
     unbound = like._replace(uid=uid, node_name=None, ending=False, record=None, claim=None)
     return PodInfo(unbound._replace(obstacle=None), 0, workload, expected=True)

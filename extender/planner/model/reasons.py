@@ -36,10 +36,6 @@ class Code(Enum):
     )
     VOLUME = "VolumeNotReady", "its PersistentVolumeClaim {claim} {problem}"
     DEVICE_CLAIM = "ResourceClaimNotReady", "its ResourceClaim {claim} {problem}"
-    NO_CLAIM_YET = (
-        "ResourceClaimNotReady",
-        "its ResourceClaim has not been made from template {template}. Create that if need be.",
-    )
     REPLACED = "Replaced", "it is being replaced, so that its successor can try another {what}"
 
     # Its gang cannot be queued.

@@ -96,6 +96,8 @@ def _main_resource(spec: Node) -> QuotaResource:
     for resource in _ACCELERATORS:
         if any(name in present for name in resource.counts):
             return resource
+    if classes := [name for name in resources.GPU_CLASSES if name in present]:
+        return _ACCELERATORS[0]._replace(counts=tuple(classes[:1]))
     return QuotaResource.named(present[0]) if present else _CPU
 
 

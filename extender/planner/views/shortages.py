@@ -113,7 +113,7 @@ def _number(name: str, amount: int) -> str:
 
 
 def _amount(name: str, amount: int) -> str:
-    if name in resources.ALIASES["gpu"]:
+    if name in (*resources.ALIASES["gpu"], *resources.GPU_CLASSES):
         return f"{amount} GPU{'s' * (amount != 1)}"
     if name == "pods":
         return f"{amount} pod slot{'s' * (amount != 1)}"
