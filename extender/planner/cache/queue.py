@@ -276,7 +276,10 @@ class PendingQueue:
         while places:
             height, _, turn, alike = places[0]
             if alike.turn == turn:
-                return Head(alike.first(), height)
+                if not self.tournament or alike in self.tournament.heads:
+                    return Head(alike.first(), height)
+                # The head that has taken its place stands for it.
+                alike.turn = None
             heapq.heappop(places)
         return None
 

@@ -23,6 +23,8 @@ _LONGEST_SAMPLE = 300
 """Seconds. A shorter half-life is sampled ten times in its length, but not twice in a second."""
 _K = 8
 """How strongly past use counts, as KAI's kValue. At 1, teams with long jobs stay well ahead."""
+_TOLERANCE = 1 + 1e-9
+"""Shares that are equal but for rounding count as equal."""
 _HORIZON = times.HOUR
 """What a user has now counts as if it had run this much longer, or one user would get all of a
 burst before any of it showed as use."""
@@ -91,6 +93,17 @@ class Shares:
             past = quota.weighted(self.past(node), node.weight)
             rank = self._ranks[node] = Rank(not node.weight, share, past)
         return rank
+
+    def is_above(self, node: TreeNode, share: float, sibling: TreeNode, theirs: float) -> bool:
+        """Returns whether a node with this share is far enough ahead to be preempted for a sibling.
+
+        It must be ahead both by the given weights and by those that past use has changed. The first
+        do not change with time, which is why such preemption comes to an end.
+        """
+        return share > theirs * _TOLERANCE and (
+            quota.weighted(share, self.credit(node))
+            > quota.weighted(theirs, self.credit(sibling)) * _TOLERANCE
+        )
 
     def past(self, node: TreeNode) -> float:
         """Returns what a node has lately borrowed, as a fraction of what it could be lent."""

@@ -91,6 +91,7 @@ def _standing(
         differs |= queue.preemption.borrow_within_cohort != "never" and not preempts_fairly
     if has_headroom or differs or not (preempts_fairly and queue.reclaims and node.parent):
         return Standing(has_headroom, has_headroom or differs)
-    share = quota.share_with(node, needs, after)
-    is_below = any(state.shares.share(other) > share for other in node.parent.children)
+    shares, share = state.shares, quota.share_with(node, needs, after)
+    others = (other for other in node.parent.children if other is not node)
+    is_below = any(shares.is_above(other, shares.share(other), node, share) for other in others)
     return Standing(False, is_below, share)

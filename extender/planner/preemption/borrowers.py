@@ -25,9 +25,6 @@ BORROW = "borrow_within_cohort"
 FAIR = "fair_sharing"
 NOT_READY = "readyTimeoutSeconds"
 
-_TOLERANCE = 1 + 1e-9
-"""Shares that are equal but for rounding count as equal."""
-
 
 class Ground(NamedTuple):
     """A ground for taking from other queues."""
@@ -81,13 +78,14 @@ class Borrowers:
         if setting(self._queue, ground.policy) == "never":
             return []
         found: list[TreeNode] = []
+        shares = self._state.shares
         for own, cohort in itertools.pairwise(self._own.path):
             if ground.policy == RECLAIM and own.height < ground.height:
                 continue
             others = [child for child in cohort.children if child is not own]
             if ground.policy == FAIR:
                 least = quota.share_with(own, self._needs, self._after.used)
-                others = [other for other in others if self._state.shares.share(other) > least]
+                others = [o for o in others if shares.is_above(o, shares.share(o), own, least)]
             for other in others:
                 found += self._borrowing_under(other, self.contested)
         return found
@@ -118,26 +116,18 @@ class Borrowers:
             for level in levels
         )
 
-    def is_fairer(self, key: QuotaKey, left: Overlay, wanted: Usage | None) -> bool:
-        """Returns whether the victim's side has a higher share than the preemptor's would have.
+    def side(self, queue: TreeNode) -> TreeNode:
+        """Returns the highest node that has another queue under it, and not the preemptor's."""
+        return next(node for node in queue.path if node.parent in self._own.path)
 
-        That must hold both by the given weights and by those that past use has changed. The first
-        do not change with time, which is why such preemption comes to an end.
-        """
-        theirs = self.path(key)[-1].node
-        own = self._own.below(theirs)[-1]
+    def is_fairer(self, side: TreeNode, left: Overlay, wanted: Usage | None) -> bool:
+        """Returns whether a victim's side has a higher share than the preemptor's would have."""
+        own = self._own.below(side)[-1]
         if wanted is None:
             share = quota.share_with(own, self._needs, left.used)
         else:
             share = quota.share(own, Overlay(self._state.tree, left.used, wanted).used)
-        other, credit = quota.share(theirs, left.used), self._state.shares.credit
-        return other > share * _TOLERANCE and (
-            quota.weighted(other, credit(theirs)) > quota.weighted(share, credit(own)) * _TOLERANCE
-        )
-
-    def shares(self, queue: TreeNode, used: Used) -> tuple[float, ...]:
-        """Returns a sort key by which the queue with the highest share at each level is least."""
-        return tuple(-quota.share(node, used) for node in reversed(queue.below(self._own)))
+        return self._state.shares.is_above(side, quota.share(side, left.used), own, share)
 
     def _could_own(self, node: TreeNode) -> bool:
         """Returns whether the node's quota might cover the preemptor, if outsiders left."""

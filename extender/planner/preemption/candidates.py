@@ -4,7 +4,7 @@ import bisect
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 
@@ -112,14 +112,20 @@ class Candidates:
             self._borrowers[ground] = self.tree.queues(ground)
         return self._borrowers[ground]
 
-    def in_order(self, ground: Ground, own: Workload | None) -> Iterator[VictimGroup]:
-        """Yields the candidates of other queues and then its own, each in victim order."""
+    def in_order(
+        self, ground: Ground, own: Workload | None, drained: Container[TreeNode] = ()
+    ) -> Iterator[VictimGroup]:
+        """Yields the candidates of other queues and then its own, each in victim order.
+
+        It yields no more of a side once that is in `drained`, which `within_bounds` fills.
+        """
         below = self._bound(ground.policy)
         peers = {peer: self._running(peer.name, below) for peer in self.borrowers(ground)}
         seen: set[str] = set()
         for workload in [each for each in self._state.unready if each is not own]:
             yield VictimGroup(tuple(filter(_RUNS, workload.members.values())), NOT_READY, True)
-        theirs = self._by_share(peers) if ground.policy == FAIR else heapq.merge(*peers.values())
+        is_fair = ground.policy == FAIR
+        theirs = self._by_share(peers, drained) if is_fair else heapq.merge(*peers.values())
         for _, workload in theirs:
             for group in self._groups(workload, ground, seen):
                 borrows = any(self.tree.borrows(k, self._after.used) for k in self._charges(group))
@@ -131,28 +137,36 @@ class Candidates:
                 )
 
     def _by_share(
-        self, peers: Mapping[TreeNode, _Running]
+        self, peers: Mapping[TreeNode, _Running], drained: Container[TreeNode]
     ) -> Iterator[tuple[VictimOrder, Workload]]:
-        """Yields each time from the queue that is left with the highest share."""
-        left, shares = self.tree.without(), self.tree.shares
-        heap = [(shares(q, left.used), own[0], 0, q) for q, own in peers.items() if own]
-        heapq.heapify(heap)
-        while heap:
-            stored, first, index, queue = heapq.heappop(heap)
-            # Shares only fall as victims are taken, so a stale key is at worst too early.
-            if stored == shares(queue, left.used):
-                yield first
-                left.add((each for m in first[1].running() for each in m.charges), -1)
-                index += 1
-            if index < len(peers[queue]):
-                heapq.heappush(heap, (shares(queue, left.used), peers[queue][index], index, queue))
+        """Yields each time from the queue that is left with the highest share at each level."""
+        left, above = self.tree.without(), {node: None for peer in peers for node in peer.path}
+
+        # A merge asks for a member's next victim only once its last is taken, so each share is
+        # read when it has changed, and at no other time.
+        def ranked(node: TreeNode) -> Iterator[tuple[tuple[float, ...], VictimOrder, Workload]]:
+            own = (((), *victim) for victim in peers.get(node, ()))
+            members = (ranked(child) for child in node.children if child in above)
+            for shares, order, workload in own if node.queue else heapq.merge(*members):
+                if node in drained:
+                    return
+                yield (-quota.share(node, left.used), *shares), order, workload
+
+        sides = dict.fromkeys(map(self.tree.side, peers))
+        for _, order, workload in heapq.merge(*map(ranked, sides)):
+            yield order, workload
+            left.add((each for member in workload.running() for each in member.charges), -1)
 
     def within_bounds(
-        self, groups: Iterable[VictimGroup], wanted: Usage | None = None
+        self,
+        groups: Iterable[VictimGroup],
+        wanted: Usage | None = None,
+        drained: set[TreeNode] | None = None,
     ) -> Iterator[VictimGroup]:
         """Passes over each group that would break a PDB, or whose queue has given up enough.
 
-        `wanted` is what the preemptor is charged, if its flavors are known.
+        `wanted` is what the preemptor is charged, if its flavors are known. Each side that is down
+        to its fair share is added to `drained`.
         """
         left = self.tree.without()
         spent, seen = self._spent.copy(), set[PodInfo]()
@@ -165,11 +179,13 @@ class Candidates:
             new = group._replace(members=tuple(m for m in group.members if m not in seen))
             charges = self._charges(new)
             costs = Counter(pdb for member in new.members for pdb in self._pdbs_of(member))
-            is_borrower = group.policy == WITHIN or any(
-                self.tree.borrows(key, left.used)
-                and (group.policy != FAIR or self.tree.is_fairer(key, left, wanted))
-                for key in charges
-            )
+            borrowed = [key for key in charges if self.tree.borrows(key, left.used)]
+            is_borrower = group.policy == WITHIN or bool(borrowed)
+            if borrowed and group.policy == FAIR:
+                sides = {self.tree.path(key)[-1].node for key in borrowed}
+                is_borrower = any(self.tree.is_fairer(side, left, wanted) for side in sides)
+                if not is_borrower and drained is not None:
+                    drained |= sides
             broken = next((pdb for pdb, n in costs.items() if spent[pdb] + n > pdb.allowed), None)
             self.pdb_met = self.pdb_met or broken
             if is_borrower and (not broken or (self.overrides_pdbs and group.policy == RECLAIM)):

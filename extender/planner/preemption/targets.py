@@ -1,8 +1,9 @@
 """Chooses victims: only for a plan in which the whole preemptor fits, and none needlessly."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
+from extender.planner.cache.cohort_tree import TreeNode
 from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo
@@ -44,6 +45,35 @@ class Generation:
             return member.workload.generation > self._number
         # It has gone, or it is a victim that Berth no longer manages.
         return member.node is None or bool(group.policy)
+
+
+class _Banned:
+    """The groups that one search no longer considers, as they or their like broke a bound."""
+
+    def __init__(self) -> None:
+        self._groups: set[VictimGroup] = set()
+        self._kinds: dict[object, set[VictimGroup]] = {}
+        """Each with the groups that are excepted."""
+
+    def add(self, groups: list[VictimGroup]) -> None:
+        self._groups.update(groups)
+
+    def add_kin(self, groups: list[VictimGroup], *, but: list[VictimGroup]) -> None:
+        """Bans the others in these groups' queues and namespaces, which likely share a bound."""
+        excepted = set(but)
+        for kind in set(map(self._kind, groups)):
+            self._kinds[kind] = self._kinds.get(kind, excepted) & excepted
+
+    def passed_over(self, groups: Iterator[VictimGroup]) -> Iterator[VictimGroup]:
+        return (PASSED_OVER if self._has(g) else g for g in groups) if self._groups else groups
+
+    def _has(self, group: VictimGroup) -> bool:
+        excepted = self._kinds.get(self._kind(group))
+        return group in self._groups or (excepted is not None and group not in excepted)
+
+    @staticmethod
+    def _kind(group: VictimGroup) -> object:
+        return tuple((member.pod.namespace, member.pod.queue) for member in group.members[:1])
 
 
 class TargetSearch:
@@ -141,20 +171,17 @@ class TargetSearch:
         allowed = self.allowed
         options = self._options._replace(borrows=min(self._options.borrows, ground.height))
 
-        def candidates(banned: set[VictimGroup]) -> Iterable[VictimGroup]:
-            groups = allowed.in_order(ground, self._own)
-            if banned:
-                groups = (PASSED_OVER if group in banned else group for group in groups)
-            return itertools.chain(allowed.leaving, groups)
-
         # Taking the first that the bounds allow may free scraps of room on many nodes. So failing
         # that, choose without the bounds, and then steer the choice away from what breaks them.
         for is_bounded in (True, False):
-            banned: set[VictimGroup] = set()
+            banned = _Banned()
             for tries in range(2 * _ROUNDS):
-                groups = candidates(banned)
+                yield from self._effort.spend(len(allowed.borrowers(ground)))
+                drained: set[TreeNode] = set()
+                others = banned.passed_over(allowed.in_order(ground, self._own, drained))
+                groups = itertools.chain(allowed.leaving, others)
                 found = yield from self._fewest(
-                    allowed.within_bounds(groups) if is_bounded else groups, options
+                    allowed.within_bounds(groups, None, drained) if is_bounded else groups, options
                 )
                 if found is None:
                     break
@@ -164,21 +191,12 @@ class TargetSearch:
                     )
                 ):
                     return found
-                banned.update(offenders)
+                banned.add(offenders)
                 if tries >= _ROUNDS:
-                    banned.update(self._kin_of(offenders, ground) - set(found.groups))
+                    banned.add_kin(offenders, but=found.groups)
             if not allowed.has_passed_over:
                 break
         return None
-
-    def _kin_of(self, offenders: list[VictimGroup], ground: Ground) -> set[VictimGroup]:
-        """Returns the groups in an offender's queue and namespace, which likely share its bound."""
-
-        def kind(group: VictimGroup) -> object:
-            return [(m.pod.namespace, m.pod.queue) for m in group.members[:1]]
-
-        kinds = list(map(kind, offenders))
-        return {g for g in self.allowed.in_order(ground, self._own) if kind(g) in kinds}
 
     def _fewest(self, groups: Iterable[VictimGroup], options: FitOptions) -> Sliced[Targets | None]:
         minimal = MinimalSet(self._new_assigner(), options, self._effort)
