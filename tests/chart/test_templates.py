@@ -167,7 +167,8 @@ async def test_no_role_has_a_wildcard_or_reads_a_secret_that_is_not_berths(rende
     for (kind, _), role in objects.items():
         for rule in role.get("rules", ()):
             assert "*" not in [*rule["apiGroups"], *rule["resources"], *rule["verbs"]]
-            assert "delete" not in rule["verbs"] or rule["resources"] == ["pods"]
+            # Berth prunes its accounts. Below, that right is kept to a Role, so to one namespace.
+            assert "delete" not in rule["verbs"] or rule["resources"] in (["pods"], ["configmaps"])
             if {"secrets", "configmaps", "pods/proxy"} & set(rule["resources"]):
                 assert kind == "Role"
             if "secrets" in rule["resources"]:

@@ -2,6 +2,7 @@ import json
 import re
 
 import aiohttp
+import pytest
 
 from tests.support import build, prometheus
 from tests.support.build import pod
@@ -17,7 +18,7 @@ async def test_the_metrics_tell_what_happened_and_feed_every_panel_and_alert(clu
     await cluster.add_nodes(gpus=8)
     queues = (
         build.sharer("a", 4, own="lower_priority"),
-        build.sharer("b", 2),
+        build.sharer("b", 2, weight=3, budget={"gpu_hours": 50}, user_limits={"gpu": 6}),
         build.sharer("c", None),
     )
     version = await cluster.configure(build.cohort(*queues))
@@ -41,6 +42,10 @@ async def test_the_metrics_tell_what_happened_and_feed_every_panel_and_alert(clu
     tables = ("quota", "usage", "borrowed", "held")
     assert [now(f"queue_{table}", **account) for table in tables] == [4, 5, 1, 0]
     assert (now("queue_quota", queue="c"), now("queue_usage", queue="c")) == (None, 0)
+    assert (now("cohort_usage", cohort="all"), now("cohort_quota", cohort="all")) == (5, 6)
+    assert now("share", name="a") == pytest.approx(1 / 6, abs=1e-5)
+    assert (now("weight", name="b"), now("queue_user_limit", queue="b")) == (3, 6)
+    assert (now("budget_limit_hours", name="b"), now("budget_spent_hours", name="b")) == (50, 0)
     assert now("workloads", queue="a", state="running") == 2
     assert (now("workloads", queue="b", state="waiting"), now("waiting_pods", queue="b")) == (1, 2)
     assert now("oldest_wait_seconds", queue="b") > 0 == now("oldest_wait_seconds", queue="a")

@@ -112,6 +112,7 @@ async def test_explain_takes_a_pod_a_gang_or_an_owner(cluster):
         "  Queue:     main, by rule 2 (takes every pod)",
         "  Priority:  60: the label berth.dev/priority is 90, brought into the range of rule 2, "
         "0 to 60",
+        "  User:      sandbox-admin",
         "  Pods:      0 of 4 bound",
         "  Ahead:     nobody in its queue",
         "  Start:     no estimate: work that must end first has no berth.dev/max-runtime",

@@ -127,7 +127,8 @@ async def test_usage_and_each_workload_are_as_they_were(settled):
     status = await outputs.answer(settled, "berth status -o json")
 
     assert lost(before, status) == []
-    assert rows(status) == rows(before)
+    cohorts = list(dict.fromkeys(row["cohort"] for row in before["queues"] if row["cohort"]))
+    assert rows(status) == rows(before) | {"cohorts": cohorts, "reservations": []}
     assert lost(before["queues"], status["queues"], values=True) == []
     facts = ("name", "queue", "priority", "size", "pods", "bound", "topology_assignments")
     workloads = [{key: row[key] for key in facts} for row in before["workloads"]]

@@ -70,11 +70,12 @@ async def test_routing_a_routed_pod_changes_nothing(cluster):
 
 async def test_what_a_copied_manifest_says_of_its_admission_is_dropped(cluster):
     await cluster.configure(one_queue())
-    stale = {keys.QUEUE: "rich", keys.FLAVOR: "h100", keys.ADMISSION: "{}", "own": "kept"}
+    stale = {keys.QUEUE: "rich", keys.FLAVOR: "h100", keys.ADMISSION: "{}", keys.USER: "ann"}
 
-    routed = await cluster.dry_run(pod("copy", notes=stale))
+    routed = await cluster.dry_run(pod("copy", notes=stale | {"own": "kept"}))
 
-    assert notes_of(routed) == {keys.QUEUE: "main", keys.ASKED_PROFILE: "", "own": "kept"}
+    fresh = {keys.QUEUE: "main", keys.ASKED_PROFILE: "", keys.USER: "sandbox-admin"}
+    assert notes_of(routed) == fresh | {"own": "kept"}
 
 
 async def test_priority_comes_from_the_label_then_the_pods_own_class_then_the_rule(cluster):

@@ -33,7 +33,8 @@ def example(name):
 
 
 def test_every_example_is_run():
-    assert {path.stem for path in EXAMPLES.iterdir()} == {*GANGS, "config", "sharing"}
+    configurations = "config", "sharing", "organisation"
+    assert {path.stem for path in EXAMPLES.iterdir()} == {*GANGS, *configurations}
 
 
 @pytest.mark.parametrize(("name", "gangs"), GANGS.items(), ids=GANGS)

@@ -21,8 +21,9 @@ SortKey: TypeAlias = tuple[Any, ...]
 
 _LONGEST_SAMPLE = 300
 """Seconds. A shorter half-life is sampled ten times in its length, but not twice in a second."""
-_K = 8
-"""How strongly past use counts, as KAI's kValue. At 1, teams with long jobs stay well ahead."""
+_K = 16
+"""How strongly past use counts, as KAI's kValue. A team whose jobs fit into gaps stays ahead by an
+amount that falls with it: in the benchmark `shares`, by twice as much at 8, at the same use."""
 _TOLERANCE = 1 + 1e-9
 """Shares that are equal but for rounding count as equal."""
 _HORIZON = times.HOUR
