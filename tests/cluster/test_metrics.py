@@ -43,9 +43,9 @@ async def test_the_metrics_tell_what_happened_and_feed_every_panel_and_alert(clu
     assert [now(f"queue_{table}", **account) for table in tables] == [4, 5, 1, 0]
     assert (now("queue_quota", queue="c"), now("queue_usage", queue="c")) == (None, 0)
     assert (now("cohort_usage", cohort="all"), now("cohort_quota", cohort="all")) == (5, 6)
-    assert now("share", name="a") == pytest.approx(1 / 6, abs=1e-5)
-    assert (now("weight", name="b"), now("queue_user_limit", queue="b")) == (3, 6)
-    assert (now("budget_limit_hours", name="b"), now("budget_spent_hours", name="b")) == (50, 0)
+    assert now("share", parent="all") == pytest.approx(1 / 6, abs=1e-5)
+    assert (now("weight", parent="all"), now("queue_user_limit", queue="b")) == (1 + 3 + 1, 6)
+    assert [now(f"budget_{part}_hours", period="month") for part in ("limit", "spent")] == [50, 0]
     assert now("workloads", queue="a", state="running") == 2
     assert (now("workloads", queue="b", state="waiting"), now("waiting_pods", queue="b")) == (1, 2)
     assert now("oldest_wait_seconds", queue="b") > 0 == now("oldest_wait_seconds", queue="a")
