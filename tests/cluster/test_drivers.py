@@ -19,7 +19,7 @@ async def test_one_application_runs_whole_where_its_quota_could_be_filled_with_d
         )
         await cluster.running("a")
     for name in "bcd":
-        await cluster.waits(name, "held")
+        await cluster.waits(name, "needs 4 gpu")
     await cluster.restart_berth()
     await cluster.create(*(member("a", number) for number in range(3)))
 

@@ -103,7 +103,20 @@ class Assigner:
                 return Plan(
                     found[0], Option(flavors, found[1]), charges, self.view.borrows(charges)
                 )
+        if len(self.pod_sets) > 1:
+            self.failures = list(map(self._for_all_shapes, self.failures))
         return None
+
+    def _for_all_shapes(self, failure: failures.Failure) -> failures.Failure:
+        """Returns one shape's lack of quota as that of all, where they have no other flavor."""
+        if not isinstance(failure, failures.NoQuota) or self._queue is None:
+            return failure
+        key, total = failure.key, 0
+        for group in (each for each in self._queue.groups if len(each.flavors) == 1):
+            for pod_set in self.pod_sets:
+                asks = group.measure(pod_set.shape.charged)
+                total += sum(n for r, n in asks if r.name == key.resource) * len(pod_set.members)
+        return failure._replace(need=max(failure.need, total))
 
     def prepare(self, effort: Effort, *, idle_too: bool = False) -> Sliced[None]:
         """Works out, with pauses, the sets of nodes and the counts that a run would need."""
