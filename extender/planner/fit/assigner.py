@@ -90,7 +90,7 @@ class Assigner:
     def run(self, options: FitOptions = FitOptions()) -> Plan | None:  # noqa: B008
         self._options, self.failures = options, []
         self._tests = self._filters.tests(self.view.removed) if self._filters else {}
-        if self._lacks_min_resources():
+        if not options.scales and self._lacks_min_resources():
             return None
         placer = Placer(self._layout, self.view.free_on)
         for assignment in self._assignments(
@@ -103,7 +103,20 @@ class Assigner:
                 return Plan(
                     found[0], Option(flavors, found[1]), charges, self.view.borrows(charges)
                 )
+        if len(self.pod_sets) > 1:
+            self.failures = list(map(self._for_all_shapes, self.failures))
         return None
+
+    def _for_all_shapes(self, failure: failures.Failure) -> failures.Failure:
+        """Returns one shape's lack of quota as that of all, where they have no other flavor."""
+        if not isinstance(failure, failures.NoQuota) or self._queue is None:
+            return failure
+        key, total = failure.key, 0
+        for group in (each for each in self._queue.groups if len(each.flavors) == 1):
+            for pod_set in self.pod_sets:
+                asks = group.measure(pod_set.shape.charged)
+                total += sum(n for r, n in asks if r.name == key.resource) * len(pod_set.members)
+        return failure._replace(need=max(failure.need, total))
 
     def prepare(self, effort: Effort, *, idle_too: bool = False) -> Sliced[None]:
         """Works out, with pauses, the sets of nodes and the counts that a run would need."""
@@ -237,9 +250,10 @@ class Assigner:
         return False
 
     def _lacks_min_resources(self) -> bool:
-        """Checks a PodGroup's minResources, which need only be free somewhere in the cluster."""
+        """Checks a PodGroup's minResources against the whole cluster, for the plainer reason."""
         for name, least in self._gang.spec.min_resources if self._gang and not self._peers else ():
-            asked = sum(dict(p.shape.requests).get(name, 0) * len(p.members) for p in self.pod_sets)
+            real = (member.pod.shape for member in self.entry.members if not member.expected)
+            asked = sum(dict(shape.requests).get(name, 0) for shape in real)
             frees = map(self.view.free_on, self._nodes.by_name.values())
             totals = itertools.accumulate(max(free.amounts.get(name, 0), 0) for free in frees)
             if asked < least and not any(total >= least for total in totals):
