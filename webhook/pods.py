@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Protocol
 
-from profiles import keys, limits, priority, resources, routing
+from profiles import keys, limits, priority, routing
 from profiles.keys import Json
-from profiles.policy import Policy, Queue, Rule
+from profiles.policy import Policy, Rule
 from profiles.priority import OwnClass, Priority
 from profiles.refusal import Refusal, quote
-from profiles.selectors import Toleration
 from profiles.workloads import controls, gangs, settings
 from profiles.workloads.submission import Submission
 from webhook import hand_off

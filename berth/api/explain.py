@@ -150,7 +150,8 @@ def _why_no_pods(engine: Engine, where: str, owner: Owner, *, has_run: bool) -> 
         )
     if record.since is None:
         how = owner.kind.how_to_resume if owner.kind and owner.kind.suspend_field else "Resume it"
-        return f"{where} reached its {keys.MAX_RUNTIME}, and Berth suspended it. {how} to run it again."
+        why = f"{where} reached its {keys.MAX_RUNTIME}, and Berth suspended it"
+        return f"{why}. {how} to run it again."
     return f"{where} is suspended ({record.cause}). Berth will resume it and queue it again."
 
 

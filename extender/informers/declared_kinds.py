@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from extender.informers.kinds import KindWatch, Resource
 from extender.kube.client import ApiError, Client
+from extender.kube.retry import backoff
 from extender.kube.runtime import Tasks
 from profiles.config.workload_kinds import WorkloadKind
 from profiles.keys import Json
@@ -17,8 +18,6 @@ from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)
 
-_RETRY = 2
-"""Seconds between looks for a kind that is not installed, or that Berth may not list."""
 _PATIENCE = 10
 """Seconds for which a new leader waits for the first lists."""
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -122,7 +121,7 @@ class DeclaredKinds:
     async def _start(
         self, kind: WorkloadKind, tried: asyncio.Event, watches: list[KindWatch]
     ) -> None:
-        while True:
+        for delay in backoff(first=0.25, longest=5):
             try:
                 access = await Access.of(self._client, kind)
             except ApiError as error:
@@ -138,7 +137,7 @@ class DeclaredKinds:
                     tried.set()
                     return
             tried.set()
-            await asyncio.sleep(_RETRY)
+            await asyncio.sleep(delay)
 
     def _note(self, kind: WorkloadKind, problem: str | None) -> None:
         key = kind.group, kind.kind

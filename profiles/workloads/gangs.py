@@ -185,10 +185,12 @@ def _as_kueue_admits(pod: Submission) -> OwnerGang | None:
 
 def _for_topology(pod: Submission, asked: Asked) -> OwnerGang | None:
     """Returns the gang of an owner that requires a topology and gives no size."""
+    # Dask's operator copies a template's annotations to the owners that it puts in between.
+    is_of_template = keys.KAI_REQUIRED in pod.annotations and _with_pod_sets(pod)
     given = {
         keys.TOPOLOGY_STRATEGY: pod.annotation(keys.TOPOLOGY_STRATEGY) and asked.own,
         keys.GROUP_TOPOLOGY_STRATEGY: asked.within_groups,
-        keys.KAI_REQUIRED: pod.annotation(keys.KAI_REQUIRED) and asked.of_owner,
+        keys.KAI_REQUIRED: None if is_of_template else asked.of_owner,
     }
     key = next((key for key, each in given.items() if each and each.requirement()), None)
     if key is None or not pod.owners:
@@ -207,7 +209,7 @@ def _for_pod_sets(pod: Submission, asked: Asked) -> OwnerGang | None:
     """Returns the gang that keeps the topologies on an owner's pod templates."""
     key = "the topology annotation of Kueue or KAI"
     must = bool(asked.of_slices or (asked.of_pod_set and asked.of_pod_set.requirement()))
-    owner = next((o for o in pod.owners[::-1] if o.owner_spec and o.owner_spec.with_topology), None)
+    owner = _with_pod_sets(pod)
     if owner and (owner.kind is not job_set.JOB_SET or pod.owner_of(job_set.TRAIN_JOB)):
         return _of_owner(pod, _through(pod, owner), key, must=must)
     if not (asked.is_for_pod_set and pod.owners):
@@ -218,6 +220,11 @@ def _for_pod_sets(pod: Submission, asked: Asked) -> OwnerGang | None:
     kind = pod.owners[0].kind
     is_gang = kind is not None and kind.place is not None and kind is not apps.REPLICA_SET
     return _of_owner(pod, pod.owners[:1], key, must=must) if is_gang else None
+
+
+def _with_pod_sets(pod: Submission) -> Owner | None:
+    """Returns the outermost owner that has a topology on one of its pod templates."""
+    return next((o for o in pod.owners[::-1] if o.owner_spec and o.owner_spec.with_topology), None)
 
 
 def _shares_its_pod_set(pod: Submission, owner: Owner) -> bool:
