@@ -106,8 +106,11 @@ def rollback(
     context: Context = None,
 ) -> None:
     """Apply an earlier version again, as a new version."""
+    from berth.config.apply import without_ended
+
     cluster = common.cluster(kubeconfig, context)
-    _apply(cluster, Loaded(cluster.get_config(version).config, []), dry_run, yes, timeout, output)
+    config = without_ended(cluster.get_config(version).config)
+    _apply(cluster, Loaded(config, []), dry_run, yes, timeout, output)
 
 
 @app.command()

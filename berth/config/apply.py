@@ -33,6 +33,16 @@ async def apply(client: Client, config: SchedulerConfig, timeout: float = DEFAUL
     return await _write(client, as_given, timeout)
 
 
+def without_ended(config: SchedulerConfig) -> SchedulerConfig:
+    """Returns an earlier version's configuration less the reservations that have ended."""
+    booked, now = Policy(config, single_scheduler=True).reservations, time.time()
+    if all(now < each.end for each in booked.values()):
+        return config
+    data = config.to_dict()
+    data["reservations"] = [r for r in data["reservations"] if now < booked[r["name"]].end]
+    return SchedulerConfig.from_dict(data)
+
+
 async def set_state(client: Client, queue: str, state: str, timeout: float) -> int:
     """Changes one queue's `state` in whatever version is active. Returns the new one's number."""
     await lease.require_holder(client)

@@ -87,7 +87,8 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
         sizes.append(FlavorSize(flavor.name, len(own), gpus))
         if not own:
             warnings.append(f"flavor {quote(flavor.name)} matches no node")
-    warnings += (*overcommitted(policy, nodes), *reservations.warnings(policy, nodes, time.time()))
+    warnings += overcommitted(policy, nodes)
+    warnings += reservations.warnings(policy, nodes, time.time())
     warnings += accelerators.uncounted(policy, nodes, inventory)
     return Preview(active, sizes, [*warnings, *_reopened(active, policy)])
 

@@ -103,3 +103,19 @@ async def test_a_reservation_that_cannot_be_met_is_refused_by_apply_and_by_kubec
     assert (ran.status, direct.status) == (1, 1)
     assert why in ran.err
     assert why in direct.err
+
+
+async def test_a_rollback_is_not_refused_for_a_reservation_that_has_since_ended(cluster):
+    await cluster.add_nodes()
+    brief = reservation("brief", 0, flavor="any", duration="5s")
+    number = await cluster.configure(reserving(brief))
+
+    async def has_ended():
+        return (await cluster.status())["reservations"][0]["state"] == "ended"
+
+    await until(has_ended)
+    await cluster.configure({})
+    ran = await cluster.berth("config", "rollback", "--version", number)
+
+    assert ran.status == 0, ran.err
+    assert not (await cluster.data("config", "get"))["config"].get("reservations")
