@@ -96,7 +96,7 @@ def _tell_kueue(patch: Patch, pod: Submission, where: str, *, uses_accelerators:
     if gang.awaits:
         raise refuse(f"which reads no PodGroup. Use {keys.GANG_SIZE} or that group's scheduler")
     is_inside = gang.all_in_topology or uses_accelerators or not gang.spec.accelerated
-    levels = topology.keys_with(Strategy.STRICT_PACK)
+    levels = topology.domain_keys
     if is_strict and (why := _beyond_kueue(gang, pod)):
         raise refuse(f"which {why}. Ask for less")
     is_later = gang.is_submitter or any(each.role == gang.role for each in gang.spec.later)
@@ -126,10 +126,10 @@ def _requires_groups(gang: Gang, pod: Submission) -> bool:
 
 def _beyond_kueue(gang: Gang, pod: Submission) -> str | None:
     """Returns why Kueue's annotation on a pod group cannot keep the gang's required topology."""
-    levels = gang.topology.keys_with(Strategy.STRICT_PACK)
+    labels = set(map(node_keys.label_of, gang.topology.domain_keys))
     if gang.topology.keys_with(Strategy.STRICT_SPREAD) or _requires_groups(gang, pod):
         return "has no STRICT_SPREAD, and no groups within a pod group"
-    if len(levels) > 1 or not all(map(node_keys.label_of, levels)):
+    if len(labels) > 1 or None in labels:
         return "takes STRICT_PACK on one real node label"
     is_one_left_out = gang.spec.accelerated and not gang.all_in_topology
     is_berths = keys.KUEUE_REQUIRED not in pod.annotations

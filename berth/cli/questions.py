@@ -281,8 +281,7 @@ def _workloads_in(files: list[str]) -> list[Json]:
 
 def _may_be_read(manifest: Json) -> bool:
     """Only the server knows which custom resources its configuration declares, so it gets all."""
-    group = str(manifest.get("apiVersion")).rpartition("/")[0]
-    is_custom = "." in group and not group.endswith(".k8s.io")
+    is_custom = "." in str(manifest.get("apiVersion")).rpartition("/")[0]
     kinds = (*expand.KINDS, "PodGroup", "ResourceClaim", "ResourceClaimTemplate")
     return is_custom or manifest.get("kind") in kinds
 

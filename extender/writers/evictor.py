@@ -9,7 +9,7 @@ from extender.informers import job_pods
 from extender.kube.client import ApiError, Client
 from extender.kube.runtime import Clock
 from extender.kube.work_queue import WorkQueue
-from extender.planner.model.actions import Evict
+from extender.planner.model.actions import Cause, Evict
 from extender.planner.model.objects import Pod
 from extender.planner.model.records import EvictionRecord
 from extender.planner.planner import Planner
@@ -18,6 +18,9 @@ from extender.writers.evictions import PodEviction
 from extender.writers.suspensions import Suspensions
 from profiles import keys
 from profiles.keys import Json
+from profiles.workloads import kinds
+from profiles.workloads.kinds import volcano
+from profiles.workloads.submission import OwnerRef
 
 log = logging.getLogger(__name__)
 
@@ -84,14 +87,13 @@ class Evictor:
         if not progress.is_announced:
             progress.is_announced = True
             self._announce(evict)
-        if evict.owner and not progress.asked_owner:
+        if not progress.asked_owner and (owner := evict.owner or _to_abort(evict)):
+            stop = self._suspensions.suspend if evict.owner else self._suspensions.abort
             try:
-                await self._suspensions.suspend(evict, evict.owner)
+                await stop(evict, owner)
                 progress.next_try = self._clock() + _PATIENCE
             except ApiError as error:
-                log.warning(
-                    "suspension failed", extra={"owner": evict.owner.name, "error": str(error)}
-                )
+                log.warning("suspension failed", extra={"owner": owner.name, "error": str(error)})
                 if error.is_passing:
                     return False
             progress.asked_owner = True
@@ -165,3 +167,9 @@ class Evictor:
 
     def _calls_for(self, pod: Pod) -> PodEviction:
         return PodEviction(self._client, pod.namespace, pod.name, pod.uid)
+
+
+def _to_abort(evict: Evict) -> OwnerRef | None:
+    """Returns a Volcano Job that is out of time. No other is aborted: resuming spends a retry."""
+    parent = evict.pods[0].parent if evict.cause is Cause.OUT_OF_TIME else None
+    return parent if parent and kinds.of(parent.api_version, parent.kind) is volcano.JOB else None

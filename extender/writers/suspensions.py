@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _YIELDS_FOR = 300
 """Seconds for an older gang to get its pods. The Job controller's backoff stays within a minute."""
+_BUS = "bus.volcano.sh/v1alpha1"
 _RESYNC = 2
 _SETTLE = 0.1
 """Seconds. An owner's pods go together, and one look serves them all."""
@@ -67,6 +68,16 @@ class Suspensions:
         value = times.rfc_3339(self._clock()) if kind.is_stopped_by_annotation else True
         patch = _patch(kind, ref.uid, record, {"uid": ref.uid}, value)
         await self._client.patch(owner_path(kind, namespace, ref), patch)
+        self._events.about_owner(namespace, ref, evict.cause, evict.message, Level.WARNING)
+
+    async def abort(self, evict: Evict, ref: OwnerRef) -> None:
+        """Stops a Volcano Job until a person resumes it, as `vcctl job suspend` does."""
+        namespace = evict.pods[0].namespace
+        target = {"apiVersion": ref.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
+        metadata = {"generateName": f"{ref.name}-abort-", "ownerReferences": [target]}
+        command = {"apiVersion": _BUS, "kind": "Command", "metadata": metadata}
+        command |= {"action": "AbortJob", "target": target}
+        await self._client.post(f"/apis/{_BUS}/namespaces/{namespace}/commands", command)
         self._events.about_owner(namespace, ref, evict.cause, evict.message, Level.WARNING)
 
     def observe(self, kind: Kind, owner: Owner, raw: Json) -> None:

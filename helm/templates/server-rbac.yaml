@@ -36,6 +36,7 @@ rules:
 - {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [get, list, watch, patch]}
 - {apiGroups: [kubernetes.dask.org], resources: [daskclusters, daskjobs, daskworkergroups], verbs: [get, list, watch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai], resources: [podgroups], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}

@@ -1,9 +1,15 @@
 """A kind that the configuration declares, with and without the rights to follow it."""
 
 import json
+from types import SimpleNamespace
 
 from berth import paths
+from berth.server import webhook_app
+from extender.informers.owners import Owners
 from profiles import keys
+from profiles.config.scheduler_config import SchedulerConfig
+from profiles.policy import Policy
+from profiles.workloads.submission import OwnerRef
 from tests.cluster.test_kinds import check
 from tests.support import build, operators, users
 from tests.support.build import PREEMPTS, one_queue, pod
@@ -59,6 +65,22 @@ async def test_a_declared_kind_is_sized_checked_and_suspended_with_no_restart(cl
     await cluster.delete("run")
     await cluster.running("urgent")
     await is_paused(cluster, created, False)
+
+
+async def test_the_webhook_of_a_replica_that_does_not_lead_reads_a_declared_kind(cluster):
+    await operators.install(cluster, "Training", of=f"{GROUP}/v1")
+    [created] = await cluster.create(training({keys.GANG_SIZE: "all"}))
+    ref = OwnerRef.of(worker(created, 0)["metadata"])
+    informer = SimpleNamespace(owners=Owners(cluster.client))
+    replica = SimpleNamespace(leader=SimpleNamespace(engine=SimpleNamespace(informer=informer)))
+    sizes = []
+
+    for config in (PLAIN, CONFIG):
+        replica.policy = Policy(SchedulerConfig.from_dict(config))
+        [owner] = await webhook_app._Cluster(replica).owners(cluster.namespace, ref)
+        sizes.append(owner.owner_spec and owner.owner_spec.gangs[""].size)
+
+    assert sizes == [None, 2]
 
 
 async def grant(cluster, name, who, groups):

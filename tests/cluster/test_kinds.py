@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from berth.api import checked_tolerations
 from berth.sandbox.nodes import RACK
 from extender.kube.client import ApiError
 from profiles import keys
@@ -17,6 +18,14 @@ LATER = {
     "sparkapplication": operators.executors_of,
     "trainjob": operators.dependent_jobs_of,
 }
+
+
+@pytest.fixture(autouse=True)
+async def kinds(cluster):
+    """All at once, since the API server holds back each new kind's first objects for a while."""
+    if not await cluster.client.find("/apis/example.com/v1"):
+        await operators.install(cluster, *operators.KINDS)
+        await operators.install(cluster, "Fleet", of="example.com/v1")
 
 
 async def check(cluster, *manifests):
@@ -98,7 +107,7 @@ async def test_of_two_spark_applications_one_runs_whole(cluster):
     await cluster.running("etl-driver")
 
     await submit(cluster, "sparkapplication", lambda m: m["metadata"].update(name="second"))
-    await cluster.waits("second", "quota")
+    await cluster.waits("second", f"held for {cluster.namespace}/etl")
     await operators.executors_of(cluster, first)
 
     await cluster.running("etl", 4)
@@ -138,9 +147,20 @@ async def test_a_dask_cluster_is_one_gang_and_shrinks_with_its_worker_group(clus
     await cluster.becomes("frames", state="running", size=3, bound=3)
 
 
+async def test_a_dask_job_starts_with_its_runner(cluster):
+    await scattered_nodes(cluster)
+
+    def as_a_job(manifest):
+        spec = {"cluster": {"spec": manifest["spec"]}, "job": {"spec": pod("x")["spec"]}}
+        manifest |= {"kind": "DaskJob", "spec": spec}
+
+    await submit(cluster, "daskcluster", as_a_job)
+
+    await cluster.becomes("frames", state="running", size=5, bound=5)
+
+
 async def test_a_size_on_an_unknown_owner_makes_one_gang_of_its_deployments(cluster):
     await scattered_nodes(cluster)
-    await operators.install(cluster, "Fleet", of="example.com/v1")
     notes = {keys.GANG_SIZE: "3", keys.TOPOLOGY_STRATEGY: json.dumps(build.ONE_RACK)}
     fleet = {"apiVersion": "example.com/v1", "kind": "Fleet"}
     [fleet] = await cluster.create(fleet | {"metadata": {"name": "fleet", "annotations": notes}})
@@ -175,6 +195,32 @@ async def test_a_volcano_job_gets_its_pods_and_its_dependent_task_has_room_kept(
         return (group["status"]["phase"], group["status"].get("running")) == ("Running", 4)
 
     await until(runs)
+
+
+async def test_a_volcano_job_that_is_out_of_time_is_aborted(cluster):
+    await scattered_nodes(cluster)
+    brief = {keys.MAX_RUNTIME: "1s"}
+    job = await submit(cluster, "volcano-job", lambda m: m["metadata"].update(annotations=brief))
+
+    commands = f"/apis/bus.volcano.sh/v1alpha1/namespaces/{cluster.namespace}/commands"
+    [command, *_] = await until(lambda: cluster.client.items(commands))
+
+    assert (command["action"], command["target"]["uid"]) == ("AbortJob", job["metadata"]["uid"])
+
+
+async def test_check_gives_the_tolerations_of_extended_resources_only_where_a_dry_run_does(cluster):
+    await cluster.add_nodes(gpus=8)
+    [node] = cluster.observer.nodes
+    await cluster.patch_node(
+        node, {"spec": {"taints": [{"key": build.GPU, "effect": "NoSchedule"}]}}
+    )
+    await cluster.configure(build.cohort(build.sharer("a", 8)))
+    job = build.job("j", pod("x", gpu=1, labels={"team": "a"}), 1)
+    probe = {"apiVersion": "v1", "kind": "Pod"} | checked_tolerations.probe([job])
+
+    assert not checked_tolerations.is_on(await cluster.dry_run(probe))
+    assert (await check(cluster, job))["verdict"] == "wait"
+    assert (await check(cluster, job | {checked_tolerations.MARK: True}))["verdict"] == "start"
 
 
 async def test_kueues_topology_holds_all_the_jobs_of_a_job_set_in_one_rack(cluster):
@@ -251,7 +297,6 @@ async def test_a_finished_ray_job_keeps_nothing_for_the_workers_that_kuberay_del
 
 
 async def test_a_tenant_can_copy_a_suspension_record_and_cannot_write_one_that_counts(cluster):
-    await operators.install(cluster, "Fleet", of="example.com/v1")
     may = {"apiGroups": ["example.com"], "resources": ["fleets"], "verbs": ["*"]}
 
     def record(uid):

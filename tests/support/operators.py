@@ -1,5 +1,6 @@
 """Stand-ins for third-party operators: each creates the objects that the real one would."""
 
+import asyncio
 import copy
 import itertools
 
@@ -24,38 +25,42 @@ KINDS = {
     "DaskCluster": ("kubernetes.dask.org", "v1"),
     "DaskWorkerGroup": ("kubernetes.dask.org", "v1"),
     "Job": ("batch.volcano.sh", "v1alpha1"),
+    "Command": ("bus.volcano.sh", "v1alpha1"),
 }
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 _suffixes = itertools.count()
+_UNAPPROVED = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
 _JOB_ROLE = "training.kubeflow.org/job-role"
 _LWS = "leaderworkerset.sigs.k8s.io"
 
 
 async def install(cluster, *kinds, of=None):
     """Their CRDs, with no schema. They stay for the rest of the run. `of` is an API version."""
-    for kind in kinds:
-        (group, version), plural = of.split("/") if of else KINDS[kind], f"{kind.lower()}s"
-        schema = {
-            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        }
-        crd = {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
-            "spec": {
-                "group": group,
-                "scope": "Namespaced",
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-            },
-        }
-        await cluster.client.apply(paths.CRDS, crd)
+    await asyncio.gather(*(_install(cluster, kind, of) for kind in kinds))
 
-        async def is_served(root=f"/apis/{group}/{version}", plural=plural):
-            found = await cluster.client.find(root) or {"resources": []}
-            return any(resource["name"] == plural for resource in found["resources"])
 
-        await until(is_served)
+async def _install(cluster, kind, api_version):
+    group, version = api_version.split("/") if api_version else KINDS[kind]
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}", "annotations": _UNAPPROVED},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    await cluster.client.apply(paths.CRDS, crd)
+
+    async def is_served():
+        found = await cluster.client.find(f"/apis/{group}/{version}") or {"resources": []}
+        return any(resource["name"] == plural for resource in found["resources"])
+
+    await until(is_served)
 
 
 def path_of(created):

@@ -145,6 +145,29 @@ def test_min_available_makes_a_gang_that_has_its_parameter_server():
     assert gangs_of(example("tfjob", {})) == [None] * 4
 
 
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [("XGBoostJob", "xgb"), ("PaddleJob", "paddle"), ("JAXJob", "jax"), ("PyTorchJob", "pytorch")],
+)
+def test_the_training_operators_other_kinds(kind, field):
+    manifest = example("tfjob")
+    spec = {f"{field}ReplicaSpecs": manifest["spec"]["tfReplicaSpecs"]}
+
+    [first, *_] = pods_of(manifest | {"kind": kind, "spec": spec})
+
+    assert (gang_of(first).size, first.suspendable.ref.kind) == (4, kind)
+
+
+def test_an_app_wrapper_is_suspended_in_place_of_what_it_wraps():
+    wrapped = [job("j", pod("x"), 2), {"apiVersion": "v1", "kind": "Service"}]
+    kind = {"apiVersion": "workload.codeflare.dev/v1beta2", "kind": "AppWrapper"}
+    spec = {"components": [{"template": each} for each in wrapped]}
+
+    [first, _] = pods_of(kind | {"metadata": {"name": "w", "annotations": ALL}, "spec": spec})
+
+    assert (gang_of(first).size, first.suspendable.ref.kind) == (2, "AppWrapper")
+
+
 def test_a_volcano_job_keeps_each_tasks_minimum_and_leaves_a_dependent_task_for_later():
     manifest = example("volcano-job", minAvailable=3)
     master, workers = manifest["spec"]["tasks"]
