@@ -55,7 +55,7 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
             raise BerthError(f"the API server still calls Berth after {timeout:g} s. Try again.")
     restarts = False
     if config_map := await client.find(_SCHEDULER_FILE):
-        file = scheduler_file.without_berth(scheduler_file.file_in(config_map))
+        file = scheduler_file.without_berth(await scheduler_file.working_file(client, config_map))
         try:
             restarts = await asyncio.wait_for(scheduler_file.publish(client, file), timeout)
         except TimeoutError:

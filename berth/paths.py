@@ -5,6 +5,7 @@ from profiles import keys
 CONFIGS = f"/apis/{keys.API_VERSION}/schedulerconfigurations"
 CONFIG = f"{CONFIGS}/{keys.CONFIG_NAME}"
 CONFIG_MAPS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/configmaps"
+PODS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/pods"
 SECRETS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/secrets"
 SERVICES = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/services"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{keys.OWN_NAMESPACE}/leases"

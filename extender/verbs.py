@@ -12,6 +12,7 @@ from extender.engine import Engine
 from extender.informers.convert import REFUSAL_MARK
 from extender.kube.client import ApiError, Client, pod_path
 from extender.planner.model.objects import Pod, Scope
+from profiles import keys
 from profiles.keys import Json
 
 NAMES = ("filter", "prioritize", "preempt", "bind")
@@ -19,6 +20,8 @@ MAX_BODY = 128 << 20
 """Bytes. Without `nodeCacheCapable`, one call may carry 5,000 whole nodes."""
 _SYSTEM_PRIORITY = 1_000_000_000
 """No PriorityClass of a user's may be above this."""
+PROBE, PROBE_ANSWER = "berth.dev/doctor", f"{REFUSAL_MARK}the extender was called"
+"""The label of the pod by which `berth doctor` tries kube-scheduler, and why it gets no node."""
 _LOADING = f"{REFUSAL_MARK}still loading the cluster's state"
 
 
@@ -42,6 +45,8 @@ class Verbs:
         if not self._engine.loaded.is_set():
             return {"Error": _LOADING}
         with self._pod(offer.pod) as pod:
+            if pod.namespace == keys.OWN_NAMESPACE and PROBE in pod.labels:
+                return offer.filter_result([], PROBE_ANSWER)
             verdict = self._planner.filter(pod, offer.names, offer.nominated, self._engine.clock())
         self._engine.poke()
         if verdict.back_off:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from profiles import keys
-from profiles.config.kube_profile import KubeSettings, Profile
+from profiles.config.kube_profile import KubeSettings, Profile, idle_ratio
 from profiles.config.plugin_args import GANG_TOPOLOGY, KUBE_API_VERSION
 from profiles.keys import Json
 from profiles.policy import Policy
@@ -74,6 +74,9 @@ def _for_kube_scheduler(profile: Profile) -> Json:
     for holder in (rendered, *rendered.get("plugins", {}).values()):
         for key in holder.keys() & {"pluginConfig", "enabled", "disabled"}:
             holder[key] = [entry for entry in holder[key] if entry["name"] != GANG_TOPOLOGY]
+    for entry in rendered.get("pluginConfig", ()):
+        if entry["name"] == "NodeResourcesFit" and idle_ratio(entry.get("args", {})):
+            del entry["args"]["scoringStrategy"]["requestedToCapacityRatio"]
     return rendered
 
 

@@ -39,6 +39,7 @@ def load(paths: list[str]) -> Loaded:
 def check(paths: list[str], single_scheduler: bool) -> tuple[Policy, list[str]]:
     """Makes the checks that need no cluster. Prints the warnings, and returns them too."""
     config, warnings = load(paths)
+    config.check_as_new()
     policy = Policy(config, single_scheduler=single_scheduler)
     warnings += warnings_for(config, single_scheduler=single_scheduler)
     common.warn(warnings)

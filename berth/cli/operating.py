@@ -1,14 +1,19 @@
-"""The commands for whoever runs Berth: `bypass` and `certs`."""
+"""The commands for whoever runs Berth: `doctor`, `bypass` and `certs`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth import paths
 from berth.cli import common
 from berth.cli.common import Context, Kubeconfig, Output
+from berth.errors import BerthError
 from profiles import keys
+from profiles.keys import Json
+
+if TYPE_CHECKING:
+    from extender.kube.client import Client
 
 certs = typer.Typer(help="Replace the certificates that Berth made.", no_args_is_help=True)
 
@@ -18,6 +23,33 @@ class Switch(StrEnum):
 
     on = "on"
     off = "off"
+
+
+def doctor(
+    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for kube-scheduler.")] = 30,
+    output: Output = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Check an installation from end to end, and say what to change."""
+    from berth.doctor import examine
+
+    async def run(client: "Client") -> list[Json]:
+        findings = []
+        async for each in examine(client, timeout):
+            findings.append(each._asdict() | {"verdict": each.verdict.value})
+            if not output:
+                print(
+                    common.printable(f"{each.verdict:<9}{each.check}: {each.message}"), flush=True
+                )
+                print(common.printable(f"{'':<9}{each.fix}") + "\n" if each.fix else "", end="")
+        return findings
+
+    findings = common.cluster(kubeconfig, context).run(run)
+    if output:
+        common.show({"checks": findings}, output)
+    if failed := [each["check"] for each in findings if each["verdict"] == "failed"]:
+        raise BerthError(f"these checks failed: {', '.join(failed)}")
 
 
 def bypass(

@@ -91,6 +91,7 @@ async def _write(
 async def check(client: Client, config: SchedulerConfig) -> SchedulerConfig:
     """Returns the configuration, or raises what the server would, even if it was built in code."""
     config = SchedulerConfig.from_dict(config.to_dict())
+    config.check_as_new()
     versions.check_size(config)
     policy = Policy(config, single_scheduler=(await lease.require_holder(client)).single_scheduler)
     if policy.reservations:

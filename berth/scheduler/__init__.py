@@ -67,7 +67,9 @@ class Client:
 
     def rollback_config(self, version: int, *, timeout: float = apply.DEFAULT_TIMEOUT) -> int:
         """Applies an earlier version again. Returns the new version's number once it is active."""
-        return self.apply_config(apply.without_ended(self.get_config(version).config), timeout=timeout)
+        return self.apply_config(
+            apply.without_ended(self.get_config(version).config), timeout=timeout
+        )
 
     def get_config(self, version: int | None = None) -> ConfigVersion:
         """Returns the active version, or the one with this number."""

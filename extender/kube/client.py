@@ -1,7 +1,7 @@
 """Plain JSON to and from the API server.
 
-kubernetes-asyncio finds the cluster, keeps the credentials fresh and owns the connections. Its
-generated models are left out: they are slow to build and drop fields that they do not know.
+kubernetes-asyncio finds the cluster and owns the connections. Its generated models are left out:
+they are slow to build and drop fields that they do not know.
 """
 
 import asyncio
@@ -14,14 +14,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Self, TypeAlias
-from urllib.parse import quote, urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import orjson
 from kubernetes_asyncio import client, config
 
 from extender.kube.decoding import decode
+from extender.kube.sign_in import SignIn, SignInFailed, proxy_for
 from profiles.keys import Json
 
 MERGE_PATCH = "application/merge-patch+json"
@@ -73,13 +73,16 @@ class ApiError(Exception):
 class Client:
     """A connection to one API server."""
 
-    def __init__(self, settings: client.Configuration) -> None:
+    def __init__(self, settings: client.Configuration, sign_in: SignIn | None = None) -> None:
         # Left to aiohttp, the environment and ~/.netrc are read in a thread for every request.
-        settings.proxy = settings.proxy or _proxy_for(str(settings.host))
+        settings.proxy = settings.proxy or proxy_for(str(settings.host))
         settings.trust_env = False
         # Each caller bounds its own requests, so the Lease need never wait for a connection.
         settings.connection_pool_maxsize = 0
-        self._settings = settings
+        # Since 3.13 Python refuses authorities with no key identifier, as EKS's have. The chain and
+        # the name are still checked.
+        settings.disable_strict_ssl_verification = True
+        self._settings, self._sign_in = settings, sign_in
         # The library's stubs leave out the members that `_send` uses.
         self._api: Any = client.ApiClient(settings)
         self._fence: Fence = nullcontext
@@ -97,9 +100,12 @@ class Client:
         try:
             if not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
                 config.load_incluster_config(client_configuration=settings)
-            else:
-                await config.load_kube_config(paths or "~/.kube/config", context, settings)
-            return cls(settings)
+                return cls(settings)
+            sign_in = SignIn(paths or "~/.kube/config", context)
+            await sign_in.load_and_set(settings)
+            return cls(settings, sign_in)
+        except SignInFailed as error:
+            raise NoCluster(f"cannot sign in: {error}") from None
         # The loader lets through whatever its parsers and credential plugins raise.
         except Exception as error:
             why = " ".join(str(error).split()).rstrip(".")
@@ -228,19 +234,30 @@ class Client:
         if self._only_metadata:
             kind = "PartialObjectMetadata" + "List" * ("watch" not in (params or ()))
             headers["Accept"] = f"application/json;as={kind};g=meta.k8s.io;v=v1"
-        await self._api.update_params_for_auth(headers, [], ["BearerToken"])
-        rest = self._api.rest_client
-        with nullcontext() if method == "GET" else self._fence():
-            response: aiohttp.ClientResponse = await rest.pool_manager.request(
-                method,
-                f"{self.server}{path}?{urlencode(params)}" if params else self.server + path,
-                data=None if body is None else _encode(body),
-                headers=headers,
-                timeout=timeout,
-                proxy=rest.proxy or None,
-                proxy_headers=rest.proxy_headers,
-                server_hostname=rest.server_hostname or None,
-            )
+        rest, sign_in = self._api.rest_client, self._sign_in
+
+        async def send() -> aiohttp.ClientResponse:
+            await self._api.update_params_for_auth(headers, [], ["BearerToken"])
+            with nullcontext() if method == "GET" else self._fence():
+                sent: aiohttp.ClientResponse = await rest.pool_manager.request(
+                    method,
+                    f"{self.server}{path}?{urlencode(params)}" if params else self.server + path,
+                    data=None if body is None else _encode(body),
+                    headers=headers,
+                    timeout=timeout,
+                    proxy=rest.proxy or None,
+                    proxy_headers=rest.proxy_headers,
+                    server_hostname=rest.server_hostname or None,
+                )
+            return sent
+
+        if sign_in and sign_in.has_expired:
+            await sign_in.renew(self._settings)
+        response = await send()
+        if response.status == 401 and sign_in and (refused := headers.get("authorization")):
+            await response.read()
+            if await sign_in.renew(self._settings, refused=refused):
+                response = await send()
         if response.status >= 300:
             self._note_retry_after(path, response.headers.get("Retry-After", ""))
             async with response:
@@ -258,6 +275,8 @@ class Client:
     def _expecting_answer(self) -> Iterator[None]:
         try:
             yield
+        except SignInFailed as error:
+            raise ApiError(401, f"cannot sign in: {error}") from None
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             why = str(error) or type(error).__name__
             raise ApiError(0, f"no answer from the cluster at {self.server}: {why}") from None
@@ -269,13 +288,6 @@ def _encode(body: Any) -> bytes:
     # A user's file may have half a surrogate pair, a huge number or very deep nesting.
     except orjson.JSONEncodeError:
         return json.dumps(body).encode()
-
-
-def _proxy_for(server: str) -> str | None:
-    """Returns the proxy for a server. As for kubectl, loopback has none."""
-    url = urlsplit(server)
-    is_local = url.hostname in ("localhost", "127.0.0.1", "::1")
-    return None if is_local or proxy_bypass(url.netloc) else getproxies().get(url.scheme)
 
 
 def pod_path(namespace: str, name: str) -> str:

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from profiles.config import plugin_args
 from profiles.config.fields import Integer, KubeModel, Name, fail_on, repeats
 from profiles.config.plugin_args import GANG_TOPOLOGY, Count, GangTopologyArgs, Percentage
-from profiles.config.problems import Problem
+from profiles.config.problems import ConfigError, Problem
 from profiles.refusal import quote, suggest
 
 _FILTERS = ("pre_filter", "filter")
@@ -36,6 +36,9 @@ PLUGINS: dict[str, tuple[str, ...]] = {
 }
 """Each in-tree plugin, with the extension points that it serves."""
 
+_NEWER_POINTS = {("DynamicResources", "score")}
+"""What kube-scheduler allows only after 1.34."""
+
 DEFAULT_MAX_BACKOFF = 10
 
 
@@ -44,6 +47,8 @@ def _unknown_plugin(name: str) -> str | None:
         return None
     if name == "Coscheduling":
         return "Coscheduling is not in kube-scheduler. Remove it: Berth holds gangs itself."
+    if not plugin_args.is_misspelt(name, [*PLUGINS, GANG_TOPOLOGY]):
+        return None
     return f"{quote(name)} is not a plugin. {suggest(name, [*PLUGINS, GANG_TOPOLOGY])}"
 
 
@@ -72,6 +77,8 @@ class PluginSet(KubeModel):
         for path, name in named:
             if message := _unknown_plugin(name):
                 yield Problem(path, message)
+            elif (name, point) in _NEWER_POINTS:
+                continue
             elif point not in ("multi_point", *PLUGINS.get(name, (point,))):
                 yield Problem(path, f"{name} does not work here. Enable it under multiPoint.")
 
@@ -122,7 +129,7 @@ class PluginConfig(KubeModel):
     @classmethod
     def _suit_the_plugin(cls, args: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         model = plugin_args.BY_PLUGIN.get(info.data.get("name", ""))
-        return model.model_validate(args).dump() if model else args
+        return model.checked(args) if model else args
 
 
 class Profile(KubeModel):
@@ -165,8 +172,33 @@ class Profile(KubeModel):
     def ignored_resources(self) -> frozenset[str]:
         """The extended resources, and the groups of them, that NodeResourcesFit is to ignore."""
         given = (entry.args for entry in self.plugin_config if entry.name == "NodeResourcesFit")
-        args = plugin_args.NodeResourcesFitArgs.model_validate(next(given, None) or {})
-        return frozenset((*args.ignored_resources, *args.ignored_resource_groups))
+        args: dict[str, Any] = next(given, {})
+        return frozenset(
+            (*args.get("ignoredResources", ()), *args.get("ignoredResourceGroups", ()))
+        )
+
+    def passed_through(self) -> list[str]:
+        """Returns, in words, what Berth does not know and gives to kube-scheduler unchecked."""
+        enabled = [
+            (each.name, point) for point, plugins in self.plugins for each in plugins.enabled
+        ]
+        names = (*(name for name, _ in enabled), *(entry.name for entry in self.plugin_config))
+        found = [f"the plugin {quote(n)}" for n in names if n not in (*PLUGINS, GANG_TOPOLOGY)]
+        found += (
+            f"{name} under {point}" for name, point in enabled if (name, point) in _NEWER_POINTS
+        )
+        for entry in self.plugin_config:
+            newer = (
+                model.newer(entry.args) if (model := plugin_args.BY_PLUGIN.get(entry.name)) else ()
+            )
+            found += (f"the argument {quote(key)} of {entry.name}" for key in newer)
+        return list(dict.fromkeys(found))
+
+
+def idle_ratio(args: dict[str, Any]) -> bool:
+    """Whether NodeResourcesFit's arguments have a curve that their type does not use."""
+    strategy = args.get("scoringStrategy") or {}
+    return "requestedToCapacityRatio" in strategy and strategy["type"] != "RequestedToCapacityRatio"
 
 
 class KubeSettings(KubeModel):
@@ -178,6 +210,22 @@ class KubeSettings(KubeModel):
         DEFAULT_MAX_BACKOFF, validate_default=True
     )
     profiles: list[Profile] = []
+
+    def check_as_new(self) -> None:
+        """Raises `ConfigError` for what only a stored version may still have."""
+        message = (
+            "has no effect beside this type, and kube-scheduler 1.36 does not start with it. "
+            "Remove it, or set type: RequestedToCapacityRatio."
+        )
+        where = "args", "scoringStrategy", "requestedToCapacityRatio"
+        problems = [
+            Problem(("profiles", i, "pluginConfig", j, *where), message)
+            for i, profile in enumerate(self.profiles)
+            for j, entry in enumerate(profile.plugin_config)
+            if entry.name == "NodeResourcesFit" and idle_ratio(entry.args)
+        ]
+        if problems:
+            raise ConfigError(problems)
 
     @field_validator("pod_max_backoff_seconds")
     @classmethod

@@ -1,10 +1,12 @@
 """The arguments of kube-scheduler's in-tree plugins, and of Berth's own.
 
 These models refuse what kube-scheduler 1.34 would refuse, because it reads its file only as it
-starts: a mistake that got through would stop all scheduling.
+starts. An argument that they do not know is passed on, unless it looks like a typing mistake.
 """
 
+import difflib
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -33,6 +35,16 @@ Count = Annotated[Integer, Field(ge=0, lt=2**31)]
 Percentage = Annotated[Integer, Field(ge=0, le=100)]
 
 
+def is_misspelt(name: str, known: Iterable[str]) -> bool:
+    """Whether an unknown name is so like a known one that it is unlikely to be a newer name."""
+
+    def plain(text: str) -> str:
+        return text.replace("_", "").lower()
+
+    alike = (each for each in map(plain, known) if len(name) < len(each) + 3 or each == plain(name))
+    return bool(difflib.get_close_matches(plain(name), list(alike), cutoff=0.8))
+
+
 class Args(KubeModel):
     """The base of every plugin's arguments."""
 
@@ -45,6 +57,19 @@ class Args(KubeModel):
         if kind != cls.__name__:
             raise ValueError(f"this plugin's arguments are of kind {cls.__name__}")
         return kind
+
+    @classmethod
+    def newer(cls, args: dict[str, Any]) -> dict[str, Any]:
+        """Returns the arguments that may be of a later kube-scheduler."""
+        known = cls.spellings()
+        if cls is GangTopologyArgs:
+            return {}
+        return {k: v for k, v in args.items() if k not in known and not is_misspelt(k, known)}
+
+    @classmethod
+    def checked(cls, args: dict[str, Any]) -> dict[str, Any]:
+        newer = cls.newer(args)
+        return cls.model_validate({k: v for k, v in args.items() if k not in newer}).dump() | newer
 
 
 class GangTopologyArgs(Args):
@@ -261,7 +286,6 @@ class PodTopologySpreadArgs(Args):
 class VolumeBindingArgs(Args):
     """The arguments of the VolumeBinding plugin."""
 
-    # `shape` is left out, as it needs a feature gate that is off by default.
     bind_timeout_seconds: Count | None = None
 
 
