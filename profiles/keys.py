@@ -67,6 +67,7 @@ KUEUE_POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
 # KAI's names.
 KAI_SCHEDULER = "kai-scheduler"
 KAI_QUEUE = "kai.scheduler/queue"
+KAI_GROUP = "pod-group-name"
 KAI_SIZE = "kai.scheduler/batch-min-member"
 KAI_REQUIRED = "kai.scheduler/topology-required-placement"
 KAI_TOPOLOGIES = {"kai.scheduler/topology-preferred-placement": "PACK", KAI_REQUIRED: "STRICT_PACK"}

@@ -47,7 +47,7 @@ def apply(
         if _asks_berth(submission) or not (is_foreign or _speaks_to_kueue(submission)):
             uses_accelerators = resources.accelerators(requests) > 0
             _tell_kueue(patch, submission, f"{where} Kueue", uses_accelerators=uses_accelerators)
-    elif _asks_berth(submission):
+    elif _asks_berth(submission) or not (is_foreign or _speaks_to_kai(submission)):
         _check_for_kai(submission, f"{where} KAI")
     # KAI passes over a pod that names another scheduler, so it would run under nobody's quota.
     if not is_foreign and any(keys.KAI_QUEUE in flavor.labels for flavor in flavors):
@@ -72,6 +72,14 @@ def _asks_berth(pod: Submission) -> bool:
 
 def _speaks_to_kueue(pod: Submission) -> bool:
     return _has_kueues_owner(pod) or keys.KUEUE_GROUP in (*pod.labels, *pod.annotations)
+
+
+def _speaks_to_kai(pod: Submission) -> bool:
+    return _has_kais_size(pod) or any(pod.annotation(key) for key in keys.KAI_TOPOLOGIES)
+
+
+def _has_kais_size(pod: Submission) -> bool:
+    return pod.annotation(keys.KAI_SIZE) is not None or keys.KAI_GROUP in pod.annotations
 
 
 def _has_kueues_owner(pod: Submission) -> bool:
@@ -157,12 +165,12 @@ def _check_for_kai(pod: Submission, where: str) -> None:
     is_strict = gang.topology.requirement() or _requires_groups(gang, pod)
     if is_strict and pod.annotation(keys.KAI_REQUIRED) is None:
         raise Refusal(
-            f"{where}, which does not read Berth's topology. Put {keys.KAI_REQUIRED} on the "
+            f"{where}, which does not read this gang's topology. Put {keys.KAI_REQUIRED} on the "
             f"pod's owner, {_ELSEWHERE}"
         )
-    is_told = pod.annotation(keys.KAI_SIZE) or "pod-group-name" in pod.annotations
-    if gang.size > 1 and not (is_told or any(o.kind in _GANGS_IN_KAI for o in pod.owners)):
+    is_kept = _has_kais_size(pod) or any(owner.kind in _GANGS_IN_KAI for owner in pod.owners)
+    if (gang.size > 1 or gang.awaits) and not is_kept:
         raise Refusal(
-            f"{where}, which does not read {keys.GANG_SIZE}. Use a Job with {keys.KAI_SIZE} or "
+            f"{where}, which does not read this gang's size. Use a Job with {keys.KAI_SIZE} or "
             f"one of KAI's PodGroups, {_ELSEWHERE}"
         )

@@ -14,7 +14,6 @@ from profiles.workloads.submission import Owner, Submission
 VOLCANO_SIZE = "scheduling.volcano.sh/group-min-member"
 VOLCANO_TOPOLOGY_MODE = "volcano.sh/network-topology-mode"
 KUEUE_MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
-_KAI_GROUP = "pod-group-name"
 _LABELLED_GROUP = "pod-group.scheduling.sigs.k8s.io/name"
 _LABELLED_SIZE = "pod-group.scheduling.sigs.k8s.io/min-available"
 
@@ -32,7 +31,7 @@ def pod_group(pod: Submission) -> GroupRef | None:
         return GroupRef(pod_groups.POD_GROUP, pod.namespace, name)
     if name := next(filter(None, map(pod.annotations.get, pod_groups.VOLCANO_ANNOTATIONS)), None):
         return GroupRef(pod_groups.VOLCANO_POD_GROUP, pod.namespace, name)
-    if name := pod.annotations.get(_KAI_GROUP):
+    if name := pod.annotations.get(keys.KAI_GROUP):
         return GroupRef(pod_groups.KAI_POD_GROUP, pod.namespace, name)
     return None
 

@@ -31,7 +31,7 @@ _READ_PREFIXES = (
     volcano.TASK,
     "kai.scheduler/topology-",
     keys.KAI_SIZE,
-    "pod-group-name",
+    keys.KAI_GROUP,
     "yunikorn.apache.org/task-group",
     "yunikorn.apache.org/app-id",
     leader_worker_set.SIZE,

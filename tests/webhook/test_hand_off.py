@@ -97,8 +97,9 @@ async def test_an_owner_that_kueue_admits_itself_gets_no_pod_group():
             gang_job({RACK: "STRICT_PACK"}, labels={keys.KUEUE_QUEUE: "theirs"}),
             "reads its owner's pod templates",
         ),
-        ("kai", gang_job(), "does not read berth.dev/gang-size"),
-        ("kai", example("tfjob"), "does not read Berth's topology"),
+        ("kai", gang_job(), "does not read this gang's size"),
+        ("kai", pod("p", labels={"scheduling.x-k8s.io/pod-group": "g"}), "this gang's size"),
+        ("kai", example("tfjob"), "does not read this gang's topology"),
     ],
 )
 async def test_a_gang_that_the_other_system_would_break_is_refused(team, manifest, told):

@@ -24,7 +24,7 @@ def example(name, notes=None, **spec):
     manifest["spec"] |= spec
     if notes is not None:
         manifest["metadata"]["annotations"] = notes
-    return manifest | {train_jobs.RUNTIME: each for each in runtimes}
+    return manifest | {train_jobs.RUNTIME: runtimes[0]} if runtimes else manifest
 
 
 def pods_of(manifest, kinds=BUILT_IN):
