@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from profiles import keys
-from profiles.config import instance_config, kube_profile, plugin_args
+from profiles.config import instance_config, kube_profile, plugin_args, workload_kinds
 from profiles.config.problems import Problem
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.refusal import quote
-from profiles.workloads import kinds
 
 
 def warnings_for(config: SchedulerConfig, *, single_scheduler: bool = False) -> list[str]:
@@ -107,7 +106,7 @@ def _about_cohorts(config: SchedulerConfig) -> Iterator[str]:
 def _about_kinds(config: SchedulerConfig) -> Iterator[str]:
     for each in config.workload_kinds:
         name = f"workload_kinds: {each.kind} of {each.group}"
-        if kinds.of(each.group, each.kind):
+        if each.kind in workload_kinds.BUILT_IN.get(each.group, ()):
             yield f"{name} is built in, so its entry has no effect"
         elif not (each.pod_sets or each.suspend_path):
             yield f"{name} has neither pod_sets nor a suspend_path, so Berth reads only its labels"

@@ -11,6 +11,29 @@ from profiles.refusal import quote
 
 EACH = "*"
 """The step of a path that stands for each entry of a list or a map."""
+BUILT_IN = {
+    "batch.volcano.sh": ("Job",),
+    "jobset.x-k8s.io": ("JobSet",),
+    "kubeflow.org": (
+        "JAXJob",
+        "MPIJob",
+        "Notebook",
+        "PaddleJob",
+        "PyTorchJob",
+        "TFJob",
+        "XGBoostJob",
+    ),
+    "kubernetes.dask.org": ("DaskCluster", "DaskJob", "DaskWorkerGroup"),
+    "leaderworkerset.x-k8s.io": ("LeaderWorkerSet",),
+    "ray.io": ("RayCluster", "RayJob", "RayService"),
+    "scheduling.run.ai": ("PodGroup",),
+    "scheduling.volcano.sh": ("PodGroup",),
+    "scheduling.x-k8s.io": ("PodGroup",),
+    "sparkoperator.k8s.io": ("SparkApplication",),
+    "trainer.kubeflow.org": ("TrainJob",),
+    "workload.codeflare.dev": ("AppWrapper",),
+}
+"""By group, the custom resources that have an adapter. A test keeps it equal to the adapters."""
 _MAX_KINDS = 100
 _GROUP = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]{0,62}")

@@ -3,11 +3,13 @@
 import pytest
 
 from profiles import keys
+from profiles.config import workload_kinds
 from profiles.config.problems import ConfigError
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.config.warnings import warnings_for
 from profiles.policy import Policy
 from profiles.refusal import Refusal
+from profiles.workloads.kinds import ALL
 from tests.support import build
 from tests.workloads.manifests import gang_of, gangs_of, pods_of, with_live
 
@@ -106,3 +108,9 @@ def test_a_built_in_kind_keeps_its_adapter():
     assert warnings_for(config) == [
         "workload_kinds: RayJob of ray.io is built in, so its entry has no effect"
     ]
+
+
+def test_the_warning_knows_every_built_in_custom_resource():
+    known = {(group, name) for group, names in workload_kinds.BUILT_IN.items() for name in names}
+
+    assert known == {(kind.group, kind.name) for kind in ALL if "." in kind.group}
