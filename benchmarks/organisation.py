@@ -5,6 +5,7 @@ import itertools
 import random
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 
 from benchmarks import tables
@@ -24,6 +25,9 @@ _RACKS, _RACK_SIZE = 4, 8
 _GPUS = _RACKS * _RACK_SIZE * 8
 _SIZES = {(1, 1): 8, (1, 2): 4, (1, 4): 3, (1, 8): 3, (2, 8): 1.5, (4, 8): 0.5}
 """Pods and GPUs a pod, with how often each is submitted."""
+_ROUNDS = 400
+"""Of three events each. They take five minutes, so the means include one sample of past use.
+With capacity held, each costs so much more that a tenth as many are run."""
 
 
 def due(team: str) -> float:
@@ -92,7 +96,7 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> dict[str, f
 def shares() -> None:
     tables.head("Fair sharing", "Seed", *(f"{t} ({due(t):.1%})" for t in TEAMS), "Worst", "Used")
     settings: dict[str, Json | None] = {"Off": None, "On": {}}
-    for seed, (name, fair_sharing) in itertools.product((1, 2, 3), settings.items()):
+    for seed, (name, fair_sharing) in itertools.product((1, 2), settings.items()):
         used = month(seed, fair_sharing)
         parts = {team: used[team] / sum(used.values()) for team in TEAMS}
         worst = max(abs(part / due(team) - 1) for team, part in parts.items())
@@ -103,48 +107,61 @@ def shares() -> None:
 def events() -> None:
     names = "A pod ends and the next starts", "A pod joins the queue", "A gang of 8 starts"
     tables.head("Queues", "Users", "Capacity held", *names)
-    for is_held, (queues, users) in itertools.product((False, True), ((1, 1), (1000, 5000))):
-        costs = map(tables.ms, _events(queues, users, is_held=is_held))
-        tables.row(f"{queues:,}", f"{users:,}", "Yes" if is_held else "No", *costs)
+    sizes = (1, 1), (1000, 5000)
+    for is_held in (False, True):
+        # The two take turns, so that a change in the machine's speed is the same for both.
+        rounds = zip(*(_rounds(*size, is_held=is_held) for size in sizes), strict=True)
+        for size, costs in zip(sizes, zip(*rounds, strict=True), strict=True):
+            means = map(tables.ms, map(statistics.mean, zip(*costs, strict=True)))
+            tables.row(*(f"{count:,}" for count in size), "Yes" if is_held else "No", *means)
 
 
-def _events(queues: int, users: int, *, is_held: bool) -> list[float]:
-    """Returns the mean cost of each event, with all that it sets off, at four events a second.
+def _rounds(queues: int, users: int, *, is_held: bool) -> Iterator[list[float]]:
+    """Yields the CPU time of three events, with all that they set off, at four events a second.
 
-    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities.
+    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities. A gang takes the
+    quota of eight pods of its own queue that end as it arrives.
     """
-    world = Virtual(_large(queues), 5000)
-    turns = ((f"q{n % queues}", f"u{n % users}", n // users + n // 7) for n in itertools.count())
+    world, chance = Virtual(_large(queues), 5000), random.Random(1)
+    running: defaultdict[str | None, list[Pod]] = defaultdict(list)
+    numbers = itertools.count()
 
-    def pods(count: int, *, as_gang: bool = False) -> Iterator[Pod]:
-        queue, user, number = next(turns)
-        for pod in world.pods(
-            count, 1, ONE_RACK if as_gang else None, 99 if as_gang else number % 10
-        ):
-            yield pod._replace(queue=queue, user=user)
+    def pods(number: int, *, as_gang: bool = False) -> list[Pod]:
+        priority = (number // users + number // 7) % 10
+        made = world.pods(8, 1, ONE_RACK, 99) if as_gang else world.pods(1, 1, None, priority)
+        return [
+            pod._replace(queue=f"q{number % queues}", user=f"u{number % users}") for pod in made
+        ]
+
+    def run() -> list[Pod]:
+        world.run()
+        started, world.bound = world.bound, []
+        for pod in (pod for pod in started if not pod.gang):
+            running[pod.queue].append(pod)
+        return started
 
     with gc_tuning.loading():
-        for _ in range(15_000):
-            world.submit(pods(1))
-            world.run()
-        for _ in range(10_000):
-            world.submit(pods(1))
-        world.now += 601 * is_held
-        world.run()
-    running, costs = world.bound, [list[float]() for _ in range(3)]
-    random.Random(1).shuffle(running)
-    world.bound = []
-    for _ in range(400):
-        for kind, ended, new in ((0, 1, ()), (1, 0, pods(1)), (2, 8, pods(8, as_gang=True))):
+        for number in itertools.islice(numbers, 25_000):
+            world.submit(pods(number))
+            if number < 15_000:
+                run()
+        # The timers of all those starts run out. Capacity is held after ten minutes.
+        world.now += 601 if is_held else 120
+        run()
+    for number in itertools.islice(numbers, _ROUNDS // 10 if is_held else _ROUNDS):
+        costs = []
+        for ends, new in ((1, []), (0, pods(number)), (8, pods(number, as_gang=True))):
             world.now += 0.25
+            own = running[new[0].queue if new else f"q{chance.randrange(queues)}"]
+            ended = [own.pop(chance.randrange(len(own))) for _ in range(ends)]
             began = time.process_time()
             world.submit(new)
-            for _ in range(ended):
-                world.planner.drop_pod(running.pop().uid, world.now)
-            world.run()
-            costs[kind].append(time.process_time() - began)
-    assert len(world.bound) > 3500, len(world.bound)
-    return list(map(statistics.mean, costs))
+            for pod in ended:
+                world.planner.drop_pod(pod.uid, world.now)
+            started = run()
+            costs.append(time.process_time() - began)
+            assert len(started) >= ends
+        yield costs
 
 
 def _large(queues: int) -> SchedulerConfig:

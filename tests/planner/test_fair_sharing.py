@@ -1,7 +1,11 @@
 """Weights, past use, preemption for fairness, and users' turns and limits."""
 
+from unittest import mock
+
 import pytest
 
+from extender.planner.cache import quota
+from extender.planner.cycle.schedule_one import Cycle
 from extender.planner.slicing import at_once
 from extender.planner.views import dry_run, explain
 from profiles.times import DAY, HOUR
@@ -140,6 +144,41 @@ def test_a_large_preemptor_takes_evenly_from_those_above_their_share():
     world.settle()
 
     assert [world.runs(name) for name in "abc"] == [5, 5, 4]
+
+
+def test_a_search_that_fairness_refuses_reads_few_shares_for_each_queue():
+    teams = {f"t{number}-": 2 for number in range(20)}
+    world = organisation(
+        *(branch("all", gpus=40), branch("many", "all"), leaf("late", "all", weight=0.21, **ANY)),
+        *(leaf(name, "many") for name in teams),
+        gpus=40,
+        fair_sharing=PREEMPTS,
+    )
+    fill(world, **teams)
+
+    # Its share would be that of 38.1 GPUs, so it may take two of the eight that it needs.
+    world.gang("late", 8, gpu=1, queue="late")
+    with mock.patch.object(quota, "share", wraps=quota.share) as share:
+        world.settle()
+
+    assert world.evicted == []
+    assert len(teams) < share.call_count < 100 * len(teams)
+
+
+def test_an_end_costs_one_cycle_for_each_kind_of_waiting_work_however_the_order_changes():
+    world = two_teams({})
+    fill(world, a=6, b=6)
+    for name in "ab":
+        for priority in range(5):
+            world.several(f"{name}{priority}", 2, gpu=1, queue=name, priority=priority)
+    world.run()
+    world.wait(5)
+
+    world.delete("b-0")
+    with mock.patch.object(Cycle, "decide", autospec=True, side_effect=Cycle.decide) as decide:
+        world.run()
+
+    assert (world.runs("b4"), decide.call_count) == (1, 1 + 5)
 
 
 def test_a_gang_gets_its_turn_among_another_teams_small_jobs():

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 from berth import paths
 from berth.sandbox import kubelet
@@ -17,7 +18,7 @@ from extender.kube.client import ApiError, pod_path
 from extender.kube.runtime import Tasks
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
-from tests.soak.judge import EXPENDABLE, GUARANTEED, Judge
+from tests.soak.judge import EXPENDABLE, GUARANTEED, USER, Judge
 from tests.support import build, installation
 from tests.support.cluster import until
 from tests.support.installation import Installation
@@ -31,7 +32,7 @@ _LIFETIME = 75
 """Seconds after which a tenant deletes a workload, whatever has become of it."""
 
 
-def configuration(hold_after=20, scale=1):
+def configuration(hold_after=20, *, scale, is_flat):
     def queue(name, gpus):
         policies = {"own": "lower_priority", "reclaim": "any", "hold_after_seconds": hold_after}
         made = build.sharer(name, gpus * scale, borrows=BORROWS * scale, **policies)
@@ -39,12 +40,23 @@ def configuration(hold_after=20, scale=1):
         return made
 
     profile = build.gang_profile(timeoutSeconds=20, readyTimeoutSeconds=15, repairTimeoutSeconds=30)
-    return build.cohort(*itertools.starmap(queue, QUOTAS.items())) | {"profiles": [profile]}
+    a, b, lender = itertools.starmap(queue, QUOTAS.items())
+    made = build.cohort(a, b, lender) | {"profiles": [profile]}
+    for rule in made["scheduling_rules"]:
+        rule["user_label"] = USER
+    if is_flat:
+        return made
+    a |= {"cohort_name": "lab", "weight": 2, "user_limits": {"gpu": 24 * scale}}
+    b |= {"cohort_name": "lab", "budget": {"gpu_hours": 10_000, "period": "day"}}
+    return made | {
+        "cohorts": [{"name": "lab", "parent": lender["cohort_name"]}],
+        "fair_sharing": {"half_life": "2m", "preemption": True},
+    }
 
 
 class Soak:
-    def __init__(self, site, judge, seed, scale):
-        self.site, self.client, self.judge, self.scale = site, site.client, judge, scale
+    def __init__(self, site, judge, seed, configure):
+        self.site, self.client, self.judge, self.configure = site, site.client, judge, configure
         self.chance, self.numbers = random.Random(seed), itertools.count()
         self.tasks, self.counts = Tasks(), Counter()
         self.busy = set()
@@ -101,7 +113,7 @@ class Soak:
             kubelet.EXIT_CODE: chance.choice(["0", "143"]),
         }
         notes.setdefault(kubelet.STOP_SECONDS, chance.choice(["0", "3"]))
-        labels = {"team": chance.choice("ab")}
+        labels = {"team": chance.choice("ab"), USER: chance.choice(["ann", "bob"])}
         return {
             "gpu": chance.choice([1, 2, 4, 8]),
             "priority": chance.randrange(4),
@@ -166,7 +178,8 @@ class Soak:
         await self.live(name, build.member(name, "greedy", 2, **traits | {"gpu": 100}))
 
     async def guaranteed_work(self, name, chance):
-        labels, count = {"team": "lender", GUARANTEED: "true"}, chance.randint(2, 12)
+        labels = {"team": "lender", USER: "cy", GUARANTEED: "true"}
+        count = chance.randint(2, 12)
         await self.create(
             PODS, *(build.pod(f"{name}-{n}", gpu=1, labels=labels) for n in range(count))
         )
@@ -179,7 +192,8 @@ class Soak:
 
     async def leader_dies(self, _, chance):
         leader = await self.site.leader()
-        leader.process.send_signal(chance.choice([signal.SIGKILL, signal.SIGTERM]))
+        leader.process.send_signal(how := chance.choice([signal.SIGKILL, signal.SIGTERM]))
+        self.counts[f"{how.name} to a leader"] += 1
         await asyncio.sleep(40)
 
     async def scheduler_dies(self, *_):
@@ -210,15 +224,15 @@ class Soak:
             await asyncio.sleep(seconds)
 
     async def configuration_changes(self, _, chance):
-        spec = SchedulerConfig.from_dict(configuration(chance.randint(5, 60), self.scale)).dump()
+        spec = SchedulerConfig.from_dict(self.configure(chance.randint(5, 60))).dump()
         with suppress(ApiError):
             await self.client.patch(paths.CONFIG, {"spec": spec})
 
 
-async def soak(seconds, seed, *, plants):
+async def soak(seconds, seed, *, plants, is_flat):
     async with installation.site() as site:
-        scale, tasks = 2 if plants else 1, Tasks()
-        await site.release("install", {"config": configuration(scale=scale)})
+        configure, tasks = partial(configuration, scale=1 + plants, is_flat=is_flat), Tasks()
+        await site.release("install", {"config": configure()})
         observer = Observer(site.client)
         cluster = Installation(site, observer, NAMESPACE)
         ceilings = {name: gpus + BORROWS for name, gpus in QUOTAS.items()}
@@ -229,13 +243,15 @@ async def soak(seconds, seed, *, plants):
         await cluster.add_nodes(racks=3, nodes=3, gpus=8)
         await cluster.create(build.budget("guard", {"app": "guarded"}, minAvailable=999))
 
-        run = Soak(site, judge, seed, scale)
+        run = Soak(site, judge, seed, configure)
         failed = asyncio.ensure_future(run.tasks.run())
         await run.run(seconds)
         if failed.done():
             failed.result()
         failed.cancel()
         await run.tasks.cancel()
+        # With no leader, the last use of all the pods that are deleted next would be lost.
+        await cluster.status()
         await site.client.delete(JOBS, {"propagationPolicy": "Background"})
 
         async def is_empty():
@@ -244,6 +260,13 @@ async def soak(seconds, seed, *, plants):
 
         # Nothing that Berth wrote may keep a pod from going.
         await until(is_empty)
+
+        async def is_idle():
+            return not (await cluster.status())["workloads"]
+
+        await until(is_idle)
+        usage = await cluster.data("usage", "--by", "queue,user", "-n", NAMESPACE)
+        judge.check_usage(usage["rows"])
         await tasks.cancel()
         return judge, run.counts, cluster.log()
 
@@ -254,8 +277,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     help = "give Berth twice the quotas that the judge knows of, and succeed only if it notices"
     parser.add_argument("--plant", action="store_true", help=help)
+    parser.add_argument("--flat", action="store_true", help="one cohort, and no fair sharing")
     given = parser.parse_args()
-    judge, moves, log = asyncio.run(soak(given.minutes * 60, given.seed, plants=given.plant))
+    judge, moves, log = asyncio.run(
+        soak(given.minutes * 60, given.seed, plants=given.plant, is_flat=given.flat)
+    )
     evictions = Counter(line["cause"] for line in log if line["event"] == "evicting")
     errors = [line for line in log if line["level"] == "error"]
     for title, counts in (
@@ -264,6 +290,8 @@ def main():
         ("Evictions, by Berth's log", evictions),
     ):
         print(f"{title}: {', '.join(f'{count} {name}' for name, count in counts.most_common())}")
+    for whose, (seen, told) in judge.usage.items():
+        print(f"GPU-seconds of {whose}: {seen:,.0f} seen, {told:,.0f} by `berth usage`")
     for line in (*(f"{at} {what}" for what, at in judge.violations.items()), *errors):
         print(line)
     print(f"{len(judge.violations)} violations, and {len(errors)} errors in the log")

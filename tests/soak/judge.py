@@ -1,6 +1,7 @@
 """The soak's observer. It knows the quotas, and otherwise only what the watch streams show."""
 
 import json
+import math
 import time
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -12,9 +13,14 @@ from tests.support.observer import is_live, node_of, notes_of, requests_of
 
 GUARANTEED, EXPENDABLE = "soak/guaranteed", "soak/expendable"
 """Labels on work within its queue's own quota, and on Jobs whose tenant deletes their pods."""
+USER = "soak/user"
+"""The label that names a pod's user."""
+USAGE_TOLERANCE = 0.01
 BOUND = 150
 """Seconds for whatever must end in bounded time. It covers a change of leader or two."""
 _TRACKING = "batch.kubernetes.io/job-tracking"
+_OVERDUE = 15
+"""Seconds past its grace period after which a deleted pod no longer counts as use."""
 
 
 def _gpus(pod):
@@ -29,10 +35,18 @@ def _is_deleted(pod):
     return "deletionTimestamp" in pod["metadata"]
 
 
+def _grace_ends(pod):
+    ends = pod["metadata"].get("deletionTimestamp")
+    return datetime.fromisoformat(ends).timestamp() if ends else math.inf
+
+
 def _is_charged(pod):
     """A deleted pod's quota may be free once its grace period is over."""
-    ends = pod["metadata"].get("deletionTimestamp")
-    return not ends or datetime.fromisoformat(ends).timestamp() > time.time()
+    return _grace_ends(pod) > time.time()
+
+
+def _payers(queue, user):
+    return "all", f"queue {queue}", f"user {user}"
 
 
 class Judge:
@@ -41,9 +55,12 @@ class Judge:
         self.ceilings, self.total = ceilings, total
         self.pods, self.nodes, self.counts, self.violations = {}, {}, Counter(), {}
         self._admitted, self._since, self._excused = defaultdict(set), {}, set()
+        self._running_since, self._gpu_seconds = {}, Counter()
+        self.usage = {}
+        """The GPU-seconds of each queue and user, and of all: as seen here, and as Berth has it."""
         self.watches = [
             Watch(client, "/api/v1/nodes", self._put_node, self.nodes.pop, key="name"),
-            Watch(client, f"/api/v1/namespaces/{namespace}/pods", self._put_pod, self.pods.pop),
+            Watch(client, f"/api/v1/namespaces/{namespace}/pods", self._put_pod, self._drop_pod),
             Watch(
                 client, f"/apis/batch/v1/namespaces/{namespace}/jobs", self._put_job, lambda _: None
             ),
@@ -56,6 +73,17 @@ class Judge:
         for (name, what), since in self._since.items():
             if now - since > BOUND:
                 self._fault(name, f"{what} for over {BOUND} s")
+
+    def check_usage(self, rows):
+        """Compares the rows of `berth usage --by queue,user` with its own sums, once no pod runs."""
+        told = Counter()
+        for row in rows:
+            told.update(dict.fromkeys(_payers(row["queue"], row["user"]), row["gpu_hours"] * 3600))
+        for whose in sorted({"all", *told, *self._gpu_seconds}):
+            seen = self._gpu_seconds[whose]
+            self.usage[whose] = seen, told[whose]
+            if not seen or abs(told[whose] - seen) > USAGE_TOLERANCE * seen:
+                self._fault(whose, f"`berth usage` is off by over {USAGE_TOLERANCE:.0%}")
 
     def _overdue_candidates(self):
         live = [pod for pod in self.pods.values() if is_live(pod) and not _is_deleted(pod)]
@@ -97,6 +125,20 @@ class Judge:
             self.counts["guaranteed pods bound"] += GUARANTEED in labels
             for fault in self._faults_of_binding(pod, record):
                 self._fault(pod["metadata"]["name"], fault)
+        if node_of(pod) and is_live(pod):
+            self._running_since.setdefault(uid, time.time())
+        else:
+            self._count_use(pod)
+
+    def _drop_pod(self, uid):
+        self._count_use(self.pods.pop(uid))
+
+    def _count_use(self, pod):
+        """Adds up a pod that has just stopped running, if it ran."""
+        if since := self._running_since.pop(pod["metadata"]["uid"], None):
+            seconds = min(time.time(), _grace_ends(pod) + _OVERDUE) - since
+            payers = _payers((_record(pod) or {}).get("queue"), pod["metadata"]["labels"][USER])
+            self._gpu_seconds.update(dict.fromkeys(payers, _gpus(pod) * seconds))
 
     def _faults_of_binding(self, pod, record):
         bound = [each for each in self.pods.values() if node_of(each) and is_live(each)]
