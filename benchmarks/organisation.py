@@ -7,6 +7,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from enum import StrEnum
 
 from benchmarks import tables
 from benchmarks.planning import ONE_RACK
@@ -27,7 +28,18 @@ _SIZES = {(1, 1): 8, (1, 2): 4, (1, 4): 3, (1, 8): 3, (2, 8): 1.5, (4, 8): 0.5}
 """Pods and GPUs a pod, with how often each is submitted."""
 _ROUNDS = 400
 """Of three events each. They take five minutes, so the means include one sample of past use.
-With capacity held, each costs so much more that a tenth as many are run."""
+Of the costlier cases, a tenth as many are run."""
+
+
+class Case(StrEnum):
+    """The state of the cluster in which events are timed."""
+
+    LEVEL = "Shares stay level"
+    """The pods that end for a gang are of its own queue."""
+    UNEVEN = "Shares are uneven"
+    """They are of any queue, so the gang may have to wait, preempt or be preempted."""
+    HELD = "Capacity is held"
+    """Shares stay level, and the waiting work is old enough to have capacity held."""
 
 
 def due(team: str) -> float:
@@ -105,22 +117,26 @@ def shares() -> None:
 
 
 def events() -> None:
-    names = "A pod ends and the next starts", "A pod joins the queue", "A gang of 8 starts"
-    tables.head("Queues", "Users", "Capacity held", *names)
+    names = (
+        "A pod ends and the next starts",
+        "A pod joins the queue",
+        "8 end and a gang of 8 arrives",
+    )
+    tables.head("Case", "Queues", "Users", *names)
     sizes = (1, 1), (1000, 5000)
-    for is_held in (False, True):
+    for case in Case:
         # The two take turns, so that a change in the machine's speed is the same for both.
-        rounds = zip(*(_rounds(*size, is_held=is_held) for size in sizes), strict=True)
+        rounds = zip(*(_rounds(*size, case) for size in sizes), strict=True)
         for size, costs in zip(sizes, zip(*rounds, strict=True), strict=True):
             means = map(tables.ms, map(statistics.mean, zip(*costs, strict=True)))
-            tables.row(*(f"{count:,}" for count in size), "Yes" if is_held else "No", *means)
+            tables.row(case, *(f"{count:,}" for count in size), *means)
 
 
-def _rounds(queues: int, users: int, *, is_held: bool) -> Iterator[list[float]]:
+def _rounds(queues: int, users: int, case: Case) -> Iterator[list[float]]:
     """Yields the CPU time of three events, with all that they set off, at four events a second.
 
-    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities. A gang takes the
-    quota of eight pods of its own queue that end as it arrives.
+    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities. Eight pods end
+    as each gang arrives.
     """
     world, chance = Virtual(_large(queues), 5000), random.Random(1)
     running: defaultdict[str | None, list[Pod]] = defaultdict(list)
@@ -140,27 +156,33 @@ def _rounds(queues: int, users: int, *, is_held: bool) -> Iterator[list[float]]:
             running[pod.queue].append(pod)
         return started
 
+    def ending(queue: str | None) -> Pod:
+        own = running[
+            queue if queue and case is not Case.UNEVEN else f"q{chance.randrange(queues)}"
+        ]
+        pod = own.pop(chance.randrange(len(own)))
+        return pod if world.planner.pod(pod.uid) else ending(queue)
+
     with gc_tuning.loading():
         for number in itertools.islice(numbers, 25_000):
             world.submit(pods(number))
             if number < 15_000:
                 run()
         # The timers of all those starts run out. Capacity is held after ten minutes.
-        world.now += 601 if is_held else 120
+        world.now += 601 if case is Case.HELD else 120
         run()
-    for number in itertools.islice(numbers, _ROUNDS // 10 if is_held else _ROUNDS):
+    for number in itertools.islice(numbers, _ROUNDS if case is Case.LEVEL else _ROUNDS // 10):
         costs = []
         for ends, new in ((1, []), (0, pods(number)), (8, pods(number, as_gang=True))):
             world.now += 0.25
-            own = running[new[0].queue if new else f"q{chance.randrange(queues)}"]
-            ended = [own.pop(chance.randrange(len(own))) for _ in range(ends)]
+            ended = [ending(new[0].queue if new else None) for _ in range(ends)]
             began = time.process_time()
             world.submit(new)
             for pod in ended:
                 world.planner.drop_pod(pod.uid, world.now)
             started = run()
             costs.append(time.process_time() - began)
-            assert len(started) >= ends
+            assert len(started) >= ends or case is Case.UNEVEN
         yield costs
 
 

@@ -52,7 +52,8 @@ async def test_it_shows_bars_the_line_and_the_gangs(cluster):
     for line in (
         r"serving +shared +1 +h100 +gpu +21 +16 +█{15}▓{5} +5",
         r"research +shared +1 +h100 +gpu +32 +56 +█{11}▒{9} +24",
-        r"/finetune +research +sandbox-admin +waiting \(held\) +1 +40 +0/3 +\w+ +in 1h(29|30)m +\w+",
+        r"/finetune +research +sandbox-admin +waiting \(held\) +1 +40 +0/3 "
+        r"+\w+ +in 1h(29|30)m +\w+",
         r"/sweep +batch +sandbox-admin +waiting +0 +0/4 +\w+ +the gang has 3 of its 4",
         rf"/pretrain +3 +PACK +example.com/rack=STRICT_PACK +example.com/rack={rack}",
     ):

@@ -75,7 +75,7 @@ class Judge:
                 self._fault(name, f"{what} for over {BOUND} s")
 
     def check_usage(self, rows):
-        """Compares the rows of `berth usage --by queue,user` with its own sums, once no pod runs."""
+        """Compares `berth usage --by queue,user` with its own sums, once no pod runs."""
         told = Counter()
         for row in rows:
             told.update(dict.fromkeys(_payers(row["queue"], row["user"]), row["gpu_hours"] * 3600))

@@ -134,7 +134,8 @@ class Tournament:
         fair, share = self._shares.fair, self._shares.share(node)
         for sibling in node.parent.children if node.parent and fair and fair.preempts else ():
             for seat in self.seats.get(sibling, {}).values():
-                if seat.standing.share_after < share and not seat.standing.is_apart:
+                _, is_apart, share_after = seat.standing
+                if share_after < math.inf and is_apart != (share_after < share):
                     self._replay(seat)
 
     def note_all(self) -> None:

@@ -86,6 +86,8 @@ class Borrowers:
             if ground.policy == FAIR:
                 least = quota.share_with(own, self._needs, self._after.used)
                 others = [o for o in others if shares.is_above(o, shares.share(o), own, least)]
+                # A side may be ahead only by pods that are already leaving.
+                others = [o for o in others if self.is_fairer(o, self.without(), None)]
             for other in others:
                 found += self._borrowing_under(other, self.contested)
         return found

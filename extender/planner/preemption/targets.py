@@ -18,6 +18,8 @@ _ROUNDS = 12
 _CONFIRMED_AT_ONCE = 50
 """Groups, which take some milliseconds to confirm."""
 _PAUSED_TRIES = 3
+_QUEUE_EFFORT = 3
+"""What it takes to find one queue's place in the order of victims."""
 
 
 class Generation:
@@ -174,12 +176,17 @@ class TargetSearch:
         # Taking the first that the bounds allow may free scraps of room on many nodes. So failing
         # that, choose without the bounds, and then steer the choice away from what breaks them.
         for is_bounded in (True, False):
-            banned = _Banned()
+            banned, everyone = _Banned(), allowed.in_order(ground, self._own)
             for tries in range(2 * _ROUNDS):
-                yield from self._effort.spend(len(allowed.borrowers(ground)))
+                if is_bounded or not tries:
+                    yield from self._effort.spend(_QUEUE_EFFORT * len(allowed.borrowers(ground)))
                 drained: set[TreeNode] = set()
-                others = banned.passed_over(allowed.in_order(ground, self._own, drained))
-                groups = itertools.chain(allowed.leaving, others)
+                if is_bounded:
+                    others = allowed.in_order(ground, self._own, drained)
+                else:
+                    # With no bounds the order is the same in each round, and is worked out once.
+                    others, everyone = itertools.tee(everyone)
+                groups = itertools.chain(allowed.leaving, banned.passed_over(others))
                 found = yield from self._fewest(
                     allowed.within_bounds(groups, None, drained) if is_bounded else groups, options
                 )
