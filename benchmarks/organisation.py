@@ -106,14 +106,12 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> dict[str, f
 
 
 def shares() -> None:
-    tables.head("Fair sharing", "Seed", *(f"{t} ({due(t):.1%})" for t in TEAMS), "Worst", "Used")
+    tables.head("Fair sharing", "Furthest that a team is from its share", "GPUs in use")
     settings: dict[str, Json | None] = {"Off": None, "On": {}}
-    for seed, (name, fair_sharing) in itertools.product((1, 2), settings.items()):
-        used = month(seed, fair_sharing)
-        parts = {team: used[team] / sum(used.values()) for team in TEAMS}
-        worst = max(abs(part / due(team) - 1) for team, part in parts.items())
-        figures = (f"{each:.1%}" for each in (*parts.values(), worst, sum(used.values())))
-        tables.row(name, str(seed), *figures)
+    for name, fair_sharing in settings.items():
+        used = month(1, fair_sharing)
+        worst = max(abs(used[team] / sum(used.values()) / due(team) - 1) for team in TEAMS)
+        tables.row(name, f"{worst:.1%}", f"{sum(used.values()):.1%}")
 
 
 def events() -> None:
