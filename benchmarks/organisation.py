@@ -5,7 +5,9 @@ import itertools
 import random
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from enum import StrEnum
 
 from benchmarks import tables
 from benchmarks.planning import ONE_RACK
@@ -24,6 +26,20 @@ _RACKS, _RACK_SIZE = 4, 8
 _GPUS = _RACKS * _RACK_SIZE * 8
 _SIZES = {(1, 1): 8, (1, 2): 4, (1, 4): 3, (1, 8): 3, (2, 8): 1.5, (4, 8): 0.5}
 """Pods and GPUs a pod, with how often each is submitted."""
+_ROUNDS = 400
+"""Of three events each. They take five minutes, so the means include one sample of past use.
+Of the costlier cases, a tenth as many are run."""
+
+
+class Case(StrEnum):
+    """The state of the cluster in which events are timed."""
+
+    LEVEL = "Shares stay level"
+    """The pods that end for a gang are of its own queue."""
+    UNEVEN = "Shares are uneven"
+    """They are of any queue, so the gang may have to wait, preempt or be preempted."""
+    HELD = "Capacity is held"
+    """Shares stay level, and the waiting work is old enough to have capacity held."""
 
 
 def due(team: str) -> float:
@@ -90,61 +106,82 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> dict[str, f
 
 
 def shares() -> None:
-    tables.head("Fair sharing", "Seed", *(f"{t} ({due(t):.1%})" for t in TEAMS), "Worst", "Used")
+    tables.head("Fair sharing", "Furthest that a team is from its share", "GPUs in use")
     settings: dict[str, Json | None] = {"Off": None, "On": {}}
-    for seed, (name, fair_sharing) in itertools.product((1, 2, 3), settings.items()):
-        used = month(seed, fair_sharing)
-        parts = {team: used[team] / sum(used.values()) for team in TEAMS}
-        worst = max(abs(part / due(team) - 1) for team, part in parts.items())
-        figures = (f"{each:.1%}" for each in (*parts.values(), worst, sum(used.values())))
-        tables.row(name, str(seed), *figures)
+    for name, fair_sharing in settings.items():
+        used = month(1, fair_sharing)
+        worst = max(abs(used[team] / sum(used.values()) / due(team) - 1) for team in TEAMS)
+        tables.row(name, f"{worst:.1%}", f"{sum(used.values()):.1%}")
 
 
 def events() -> None:
-    names = "A pod ends and the next starts", "A pod joins the queue", "A gang of 8 starts"
-    tables.head("Queues", "Users", "Capacity held", *names)
-    for is_held, (queues, users) in itertools.product((False, True), ((1, 1), (1000, 5000))):
-        costs = map(tables.ms, _events(queues, users, is_held=is_held))
-        tables.row(f"{queues:,}", f"{users:,}", "Yes" if is_held else "No", *costs)
+    names = (
+        "A pod ends and the next starts",
+        "A pod joins the queue",
+        "8 end and a gang of 8 arrives",
+    )
+    tables.head("Case", "Queues", "Users", *names)
+    sizes = (1, 1), (1000, 5000)
+    for case in Case:
+        # The two take turns, so that a change in the machine's speed is the same for both.
+        rounds = zip(*(_rounds(*size, case) for size in sizes), strict=True)
+        for size, costs in zip(sizes, zip(*rounds, strict=True), strict=True):
+            means = map(tables.ms, map(statistics.mean, zip(*costs, strict=True)))
+            tables.row(case, *(f"{count:,}" for count in size), *means)
 
 
-def _events(queues: int, users: int, *, is_held: bool) -> list[float]:
-    """Returns the mean cost of each event, with all that it sets off, at four events a second.
+def _rounds(queues: int, users: int, case: Case) -> Iterator[list[float]]:
+    """Yields the CPU time of three events, with all that they set off, at four events a second.
 
-    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities.
+    On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities. Eight pods end
+    as each gang arrives.
     """
-    world = Virtual(_large(queues), 5000)
-    turns = ((f"q{n % queues}", f"u{n % users}", n // users + n // 7) for n in itertools.count())
+    world, chance = Virtual(_large(queues), 5000), random.Random(1)
+    running: defaultdict[str | None, list[Pod]] = defaultdict(list)
+    numbers = itertools.count()
 
-    def pods(count: int, *, as_gang: bool = False) -> Iterator[Pod]:
-        queue, user, number = next(turns)
-        for pod in world.pods(
-            count, 1, ONE_RACK if as_gang else None, 99 if as_gang else number % 10
-        ):
-            yield pod._replace(queue=queue, user=user)
+    def pods(number: int, *, as_gang: bool = False) -> list[Pod]:
+        priority = (number // users + number // 7) % 10
+        made = world.pods(8, 1, ONE_RACK, 99) if as_gang else world.pods(1, 1, None, priority)
+        return [
+            pod._replace(queue=f"q{number % queues}", user=f"u{number % users}") for pod in made
+        ]
+
+    def run() -> list[Pod]:
+        world.run()
+        started, world.bound = world.bound, []
+        for pod in (pod for pod in started if not pod.gang):
+            running[pod.queue].append(pod)
+        return started
+
+    def ending(queue: str | None) -> Pod:
+        own = running[
+            queue if queue and case is not Case.UNEVEN else f"q{chance.randrange(queues)}"
+        ]
+        pod = own.pop(chance.randrange(len(own)))
+        return pod if world.planner.pod(pod.uid) else ending(queue)
 
     with gc_tuning.loading():
-        for _ in range(15_000):
-            world.submit(pods(1))
-            world.run()
-        for _ in range(10_000):
-            world.submit(pods(1))
-        world.now += 601 * is_held
-        world.run()
-    running, costs = world.bound, [list[float]() for _ in range(3)]
-    random.Random(1).shuffle(running)
-    world.bound = []
-    for _ in range(400):
-        for kind, ended, new in ((0, 1, ()), (1, 0, pods(1)), (2, 8, pods(8, as_gang=True))):
+        for number in itertools.islice(numbers, 25_000):
+            world.submit(pods(number))
+            if number < 15_000:
+                run()
+        # The timers of all those starts run out. Capacity is held after ten minutes.
+        world.now += 601 if case is Case.HELD else 120
+        run()
+    for number in itertools.islice(numbers, _ROUNDS if case is Case.LEVEL else _ROUNDS // 10):
+        costs = []
+        for ends, new in ((1, []), (0, pods(number)), (8, pods(number, as_gang=True))):
             world.now += 0.25
+            ended = [ending(new[0].queue if new else None) for _ in range(ends)]
             began = time.process_time()
             world.submit(new)
-            for _ in range(ended):
-                world.planner.drop_pod(running.pop().uid, world.now)
-            world.run()
-            costs[kind].append(time.process_time() - began)
-    assert len(world.bound) > 3500, len(world.bound)
-    return list(map(statistics.mean, costs))
+            for pod in ended:
+                world.planner.drop_pod(pod.uid, world.now)
+            started = run()
+            costs.append(time.process_time() - began)
+            assert len(started) >= ends or case is Case.UNEVEN
+        yield costs
 
 
 def _large(queues: int) -> SchedulerConfig:
