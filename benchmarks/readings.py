@@ -36,7 +36,7 @@ class _Nowhere:
 async def measure() -> None:
     planner = scenes.crowd(nodes=5000, running=25_000, waiting=25_000, now=time.time())
     engine: Any = _Engine(planner.state, time.time)
-    views = Views()
+    views = Views(list)
     gc.collect()
     gc.freeze()
 

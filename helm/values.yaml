@@ -19,6 +19,12 @@ server:
   leaseSeconds: 12
   # How long a replica that is stopping goes on answering, while the Service lets go of it.
   drainSeconds: 5
+  # The control plane must reach `webhook`, and `http` for the commands. kube-scheduler must reach
+  # `extender`. values-aks.yaml, values-eks.yaml and values-gke.yaml suit the usual firewalls.
+  ports: {webhook: 9443, extender: 8888, http: 8080}
+  # For a control plane that has no route to pods. Each replica then needs a node of its own with
+  # those ports free, an upgrade needs one more, and berth-system must allow privileged pods.
+  hostNetwork: false
   # No CPU limit: a throttled webhook would slow every pod's creation.
   resources:
     requests: {cpu: 500m, memory: 512Mi}

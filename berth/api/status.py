@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import orjson
@@ -25,7 +25,8 @@ _ROWS_TO_A_PIECE = 200
 class Views:
     """The routes of the status and the node map, whose callers share recent readings."""
 
-    def __init__(self) -> None:
+    def __init__(self, warnings: Callable[[], list[str]]) -> None:
+        self._warnings = warnings
         self._rolls: Shared[summary.Listing] = Shared()
         self._maps: Shared[tuple[str, bytes]] = Shared()
 
@@ -38,6 +39,7 @@ class Views:
             recent=_flag(request, "recent"),
         )
         workloads, rest = await paced(_status(engine, listing, selection))
+        rest["warnings"] = self._warnings()
 
         # In pieces, as it may come to tens of megabytes.
         async def pieces() -> AsyncIterator[bytes]:

@@ -44,6 +44,7 @@ def draw(report: Json, now: float, options: ConsoleOptions) -> Group:
     marks = _LETTERS if options.ascii_only else _BLOCKS
     without = _SPARE if options.max_width < _CRAMPED else ()
     sections = [
+        *(Text(f"warning: {common.printable(w)}", "yellow") for w in report.get("warnings", ())),
         _queues(report["queues"], marks, without),
         _tree(report),
         _budgets([*report.get("cohorts", ()), *report["queues"]]),

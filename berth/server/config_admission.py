@@ -58,6 +58,7 @@ async def review(
         return Answer(patch.operations)
     try:
         config = read(resource, single_scheduler=single_scheduler)
+        config.check_as_new()
         if config.reservations and (before := active()):
             # With no list of nodes it is taken, and the status shows what it is short of.
             with suppress(ApiError):

@@ -15,6 +15,7 @@ from berth.server.forwarding import Forwarder, Handler
 from berth.server.leader import Leader
 from berth.server.options import Exposure
 from berth.server.replica import Replica
+from berth.version import VERSION
 from extender.engine import Engine
 
 MAX_BODY = 4 << 20
@@ -52,7 +53,9 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
 
     async def identity(_: web.Request) -> web.Response:
         election = replica.election
-        return json_response({"identity": election.us.identity, "leads": election.is_ours})
+        return json_response(
+            {"identity": election.us.identity, "leads": election.is_ours, "version": VERSION}
+        )
 
     async def versions(_: web.Request) -> web.Response:
         history, status = replica.active.newest_first(), replica.active.status
@@ -64,7 +67,7 @@ def application(replica: Replica, forwarder: Forwarder) -> web.Application:
             }
         )
 
-    views = Views()
+    views = Views(lambda: replica.leader.warnings)
     app = web.Application(client_max_size=MAX_BODY, middlewares=[_doorman(replica)])
     app.router.add_get("/healthz", health)
     app.router.add_get("/readyz", readiness)

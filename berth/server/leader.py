@@ -15,6 +15,7 @@ from berth.server.options import Options
 from berth.server.priority_classes import PriorityClasses
 from berth.server.registration import Registrar, Registration
 from berth.server.scheduler_file import SchedulerFile
+from berth.server.scheduler_pods import SchedulerPods
 from extender import verbs
 from extender.engine import Engine
 from extender.kube.client import Client
@@ -54,10 +55,17 @@ class Leader:
         """The verbs know the cluster, and can answer calls."""
         self.is_in_force = False
         """The verbs answer, the webhook is being called and kube-scheduler's file is published."""
+        self.scheduler_pods = SchedulerPods(client)
         url = None if setting.options.in_cluster else setting.webhook_url
         self._registrar = Registrar(
             client, setting.news, setting.registration, self._authorities, url
         )
+
+    @property
+    def warnings(self) -> list[str]:
+        """What keeps a part of the active configuration from taking effect."""
+        found = self.scheduler_pods.problem, *self.engine.declared_kinds.problems.values()
+        return list(filter(None, found))
 
     async def run(self) -> None:
         """Runs until cancelled, or until a part of the leader's work fails."""
@@ -72,6 +80,8 @@ class Leader:
         single = options.single_scheduler
         self._tasks.start(setting.priority_classes.keep_up(client))
         self._tasks.start(self._registrar.keep_up())
+        if options.in_cluster and not single:
+            self._tasks.start(self.scheduler_pods.watch.run())
         if options.creates_pod_group_crd:
             await retry(partial(crds.offer_pod_groups, client), "create the PodGroup CRD")
         if path := options.initial_config:

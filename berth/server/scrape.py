@@ -65,6 +65,8 @@ async def respond(replica: Replica, _: web.Request) -> web.Response:
     gauges.single("config_refused", "1 if the latest change could not be used.", is_refused)
     if leads:
         gauges.single("bypassed", "1 while `berth bypass on` is in force.", leader.is_bypassed)
+        rejected = leader.scheduler_pods.problem is not None
+        gauges.single("scheduler_file_rejected", "1 if kube-scheduler exits on its file.", rejected)
     if leads and not leader.is_bypassed:
         await paced(_read(gauges, leader.engine))
     if policy := replica.policy:

@@ -6,7 +6,6 @@ alternatives, so the pin goes at the end of every one.
 
 from profiles import keys
 from profiles.keys import Json
-from profiles.workloads.kinds import batch
 from profiles.workloads.submission import OwnerRef
 
 JOB_TRACKING = "batch.kubernetes.io/job-tracking"
@@ -17,7 +16,7 @@ _MARK = {"key": keys.PIN, "operator": "DoesNotExist"}
 
 def is_job(owner: OwnerRef | None) -> bool:
     """Returns whether this is Kubernetes' own Job. Volcano, for one, has a kind of that name."""
-    return owner is not None and (owner.api_version, owner.kind) == ("batch/v1", batch.JOB.name)
+    return owner is not None and owner.is_a_job
 
 
 def is_job_pod(pod: Json) -> bool:

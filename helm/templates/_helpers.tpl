@@ -37,6 +37,19 @@ app.kubernetes.io/component: {{ . }}
 {{- ternary "metrics" .Values.http.expose $isScraped }}
 {{- end }}
 
+{{/* The server's ports, as YAML. `helm upgrade --reuse-values` may bring none. */}}
+{{- define "berth.ports" -}}
+{{- $ports := merge (dict) (.Values.server.ports | default dict) (dict "webhook" 9443 "extender" 8888 "http" 8080) }}
+{{- $numbers := list (int $ports.webhook) (int $ports.extender) (int $ports.http) }}
+{{- if lt (len (uniq $numbers)) 3 }}
+{{- fail "server.ports has one port twice. Give each its own." }}
+{{- end }}
+{{- if and .Values.server.hostNetwork (or (has 10250 $numbers) (lt (min $ports.webhook $ports.extender $ports.http) 1024)) }}
+{{- fail "with server.hostNetwork, server.ports must be 1024 or above, and not the kubelet's 10250." }}
+{{- end }}
+{{- toYaml $ports }}
+{{- end }}
+
 {{/* A Deployment and its disruption budget, up to the containers. Takes (root, name, component). */}}
 {{- define "berth.deployment" -}}
 {{- $root := index . 0 }}
@@ -55,6 +68,7 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "berth.metadata" $name | nindent 2 }}
+  annotations: {berth.dev/chart-version: {{ quote $root.Chart.AppVersion }}}
 spec:
   replicas: {{ $values.replicas }}
   strategy:
@@ -71,11 +85,21 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
+      {{- if $values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+        {{- $ports := include "berth.ports" $root | fromYaml }}
+        {{- $lowest := min $ports.webhook $ports.extender $ports.http }}
+        {{- if and (eq $component "server") (lt $lowest 1024) }}
+        # This is the pod's own setting, and lets it listen there without being root.
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: {{ quote $lowest }}}]
+        {{- end }}
       topologySpreadConstraints:
       {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
       - topologyKey: {{ . }}

@@ -4,7 +4,7 @@ kind: Namespace
 metadata:
   name: berth-system
   labels:
-    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/enforce: {{ ternary "privileged" "restricted" (.Values.server.hostNetwork | default false) }}
   annotations:
     # It holds the configuration's history.
     helm.sh/resource-policy: keep

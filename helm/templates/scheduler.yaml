@@ -1,6 +1,7 @@
 {{- if eq .Values.mode "second-scheduler" }}
 {{- /* Without a suffix such as -eks-4096722, which no stock image has. */}}
-{{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+{{- $given := .Capabilities.KubeVersion.Version }}
+{{- $version := regexFind "^[0-9]+\\.[0-9]+\\.[0-9]+" (trimPrefix "v" $given) | default (print (regexFind "[0-9]+\\.[0-9]+" $given) ".0") }}
 {{- $image := .Values.scheduler.image }}
 {{- include "berth.deployment" (list . "berth-scheduler" "scheduler") }}
       containers:
@@ -9,7 +10,7 @@
         imagePullPolicy: {{ $image.pullPolicy }}
         command: [kube-scheduler]
         args:
-        - --config=/etc/berth/scheduler/config.yaml
+        - --config=/etc/berth/scheduler/config$(CONFIG_SUFFIX).yaml
         - --secure-port=10259
         - --leader-elect=true
         - --leader-elect-resource-namespace=berth-system
@@ -19,6 +20,13 @@
         {{- range .Values.scheduler.extraArgs }}
         - {{ . | quote }}
         {{- end }}
+        # Berth sets this annotation, so that a pod keeps its own file while another is rolled out.
+        env:
+        - name: CONFIG_SUFFIX
+          valueFrom:
+            fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['berth.dev/config-suffix']"}
+        # Berth reports from this why kube-scheduler has rejected a file.
+        terminationMessagePolicy: FallbackToLogsOnError
         ports:
         - {name: https, containerPort: 10259, protocol: TCP}
         livenessProbe:

@@ -1,4 +1,5 @@
 {{- $exposure := include "berth.exposure" . }}
+{{- $ports := include "berth.ports" . | fromYaml }}
 {{- include "berth.deployment" (list . "berth" "server") }}
       terminationGracePeriodSeconds: {{ add .Values.server.drainSeconds 25 }}
       containers:
@@ -9,9 +10,9 @@
         args:
         - --pod-name=$(POD_NAME)
         - --pod-ip=$(POD_IP)
-        - --webhook-port=9443
-        - --extender-port=8888
-        - --http-port=8080
+        - --webhook-port={{ $ports.webhook }}
+        - --extender-port={{ $ports.extender }}
+        - --http-port={{ $ports.http }}
         - --lease-seconds={{ .Values.server.leaseSeconds }}
         - --drain-seconds={{ .Values.server.drainSeconds }}
         - --expose={{ $exposure }}
@@ -40,9 +41,9 @@
         - name: POD_IP
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
         ports:
-        - {name: webhook, containerPort: 9443, protocol: TCP}
-        - {name: extender, containerPort: 8888, protocol: TCP}
-        - {name: http, containerPort: 8080, protocol: TCP}
+        - {name: webhook, containerPort: {{ $ports.webhook }}, protocol: TCP}
+        - {name: extender, containerPort: {{ $ports.extender }}, protocol: TCP}
+        - {name: http, containerPort: {{ $ports.http }}, protocol: TCP}
         startupProbe:
           httpGet: {path: /healthz, port: http}
           periodSeconds: 1

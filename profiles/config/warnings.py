@@ -122,10 +122,15 @@ def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator
             )
         if profile.scheduler_name == keys.KAI_SCHEDULER and _hands_to_kai(config):
             yield f"{name} takes the pods that a flavor hands to KAI, past all quotas. Rename it."
+        for what in profile.passed_through():
+            yield (
+                f"{name}: Berth does not know {what}, and passes it on unchecked. If "
+                "kube-scheduler rejects it, `berth status` says so."
+            )
         known = {"*", plugin_args.GANG_TOPOLOGY, *kube_profile.PLUGINS}
         disabled = {plugin.name for _, point in profile.plugins for plugin in point.disabled}
         for plugin in sorted(disabled - known):
             yield f"{name} disables {quote(plugin)}, which is not a plugin"
         for entry in profile.plugin_config:
-            if entry.args and entry.name not in plugin_args.BY_PLUGIN:
+            if entry.args and entry.name in known - plugin_args.BY_PLUGIN.keys():
                 yield f"{name}: {entry.name} takes no arguments, so these have no effect"

@@ -48,6 +48,11 @@ class OwnerRef(NamedTuple):
     name: str
     uid: str
 
+    @property
+    def is_a_job(self) -> bool:
+        """Whether it is Kubernetes' own Job. Volcano's kind has that name too."""
+        return self[:2] == ("batch/v1", "Job")
+
     @classmethod
     def of(cls, metadata: Json) -> "OwnerRef | None":
         """Returns the object's controller, or else its first owner, or else None."""

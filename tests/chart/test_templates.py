@@ -112,6 +112,41 @@ async def test_the_scheduler_is_the_stock_image_at_the_clusters_version(render, 
     assert container(objects, paths.SCHEDULER)["image"] == "registry.k8s.io/kube-scheduler:v1.34.3"
 
 
+async def test_a_version_of_two_parts_gives_the_scheduler_a_real_tag(render):
+    objects = await render({}, "--kube-version", "1.33")
+
+    assert container(objects, paths.SCHEDULER)["image"].endswith("kube-scheduler:v1.33.0")
+
+
+@pytest.mark.parametrize(
+    ("cloud", "open_ports"), [("aks", {9443, 8080}), ("eks", {9443, 8443}), ("gke", {10250, 443})]
+)
+async def test_each_clouds_values_keep_to_the_ports_of_its_firewall(render, cloud, open_ports):
+    objects = await render({}, "--values", CHART / f"values-{cloud}.yaml")
+
+    server = container(objects, paths.SERVER)
+    ports = {each["name"]: each["containerPort"] for each in server["ports"]}
+    assert {ports["webhook"], ports["http"]} == open_ports
+    assert {f"--{name}-port={port}" for name, port in ports.items()} <= set(server["args"])
+    pod = objects["Deployment", paths.SERVER]["spec"]["template"]["spec"]
+    assert ("sysctls" in pod["securityContext"]) == (min(open_ports) < 1024)
+
+
+async def test_the_host_network_is_for_the_server_alone_and_needs_ports_of_its_own(
+    render, template
+):
+    objects = await render({"server": {"hostNetwork": True}})
+    clashing = await template({"server": {"hostNetwork": True, "ports": {"webhook": 10250}}})
+    twice = await template({"server": {"ports": {"webhook": 8080}}})
+
+    pods = (
+        objects["Deployment", n]["spec"]["template"]["spec"] for n in ("berth", paths.SCHEDULER)
+    )
+    assert [pod.get("hostNetwork") for pod in pods] == [True, None]
+    assert "not the kubelet's 10250" in clashing.err
+    assert "one port twice" in twice.err
+
+
 async def test_by_default_there_are_two_guarded_replicas_and_the_http_port_is_closed(render):
     objects = await render({})
 
@@ -157,7 +192,9 @@ async def test_the_server_may_follow_every_kind_that_it_knows_and_patch_only_to_
 
     for kind in kinds.ALL:
         own = (r for r in rules if kind.group in r["apiGroups"] and kind.plural in r["resources"])
-        needed = {"get", "list", "watch", *["patch"] * bool(kind.suspend_field)}
+        # Volcano's PodGroup has no status of its own to patch.
+        patches = bool(kind.suspend_field) or kind.group == "scheduling.volcano.sh"
+        needed = {"get", "list", "watch", *["patch"] * patches}
         assert {verb for rule in own for verb in rule["verbs"]} == needed, kind.name
 
 

@@ -34,7 +34,9 @@ def example(name):
 
 def test_every_example_is_run():
     configurations = "config", "sharing", "organisation"
-    assert {path.stem for path in EXAMPLES.iterdir()} == {*GANGS, *configurations}
+    of_kinds = "daskcluster mpijob notebook rayservice sparkapplication tfjob trainjob volcano-job"
+    elsewhere = *of_kinds.split(), "dra"
+    assert {path.stem for path in EXAMPLES.iterdir()} == {*GANGS, *configurations, *elsewhere}
 
 
 @pytest.mark.parametrize(("name", "gangs"), GANGS.items(), ids=GANGS)

@@ -12,6 +12,7 @@ import signal
 import sys
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import aiohttp
 import yaml
@@ -26,7 +27,8 @@ from profiles import keys
 
 PODS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/pods"
 _LEFT_OUT_OF_THE_IMAGE = ("rattler", "platformdirs")
-_TICK = 0.1
+CHECKOUT = Path(__file__).parents[2]
+_TICK, _CRASH_BACKOFF = 0.1, 1
 _versions = itertools.count()
 
 
@@ -41,6 +43,7 @@ class Container:
         self.stays_down = False
         """As if its node were lost."""
         self.exits = []
+        self.last_words = ""
         self.files = {}
 
     @property
@@ -66,6 +69,8 @@ class Containers:
         ]
         self._image = processes.folder / "image"
         self._image.mkdir()
+        self.checkouts = {}
+        """By the name of an image of Berth's, its source, if that is not this checkout."""
         for module in _LEFT_OUT_OF_THE_IMAGE:
             (self._image / f"{module}.py").write_text("raise ImportError(name=__name__)")
 
@@ -113,7 +118,7 @@ class Containers:
         variables = {
             "KUBECONFIG": str(kubeconfig),
             "KUBERNETES_SERVICE_HOST": "",
-            "PYTHONPATH": str(self._image),
+            "PYTHONPATH": f"{self._image}:{self.checkouts.get(container.spec['image'], CHECKOUT)}",
             **self._network.proxy_variables,
         }
         self._processes.start(container.name, self._command(container, root), variables)
@@ -124,13 +129,20 @@ class Containers:
             await asyncio.sleep(_TICK)
         probing.cancel()
         container.exits.append(await self._processes.stop(container.name, signal.SIGTERM))
+        if container.spec.get("terminationMessagePolicy") == "FallbackToLogsOnError":
+            container.last_words = self._processes.log(container.name).read_text()[-2048:]
         await self._report(container, is_ready=False)
+        if container.exits[-1] and container.component == "scheduler":
+            await asyncio.sleep(_CRASH_BACKOFF)
 
     def _command(self, container, root):
         program, *words = [*container.spec["command"], *container.spec["args"]]
         fields = {"metadata.name": container.name, "status.podIP": container.twin}
+        notes = container.pod["metadata"].get("annotations", {})
         for variable in container.spec.get("env", ()):
-            value = fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
+            path = variable["valueFrom"]["fieldRef"]["fieldPath"]
+            key = re.fullmatch(r"metadata.annotations\['(.*)'\]", path)
+            value = notes.get(key[1], "") if key else fields[path]
             words = [word.replace(f"$({variable['name']})", value) for word in words]
         programs = {
             "berth": [sys.executable, "-P", "-m", "berth"],
@@ -155,9 +167,11 @@ class Containers:
             if container.files.get(mount["name"]) != files:
                 container.files[mount["name"]] = files
                 if container.component == "scheduler" and "configMap" in volume:
-                    text = _moved(files[paths.SCHEDULER_FILE].decode(), container, root)
-                    local = {"clientConnection": {"kubeconfig": str(kubeconfig)}}
-                    files = {paths.SCHEDULER_FILE: (text + yaml.safe_dump(local)).encode()}
+                    local = yaml.safe_dump({"clientConnection": {"kubeconfig": str(kubeconfig)}})
+                    files = {
+                        name: (_moved(text.decode(), container, root) + local).encode()
+                        for name, text in files.items()
+                    }
                 write_at_once(folder, files)
         return True
 
@@ -185,6 +199,11 @@ class Containers:
             "podIPs": [{"ip": container.address}],
             "conditions": [{"type": "Ready", "status": str(is_ready)}],
         }
+        if container.exits:
+            ended = {"exitCode": container.exits[-1], "message": container.last_words}
+            told = {key: container.spec[key] for key in ("name", "image")} | {"imageID": ""}
+            told |= {"ready": is_ready, "restartCount": len(container.exits)}
+            status["containerStatuses"] = [told | {"lastState": {"terminated": ended}}]
         path = f"{pod_path(keys.OWN_NAMESPACE, container.name)}/status"
         with suppress(ApiError):
             write = partial(self._client.patch, path, {"status": status})

@@ -19,10 +19,9 @@ from profiles.config.plugin_args import KUBE_API_VERSION
 from tests.support import network
 from tests.support.cluster import Cluster, until
 from tests.support.commands import run
-from tests.support.containers import Containers
+from tests.support.containers import CHECKOUT, Containers
 from tests.support.observer import Observer
 
-CHECKOUT = Path(__file__).parents[2]
 CHART = CHECKOUT / "helm"
 _PLACEMENT = {"nodeSelector": {"pool": "system"}, "tolerations": [{"key": "system"}]}
 
@@ -68,7 +67,7 @@ class Site:
         assert ran.status == 0, ran.err + self.processes.log(BERTH).read_text()[-3000:]
         return ran.out
 
-    async def release(self, verb, values):
+    async def release(self, verb, values, chart=CHART):
         """`helm install` or `helm upgrade`, on a namespace that enforces `restricted`."""
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         metadata = {"name": keys.OWN_NAMESPACE, "labels": labels}
@@ -78,7 +77,7 @@ class Site:
             "install": ["--create-namespace", "--wait"],
             "upgrade": ["--reset-then-reuse-values"],
         }
-        await self.helm(verb, "berth", CHART, "-n", keys.OWN_NAMESPACE, *flags[verb], values=values)
+        await self.helm(verb, "berth", chart, "-n", keys.OWN_NAMESPACE, *flags[verb], values=values)
         await self.settled()
 
     async def settled(self):

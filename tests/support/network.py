@@ -32,6 +32,8 @@ class Network:
         self._connections = {}
         self.stranger = f"{self._twins}254"
         """An address to call from, as some other pod would."""
+        self.closed_ports = set()
+        """The ports of pods that a firewall keeps everyone from."""
         self.pinned = None
         """The twin that the Service's new connections go to, whether it is ready or not."""
 
@@ -79,8 +81,11 @@ class Network:
     async def _tunnel(self, reader, writer):
         with closing(writer), suppress(OSError, EOFError, asyncio.CancelledError):
             host, port = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode().split(":")
+            host, port = self._resolve(host, int(port))
+            if port in self.closed_ports:
+                raise ConnectionRefusedError(port)
             their_reader, their_writer = await asyncio.open_connection(
-                *self._resolve(host, int(port)), local_addr=(self.stranger, 0)
+                host, port, local_addr=(self.stranger, 0)
             )
             self._connections[writer] = their_writer
             try:

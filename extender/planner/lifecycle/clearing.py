@@ -11,7 +11,6 @@ from extender.planner.model.actions import Cause
 from extender.planner.model.objects import Scope
 from profiles.policy import NO_QUEUE
 from profiles.refusal import quote
-from profiles.workloads.kinds import batch
 
 _RECHECK = 1
 """Seconds between looks at work that must go, and has Bindings under way."""
@@ -33,7 +32,7 @@ def review(state: ClusterState, workload: Workload, now: float) -> float:
     groups = {m.pod.gang.group for m in going if m.pod.gang and m.pod.gang.group_size > 1}
     also = [m for m in members if m.pod.gang and m.pod.gang.group in groups]
     if workload.shortfall(without={*going, *also}):
-        also = [*members, *(kin if owner and owner.kind != batch.JOB.name else ())]
+        also = [*members, *(kin if owner and not owner.is_a_job else ())]
     also += _must_go(state, (m for m in kin if not m.pod.gang), now)
     victims = dict.fromkeys((*going, *(m for m in also if m.runs and m.admission)))
     cause, why = going[first]

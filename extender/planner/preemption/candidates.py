@@ -31,7 +31,6 @@ from extender.planner.preemption.borrowers import (
 from profiles import selectors
 from profiles.policy import NO_QUEUE, Queue, QuotaKey
 from profiles.resources import QuotaResource
-from profiles.workloads.kinds import batch
 
 _RUNS = attrgetter("runs")
 _Running = list[tuple[VictimOrder, Workload]]
@@ -259,7 +258,7 @@ class Candidates:
             return
         owner = members[0].pod.suspendable
         # A Job's pods may go one at a time. The pods of the other kinds are no use apart.
-        is_one_body = owner is not None and owner.kind != batch.JOB.name
+        is_one_body = owner is not None and not owner.is_a_job
         if members[0].pod.gang:
             yield from (VictimGroup(tuple(spare), policy) for spare in spare_members(workload))
         if owner and is_one_body:
