@@ -27,14 +27,29 @@ _CONTROLLERS = (
 )
 """The controllers to run. Node lifecycle is left out, as no node here sends heartbeats."""
 _CLIENT_RATE = 5000
+_FEATURE_GATES = {"WatchList": False}
+"""Streaming lists need etcd 3.4.31, and conda-forge's newest is older. With the gate on, a watch
+that names no resource version becomes one, and fails. With it off, that watch works, and a client
+that asks for a streaming list is refused at once and falls back to a plain one."""
 
 
 class ControlPlane:
     """The control plane's processes, with their ports, certificates and kubeconfigs."""
 
-    def __init__(self, processes: Processes, programs: Path, flags: Sequence[str] = ()) -> None:
-        """Writes the certificates and tokens. `flags` are for kube-apiserver."""
+    def __init__(
+        self,
+        processes: Processes,
+        programs: Path,
+        flags: Sequence[str] = (),
+        feature_gates: Mapping[str, bool] | None = None,
+    ) -> None:
+        """Writes the certificates and tokens.
+
+        `flags` are for kube-apiserver, and `feature_gates` for all of Kubernetes' programs.
+        """
         self._flags = flags
+        gates = {**_FEATURE_GATES, **(feature_gates or {})}
+        self._gates = "--feature-gates=" + ",".join(f"{name}={on}" for name, on in gates.items())
         self._processes, self.programs = processes, programs
         self._folder = folder = processes.folder
         self._etcd, self._peers, self.port = free_ports(3)
@@ -98,6 +113,7 @@ class ControlPlane:
         await self.start_api_server()
         self._run(
             "kube-controller-manager",
+            self._gates,
             f"--kubeconfig={self.kubeconfig('controller-manager')}",
             f"--controllers={_CONTROLLERS}",
             "--use-service-account-credentials",
@@ -110,6 +126,7 @@ class ControlPlane:
     async def start_api_server(self) -> None:
         self._run(
             "kube-apiserver",
+            self._gates,
             *self._serving,
             f"--secure-port={self.port}",
             f"--advertise-address={LOOPBACK}",
@@ -145,6 +162,7 @@ class ControlPlane:
         [port] = free_ports(1)
         self._run(
             "kube-scheduler",
+            self._gates,
             *self._serving,
             f"--secure-port={port}",
             f"--config={name}.yaml",

@@ -136,7 +136,10 @@ async def create(client: Client, groups: Iterable[NodeGroup]) -> None:
     if len(set(names)) < len(names):
         raise BerthError("two groups of nodes have the same name. Give each its own name=NAME.")
     if any(group.dra_gpus for group, _ in manifests):
-        await client.apply(f"{DRA}/deviceclasses", device_class(DRIVER, "gpu"))
+        gpus = device_class(DRIVER, "gpu")
+        # As NVIDIA's class has it. The API server drops it unless DRAExtendedResource is on.
+        gpus["spec"]["extendedResourceName"] = GPU
+        await client.apply(f"{DRA}/deviceclasses", gpus)
     remaining = iter(manifests)
 
     async def work() -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -27,22 +27,25 @@ DEFAULT_SCHEDULER = "default-scheduler"
 
 @asynccontextmanager
 async def start(
-    groups: Iterable[nodes.NodeGroup] = (), *, single_scheduler: bool = False
+    groups: Iterable[nodes.NodeGroup] = (),
+    *,
+    single_scheduler: bool = False,
+    feature_gates: Mapping[str, bool] | None = None,
 ) -> AsyncIterator["Sandbox"]:
     """Runs a full sandbox. Berth's scheduler is a second, as on a managed cluster, or alone."""
-    async with bare() as sandbox:
+    async with bare(feature_gates) as sandbox:
         await sandbox.start(groups, single_scheduler=single_scheduler)
         yield sandbox
 
 
 @asynccontextmanager
-async def bare() -> AsyncIterator["Sandbox"]:
+async def bare(feature_gates: Mapping[str, bool] | None = None) -> AsyncIterator["Sandbox"]:
     """Runs a sandbox that has no node, kubelet, scheduler or Berth yet."""
     programs = await binaries.install()
     async with AsyncExitStack() as stack:
         processes, tasks = Processes(), Tasks()
         stack.callback(processes.close)
-        control_plane = ControlPlane(processes, programs)
+        control_plane = ControlPlane(processes, programs, feature_gates=feature_gates)
         await control_plane.start()
         client = await stack.enter_async_context(await Client.connect(control_plane.kubeconfig()))
         stack.push_async_callback(tasks.cancel)

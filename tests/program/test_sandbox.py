@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import json
 import os
 import re
 import signal
@@ -13,7 +14,7 @@ import pytest
 
 from berth.sandbox import binaries, sandbox
 from berth.sandbox.nodes import NodeGroup
-from extender.kube.client import Client
+from extender.kube.client import ApiError, Client
 from profiles import keys
 from tests.support import build
 from tests.support.cluster import until
@@ -132,3 +133,19 @@ async def test_as_the_only_scheduler_it_passes_unmanaged_pods_through():
             True,
             False,
         ]
+
+
+async def test_a_watch_from_no_version_works_and_a_streaming_list_is_refused_at_once():
+    async def first_event(client, **params):
+        watch = {"watch": "true", **params}
+        async with client.open("GET", "/api/v1/namespaces", params=watch) as response:
+            return json.loads(await response.content.readline())
+
+    async with sandbox.bare() as box:
+        assert (await first_event(box.client))["type"] == "ADDED"
+
+        with pytest.raises(ApiError, match="sendInitialEvents is forbidden") as refusal:
+            await first_event(
+                box.client, sendInitialEvents="true", resourceVersionMatch="NotOlderThan"
+            )
+        assert refusal.value.status == 422
