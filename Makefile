@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Modules are compiled as they are first imported, since most of what is installed never is.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint soak bench chart pins
+.PHONY: demo test test-fast lint e2e soak bench chart pins
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -22,6 +22,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Real Spark, Dask's real operator, and alpha features of Kubernetes. Spark needs Java.
+e2e: .venv/installed .venv-e2e/installed
+	$(BIN)/pytest tests/e2e $(ARGS)
 
 # Random work and faults on a real control plane. ARGS=--help lists the options.
 soak: .venv/installed
@@ -44,4 +48,10 @@ pins:
 		{ echo "Berth needs Python 3.11 or later. Try: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+# The clients have an environment of their own, so that they cannot move Berth's pins.
+.venv-e2e/installed: tests/e2e/clients.txt | .venv/installed
+	$(BIN)/python -m venv .venv-e2e
+	.venv-e2e/bin/pip install --quiet --no-compile --requirement $<
 	@touch $@

@@ -6,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+# These need what `make e2e` installs, so they run only when they are named.
+collect_ignore = ["e2e"]
+
 # The control planes trade some memory for a good part of their CPU time.
 os.environ.setdefault("GOGC", "300")
 
@@ -38,7 +41,7 @@ _FIRST = ("program", "chart", "cluster")
 
 def _needs_control_plane(item):
     return (
-        item.path.parent.name in ("chart", "cluster")
+        item.path.parent.name in ("chart", "cluster", "e2e")
         or item.path.name in ("test_install.py", "test_sandbox.py")
         or "kube_scheduler_reads" in item.fixturenames
     )

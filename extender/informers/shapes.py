@@ -46,6 +46,10 @@ class Shaper(NamedTuple):
         if pod.later:
             later = (e._replace(shape=_without_claims(e.shape, terms)[0]) for e in pod.later)
             pod = pod._replace(later=tuple(later))
+        if not pod.node_name:
+            # kube-scheduler makes such a claim for each try at binding, and deletes it if that
+            # fails. The pod's status goes on naming it.
+            claims = tuple(each for each in claims if not each.is_extended)
         return self._with_claims(pod, claims, terms, policy.queues.get(queue)) if claims else pod
 
     def _with_claims(
@@ -53,9 +57,9 @@ class Shaper(NamedTuple):
     ) -> Pod:
         room, charged = Counter(dict(pod.shape.requests)), Counter(dict(pod.shape.charged))
         needs, obstacle = pod.shape.needs, None
-        for ref, template in claims:
+        for ref, template, is_extended in claims:
             claim = self.claims.get(ref) if ref else None
-            if not pod.node_name and not (claim and claim.is_extended):
+            if not pod.node_name:
                 obstacle = obstacle or self._obstacle(pod, ref, template, claim)
             if ref is None or claim is None:
                 continue
@@ -66,11 +70,11 @@ class Shaper(NamedTuple):
                 needs = needs._replace(devices=(*needs.devices, reach))
             if (holder := self.holder(ref)) and holder.uid != pod.uid:
                 continue
-            if claim.is_extended:
-                # The pod's own requests are charged, and only its devices are news.
-                room |= self._demand(pod, claim, queue).room if pod.node_name else Counter()
-                continue
             found = self._demand(pod, claim, queue)
+            if is_extended:
+                # The pod's own requests are charged, and only its devices are news.
+                room |= found.room
+                continue
             room += found.room
             charged += _most_of(found.choices, terms)
         shape = Shape(_sorted(room), pod.shape.ports, needs, _sorted(charged))

@@ -9,7 +9,6 @@ from profiles import counting, resources
 from profiles.keys import Json
 
 _FINALIZER = "resource.kubernetes.io/delete-protection"
-_EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 
 DeviceId: TypeAlias = tuple[str, str, str]
 """A driver, a pool and a device's name."""
@@ -141,8 +140,6 @@ class Claim(NamedTuple):
     is_deleted: bool
     is_by_scheduler: bool
     """It has the finalizer that kube-scheduler adds when it allocates."""
-    is_extended: bool
-    """kube-scheduler made it for a pod's extended resources."""
     objection: str
 
     @classmethod
@@ -169,7 +166,6 @@ class Claim(NamedTuple):
             tuple(each["uid"] for each in status.get("reservedFor") or ()),
             "deletionTimestamp" in metadata,
             _FINALIZER in (metadata.get("finalizers") or ()),
-            _EXTENDED_CLAIM in (metadata.get("annotations") or ()),
             objection,
         )
 
@@ -180,6 +176,8 @@ class PodClaim(NamedTuple):
     ref: ClaimRef | None
     """None until the claim has been made from its template."""
     template: str = ""
+    is_extended: bool = False
+    """kube-scheduler made it for the pod's extended resources."""
 
 
 def claims_of(pod: Json) -> tuple[PodClaim, ...]:
@@ -197,7 +195,8 @@ def claims_of(pod: Json) -> tuple[PodClaim, ...]:
         # A status with no name says that no claim was needed.
         if name or each["name"] not in made:
             ref = ClaimRef(pod["metadata"]["namespace"], name) if name else None
-            found.append(PodClaim(ref, each.get("resourceClaimTemplateName") or ""))
+            template = each.get("resourceClaimTemplateName") or ""
+            found.append(PodClaim(ref, template, is_extended=each is extended))
     return tuple(dict.fromkeys(found))
 
 
