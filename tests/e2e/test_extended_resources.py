@@ -5,6 +5,7 @@ import json
 import pytest
 
 from berth.sandbox.nodes import DRA, GPU, RACK
+from berth.sandbox.sandbox import BERTH_SCHEDULER
 from profiles import keys
 from tests.support import build, devices
 from tests.support.build import ONE_RACK, PREEMPTS, gang, job, one_queue, pod
@@ -104,11 +105,14 @@ async def test_a_gang_preempts_both_kinds_in_one_rack_and_is_preempted_for_a_cla
     await holds(cluster, 9)
 
 
-async def test_a_gang_whose_start_failed_gives_its_devices_back_and_starts_later(cluster):
+@pytest.mark.parametrize("forgets", [False, True], ids=["scheduler runs on", "scheduler restarts"])
+async def test_a_gang_whose_start_failed_gives_its_devices_back_and_starts_later(cluster, forgets):
     await cluster.add_nodes(dra_gpus=4)
     await cluster.configure(one_queue())
     await cluster.create(*gang("apart", 2, gpu=2, affinity=build.apart("apart")))
     await until(lambda: devices.allocated(cluster))
+    if forgets:
+        await cluster.box.control_plane.start_scheduler(BERTH_SCHEDULER, cluster.box.scheduler_file)
     await cluster.waits("apart", "will be tried again")
 
     await cluster.create(pod("whole", gpu=4, priority=9))

@@ -6,10 +6,12 @@ import pytest
 
 from berth.sandbox.nodes import RACK
 from profiles import keys
+from profiles.workloads.kinds.spark import pod_template
 from tests.e2e.spark import Spark
 from tests.support import build, operators
 from tests.support.build import ONE_RACK, PREEMPTS, one_queue, pod
 from tests.support.cluster import until
+from tests.support.observer import requests_of
 
 IN_ONE_RACK = {keys.TOPOLOGY_STRATEGY: json.dumps(ONE_RACK)}
 THREE_EXECUTORS = {
@@ -94,8 +96,7 @@ async def test_min_resources_keep_a_second_driver_from_starving_the_first(cluste
 async def test_an_application_keeps_room_for_its_executors_is_suspended_and_returns(cluster, spark):
     await operators.install(cluster, "SparkApplication")
     await cluster.add_nodes(racks=2, nodes=3, gpus=4)
-    # In Python, Spark adds 40% to each heap. So the four pods ask for 9.8 GiB.
-    await cluster.configure(one_queue(gpu=12, memory_gb=10, preemption=PREEMPTS))
+    await cluster.configure(one_queue(gpu=12, preemption=PREEMPTS))
     head = {"apiVersion": "sparkoperator.k8s.io/v1beta2", "kind": "SparkApplication"}
     spec = {"type": "Python", "mode": "cluster", "sparkConf": THREE_EXECUTORS}
     [application] = await cluster.create(
@@ -120,6 +121,8 @@ async def test_an_application_keeps_room_for_its_executors_is_suspended_and_retu
     await cluster.running("etl", 4)
     assert len(cluster.domains_of("etl-exec")) == 1
     assert not cluster.bound("rival")
+    for role, name in (("driver", "etl-driver"), ("executor", "etl-exec-1")):
+        assert requests_of(pod_template(spec, role)) == requests_of(cluster.pod(name))
     await cluster.delete("rival")
 
     await cluster.create(pod("urgent", gpu=4, priority=5))
