@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Modules are compiled as they are first imported, since most of what is installed never is.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint e2e soak bench chart pins
+.PHONY: demo test test-fast lint e2e e2e-oldest soak bench chart pins
 
 demo: .venv/installed
 	$(BIN)/berth demo
@@ -26,6 +26,12 @@ lint: .venv/installed
 # Real Spark, Dask's real operator, and alpha features of Kubernetes. Spark needs Java.
 e2e: .venv/installed .venv-e2e/installed
 	$(BIN)/pytest tests/e2e $(ARGS)
+	$(if $(ARGS),,$(MAKE) e2e-oldest)
+
+# The main stories on the oldest Kubernetes that the chart allows. `make test` has the newest.
+STORIES := gangs quota sharing repair tenants users controls reservations kueue_manifests
+e2e-oldest: .venv/installed
+	BERTH_TEST_KUBERNETES=1.30 $(BIN)/pytest tests/chart/test_releases.py $(STORIES:%=tests/cluster/test_%.py)
 
 # Random work and faults on a real control plane. ARGS=--help lists the options.
 soak: .venv/installed

@@ -11,7 +11,7 @@ spec:
   scheduler:
     spec:
       containers:
-      - {name: scheduler, image: dask, args: [dask-scheduler], resources: {limits: {cpu: 1}}}
+      - {name: scheduler, image: dask, args: [dask-scheduler], resources: {limits: {cpu: "1"}}}
     service:
       type: ClusterIP
       selector: {dask.org/cluster-name: frames, dask.org/component: scheduler}
@@ -20,4 +20,4 @@ spec:
     replicas: 3
     spec:
       containers:
-      - {name: worker, image: dask, args: [dask-worker], resources: {limits: {nvidia.com/gpu: 4}}}
+      - {name: worker, image: dask, args: [dask-worker], resources: {limits: {nvidia.com/gpu: "4"}}}

@@ -117,11 +117,14 @@ def sandbox(
         typer.Option(
             metavar="KEY=VALUE,...",
             help="A group of nodes; may be repeated. Keys: name, racks, nodes (in each rack), "
-            "gpus, cpu, memory, pods, label:KEY.",
+            "gpus, dra-gpus, gpu-memory, cpu, memory, pods, label:KEY.",
             show_default=_DEFAULT_NODES,
         ),
     ] = None,
     single_scheduler: SingleScheduler = False,
+    kubernetes: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Such as 1.30. By default, 1.34.")
+    ] = None,
 ) -> None:
     """Run a local cluster with Berth in it, until Ctrl-C."""
     from berth.sandbox import sandbox as sandboxes
@@ -131,7 +134,9 @@ def sandbox(
 
     async def work() -> None:
         print("Starting the sandbox...", file=sys.stderr)
-        async with sandboxes.start(groups, single_scheduler=single_scheduler) as box:
+        async with sandboxes.start(
+            groups, single_scheduler=single_scheduler, kubernetes=kubernetes
+        ) as box:
             managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
             await box.client.patch("/api/v1/namespaces/default", managed)
             print(

@@ -4,6 +4,8 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import platform
+import re
 import shutil
 import sys
 from contextlib import suppress
@@ -12,6 +14,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from berth.errors import BerthError
+from profiles.refusal import quote
 
 try:
     import platformdirs
@@ -22,12 +25,20 @@ except ImportError as missing:
         "Install Berth with pip and run it from there."
     ) from None
 
+OLDEST_MINOR = 30
+"""The oldest Kubernetes that Berth runs on."""
 _CONTROL_PLANE = resources.files(__package__).joinpath("control-plane.txt")
 
 
-async def install(listed_in: Traversable = _CONTROL_PLANE) -> Path:
-    """Installs the programs listed, one `name==version` to a line, and returns their folder."""
+async def install(listed_in: Traversable = _CONTROL_PLANE, kubernetes: str | None = None) -> Path:
+    """Installs the programs listed, one `name==version` to a line, and returns their folder.
+
+    `kubernetes` takes the place of its listed version. With two parts, it means the latest patch.
+    """
     pins, cache = listed_in.read_text().split(), _cache_folder()
+    if kubernetes is not None:
+        wanted = _version_spec(kubernetes)
+        pins = [re.sub(r"^(kubernetes-\w+)==.*", rf"\g<1>{wanted}", each) for each in pins]
     name = listed_in.name.removesuffix(".txt")
     prefix = cache / f"{name}-{hashlib.sha256(str(pins).encode()).hexdigest()[:8]}"
     done = prefix / "installed"
@@ -42,6 +53,15 @@ async def install(listed_in: Traversable = _CONTROL_PLANE) -> Path:
     except OSError as error:
         raise BerthError(f"cannot write to {cache}: {error}. Set BERTH_CACHE_DIR.") from None
     return prefix / "bin"
+
+
+def _version_spec(text: str) -> str:
+    found = re.fullmatch(r"v?(1\.([0-9]{1,3})(\.[0-9]{1,3})?)", text.strip())
+    if found is None or int(found[2]) < OLDEST_MINOR:
+        raise BerthError(
+            f"--kubernetes is {quote(text)}. Use 1.{OLDEST_MINOR} or later, such as 1.33 or 1.33.4."
+        )
+    return f"=={found[1]}" if found[3] else f"={found[1]}"
 
 
 def _cache_folder() -> Path:
@@ -61,6 +81,11 @@ async def _download(pins: list[str], cache: Path, prefix: Path) -> None:
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
+    except rattler.exceptions.SolverError:
+        raise BerthError(
+            f"conda-forge has no build of {', '.join(pins)} for {platform.system()} on "
+            f"{platform.machine()}. The sandbox needs x86-64 Linux, and a version that it has."
+        ) from None
     # py-rattler's errors have no common base.
     except Exception as error:
         raise BerthError(

@@ -173,18 +173,27 @@ class ControlPlane:
             variables=variables,
         )
         url = self.scheduler_urls[name] = f"https://{LOOPBACK}:{port}"
-        await self._processes.wait_until(name, lambda: self.answers(f"{url}/readyz"))
+
+        async def is_ready() -> bool:
+            # Before 1.31 it has no /readyz, and /healthz is all that there is.
+            status = await self._status(f"{url}/readyz")
+            return status == 200 or (status == 404 and await self.answers(f"{url}/healthz"))
+
+        await self._processes.wait_until(name, is_ready)
 
     async def answers(self, url: str, body: Json | None = None) -> bool:
+        return await self._status(url, body) == 200
+
+    async def _status(self, url: str, body: Json | None = None) -> int | None:
         method = "POST" if body else "GET"
         try:
             async with (
                 aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session,
                 session.request(method, url, json=body, ssl=self.tls) as response,
             ):
-                return response.status == 200
+                return response.status
         except (aiohttp.ClientError, TimeoutError):
-            return False
+            return None
 
     def _run(
         self,

@@ -139,6 +139,8 @@ async def create(client: Client, groups: Iterable[NodeGroup]) -> None:
         gpus = device_class(DRIVER, "gpu")
         # As NVIDIA's class has it. The API server drops it unless DRAExtendedResource is on.
         gpus["spec"]["extendedResourceName"] = GPU
+        if await client.find(DRA) is None:
+            raise BerthError("dra-gpus needs Kubernetes 1.34 or later. Use gpus instead.")
         await client.apply(f"{DRA}/deviceclasses", gpus)
     remaining = iter(manifests)
 

@@ -31,17 +31,20 @@ async def start(
     *,
     single_scheduler: bool = False,
     feature_gates: Mapping[str, bool] | None = None,
+    kubernetes: str | None = None,
 ) -> AsyncIterator["Sandbox"]:
     """Runs a full sandbox. Berth's scheduler is a second, as on a managed cluster, or alone."""
-    async with bare(feature_gates) as sandbox:
+    async with bare(feature_gates, kubernetes) as sandbox:
         await sandbox.start(groups, single_scheduler=single_scheduler)
         yield sandbox
 
 
 @asynccontextmanager
-async def bare(feature_gates: Mapping[str, bool] | None = None) -> AsyncIterator["Sandbox"]:
+async def bare(
+    feature_gates: Mapping[str, bool] | None = None, kubernetes: str | None = None
+) -> AsyncIterator["Sandbox"]:
     """Runs a sandbox that has no node, kubelet, scheduler or Berth yet."""
-    programs = await binaries.install()
+    programs = await binaries.install(kubernetes=kubernetes)
     async with AsyncExitStack() as stack:
         processes, tasks = Processes(), Tasks()
         stack.callback(processes.close)

@@ -9,7 +9,7 @@ import pytest
 from berth.sandbox import sandbox
 from extender.kube.runtime import Tasks
 from tests.support import relays
-from tests.support.cluster import Cluster
+from tests.support.cluster import KUBERNETES, Cluster
 from tests.support.observer import Observer
 
 _numbers = itertools.count(1)
@@ -17,7 +17,7 @@ _numbers = itertools.count(1)
 
 @pytest.fixture(scope="package")
 async def box():
-    async with sandbox.start() as started:
+    async with sandbox.start(kubernetes=KUBERNETES) as started:
         yield started
 
 

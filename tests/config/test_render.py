@@ -135,7 +135,6 @@ REFUSED = [
     args("DefaultPreemption", minCandidateNodesPercentage=0, minCandidateNodesAbsolute=0),
     args("InterPodAffinity", hardPodAffinityWeight=101),
     args("VolumeBinding", bindTimeoutSeconds=-1),
-    args("VolumeBinding", shape=[{"utilization": 0, "score": 1}]),
     args("DynamicResources", filterTimeout="soon"),
     spread("System"),
     spread(copies=2),
@@ -171,7 +170,7 @@ async def test_berth_knows_each_plugins_extension_points(kube_scheduler_reads, p
     for point in (field.alias for field in Plugins.model_fields.values()):
         settings = KUBE | plugins(point, [plugin])
         try:
-            ours = bool(SchedulerConfig.from_dict(settings))
+            ours = not SchedulerConfig.from_dict(settings).profiles[0].passed_through()
         except ConfigError:
             ours = False
         assert ours == bool(await kube_scheduler_reads(settings)), point

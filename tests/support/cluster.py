@@ -22,6 +22,8 @@ from tests.support import build
 from tests.support.commands import berth, run
 from tests.support.observer import is_live, node_of
 
+KUBERNETES = os.environ.get("BERTH_TEST_KUBERNETES")
+"""The version to test on, if not the one that the sandbox pins."""
 PATIENCE = float(os.environ.get("BERTH_TEST_PATIENCE", 60))
 """Seconds after which a condition is taken to be never coming. It measures nothing."""
 

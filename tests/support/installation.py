@@ -17,7 +17,7 @@ from extender.kube.runtime import Tasks
 from profiles import keys
 from profiles.config.plugin_args import KUBE_API_VERSION
 from tests.support import network
-from tests.support.cluster import Cluster, until
+from tests.support.cluster import KUBERNETES, Cluster, until
 from tests.support.commands import run
 from tests.support.containers import CHECKOUT, Containers
 from tests.support.observer import Observer
@@ -128,7 +128,7 @@ class Site:
 
 @asynccontextmanager
 async def site():
-    programs = await binaries.install()
+    programs = await binaries.install(kubernetes=KUBERNETES)
     async with AsyncExitStack() as stack:
         processes, tasks = Processes(), Tasks()
         pod_network = await stack.enter_async_context(network.start(processes.folder))

@@ -149,10 +149,10 @@ class Devices:
         self._passed_over = (
             self._using.keys() - wanted - set(map(Filter.of_class, inventory.classes))
         )
-        for name in inventory.recount(wanted):
+        for name, affects_pods in inventory.recount(wanted):
             self.revision += 1
             # Pods first, so that no node seems to have more free than it has.
-            for pool in inventory.pools_on(name):
+            for pool in inventory.pools_on(name) if affects_pods else ():
                 self._on_claims(list(self._holding.get(pool, ())))
             if node := self.nodes.get(name):
                 self._on_node(inventory.equip(node))

@@ -88,16 +88,20 @@ class Inventory:
             self._on_node.setdefault(device.node, {})[device.id] = device
         self._stale.update(device.node for device in (*before.values(), *after.values()))
 
-    def recount(self, wanted: Collection[Filter]) -> Iterator[str]:
-        """Counts the classes and these filters. Yields each node's name once it is up to date."""
+    def recount(self, wanted: Collection[Filter]) -> Iterator[tuple[str, bool]]:
+        """Counts the classes and these filters.
+
+        Yields each node's name once it is up to date, and whether `taken_by` may have changed there.
+        """
         filters = dict.fromkeys((*map(Filter.of_class, self.classes), *wanted))
         is_new_set = filters.keys() != self._tallies.keys()
         stale, self._stale = self._stale, set()
         self._tallies = {each: self._tallies.get(each, Counter()) for each in filters}
         self.summaries = {k: v for k, v in self.summaries.items() if k in filters}
         for name in sorted(stale.union(self._matches) if is_new_set else stale):
+            before = self._distinct(name).keys()
             self._recount_node(name, filters, afresh=name in stale)
-            yield name
+            yield name, name in stale or before != self._distinct(name).keys()
         self.summaries = {each: _combined(+tally) for each, tally in self._tallies.items()}
 
     def equip(self, node: Node) -> Node:
@@ -122,20 +126,23 @@ class Inventory:
         return len(match.ids) if match else 0
 
     def taken_by(self, node: str, ids: Collection[DeviceId]) -> dict[Filter, int]:
-        """Returns how many of each filter's devices on a node are among these.
+        """Returns how many of each filter's devices on a node are among these."""
+        counts = ((each, len(own.intersection(ids))) for each, own in self._distinct(node).items())
+        return {each: count for each, count in counts if count}
 
-        A filter that has all of its classes' devices there is left out, as they say the same.
-        """
+    def _distinct(self, node: str) -> dict[Filter, frozenset[DeviceId]]:
+        """Returns each filter's devices on a node, unless its own class has just the same."""
         matches = self._matches.get(node, {})
 
         def is_implied(each: Filter, match: _Match) -> bool:
-            whole = (matches.get(Filter.of_class(name)) for name in self.summary(each).within)
-            return not each.is_a_class and any(w and w.ids == match.ids for w in whole)
+            whole = matches.get(each.widened)
+            return each.widened.is_a_class and whole is not None and whole.ids == match.ids
 
-        counts = (
-            (k, len(m.ids.intersection(ids))) for k, m in matches.items() if not is_implied(k, m)
-        )
-        return {each: count for each, count in counts if count}
+        return {
+            each: match.ids
+            for each, match in matches.items()
+            if match.ids and (each.is_a_class or not is_implied(each, match))
+        }
 
     def summary(self, wanted: Filter) -> Summary:
         return self.summaries.get(wanted, _UNKNOWN)

@@ -78,7 +78,8 @@ def _compile(text: str) -> Any:
         return None
     try:
         return _environment().compile(text)
-    except RuntimeError:
+    # The library has no build for the newest Pythons.
+    except (RuntimeError, ImportError):
         return None
 
 
