@@ -19,6 +19,7 @@ from profiles.refusal import quote
 try:
     import platformdirs
     import rattler
+    from rattler.exceptions import SolverError
 except ImportError as missing:
     raise BerthError(
         f"the sandbox needs the package {missing.name}, which Berth's image leaves out. "
@@ -81,7 +82,7 @@ async def _download(pins: list[str], cache: Path, prefix: Path) -> None:
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
-    except rattler.exceptions.SolverError:
+    except SolverError:
         raise BerthError(
             f"conda-forge has no build of {', '.join(pins)} for {platform.system()} on "
             f"{platform.machine()}. The sandbox needs x86-64 Linux, and a version that it has."

@@ -144,8 +144,10 @@ class Containers:
             key = re.fullmatch(r"metadata.annotations\['(.*)'\]", path)
             value = notes.get(key[1], "") if key else fields[path]
             words = [word.replace(f"$({variable['name']})", value) for word in words]
+        # Without -B it is forked from a process that has loaded this checkout.
+        flags = ["-B"] * (container.spec["image"] in self.checkouts)
         programs = {
-            "berth": [sys.executable, "-P", "-m", "berth"],
+            "berth": [sys.executable, *flags, "-P", "-m", "berth"],
             "kube-scheduler": [self._control_plane.programs / "kube-scheduler"],
         }
         words = [_moved(word, container, root) for word in words]

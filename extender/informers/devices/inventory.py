@@ -91,7 +91,7 @@ class Inventory:
     def recount(self, wanted: Collection[Filter]) -> Iterator[tuple[str, bool]]:
         """Counts the classes and these filters.
 
-        Yields each node's name once it is up to date, and whether `taken_by` may have changed there.
+        Yields each node's name once it is up to date, and whether `taken_by` may differ there.
         """
         filters = dict.fromkeys((*map(Filter.of_class, self.classes), *wanted))
         is_new_set = filters.keys() != self._tallies.keys()
