@@ -1,6 +1,6 @@
 """The bypass, which lets pods schedule without Berth in an outage. It needs only the API server.
 
-The switch is a match condition on Berth's webhooks that is never true. So one write both stops the
+The switch is a match condition on Berth's webhooks that is never true. So writing it both stops the
 calls and tells any replica that runs, and the field is one that no installer manages.
 """
 
@@ -44,15 +44,9 @@ def is_on(registration: Json | None) -> bool:
 
 async def turn_on(client: Client, timeout: float) -> Outcome:
     """Turns the bypass on and releases pods, even after an uninstall. It is safe to repeat."""
-    if registration := await client.find(_REGISTRATION):
-        hooks = [
-            {"name": hook["name"], "matchConditions": [_CONDITION]}
-            for hook in registration["webhooks"]
-            if hook["name"] != webhooks.CONFIGURATION
-        ]
-        await client.apply(paths.WEBHOOKS, webhooks.configuration(hooks), _MANAGER)
-        if not await _comes_to(client, is_called=False, timeout=timeout):
-            raise BerthError(f"the API server still calls Berth after {timeout:g} s. Try again.")
+    is_installed = await _switch(client, is_on=True)
+    if is_installed and not await _comes_to(client, is_called=False, timeout=timeout):
+        raise BerthError(f"the API server still calls Berth after {timeout:g} s. Try again.")
     restarts = False
     if config_map := await client.find(_SCHEDULER_FILE):
         file = scheduler_file.without_berth(await scheduler_file.working_file(client, config_map))
@@ -61,7 +55,7 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
         except TimeoutError:
             raise BerthError("the API server keeps failing Berth's writes. Try again.") from None
     released = await _release_all(client)
-    if not (registration or config_map or released):
+    if not (is_installed or config_map or released):
         raise BerthError(f"Berth is not installed in the cluster at {client.server}")
     await asyncio.sleep(_STRAGGLERS)
     return Outcome(released + await _release_all(client), restarts)
@@ -69,14 +63,27 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
 
 async def turn_off(client: Client, timeout: float) -> None:
     """Turns the bypass off, and waits until Berth gates pods and is the extender again."""
-    if await client.find(_REGISTRATION) is None:
+    if not await _switch(client, is_on=False):
         raise BerthError(f"Berth is not installed in the cluster at {client.server}")
-    await client.apply(paths.WEBHOOKS, webhooks.configuration([]), _MANAGER)
     if not await _comes_to(client, is_called=True, timeout=timeout):
         raise BerthError(
             f"the bypass is off, but Berth has not taken over within {timeout:g} s. Until it does, "
             "new managed pods are refused. Start Berth, or run `berth bypass on`."
         )
+
+
+async def _switch(client: Client, *, is_on: bool) -> bool:
+    """Adds the condition to the hooks, or takes it off. Returns whether Berth is installed."""
+    found = None
+    for name in (paths.OWNER_HOOKS, paths.SERVER):
+        if found := await client.find(f"{paths.WEBHOOKS}/{name}"):
+            hooks = [
+                {"name": hook["name"], "matchConditions": [_CONDITION]}
+                for hook in found["webhooks"]
+                if is_on and hook["name"] != webhooks.CONFIGURATION
+            ]
+            await client.apply(paths.WEBHOOKS, webhooks.configuration(hooks, name), _MANAGER)
+    return found is not None
 
 
 async def _comes_to(client: Client, *, is_called: bool, timeout: float) -> bool:

@@ -18,6 +18,12 @@ PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
 SERVER = "berth"
 """The name of the server's Service, its Lease and its MutatingWebhookConfiguration."""
+OWNER_HOOKS = "berth-owners"
+"""A second MutatingWebhookConfiguration, for the hooks that 0.1.0 did not have.
+
+Berth writes a field of every hook, and Helm cannot remove a hook that has another writer.
+So a hook that is new in a release goes in a new object, which a rollback deletes whole.
+"""
 SERVER_HOST = f"{SERVER}.{keys.OWN_NAMESPACE}.svc"
 SCHEDULER = "berth-scheduler"
 """The ConfigMap with kube-scheduler's file, and the Deployment that runs on it."""

@@ -12,7 +12,7 @@ _HEADER = "# Written by `make chart` from berth/manifests. Make changes there.\n
 _FILES = {
     "crd.yaml": [crds.CONFIGURATION],
     "policies.yaml": policies.OBJECTS,
-    "webhooks.yaml": [webhooks.installed(lambda path: {"service": {"path": path}})],
+    "webhooks.yaml": webhooks.installed(lambda path: {"service": {"path": path}}),
 }
 
 for name, objects in _FILES.items():

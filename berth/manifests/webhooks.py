@@ -1,4 +1,4 @@
-"""The MutatingWebhookConfiguration, in the part that is installed and the part that Berth writes.
+"""The MutatingWebhookConfigurations, in the part that is installed and the part that Berth writes.
 
 The API server decides which pods are in scope, so an outage refuses those and no others.
 """
@@ -82,17 +82,23 @@ def namespaces(operator: str = "", *modes: str) -> Json:
     return {"matchExpressions": expressions}
 
 
-def configuration(hooks: list[Json]) -> Json:
+def configuration(hooks: list[Json], name: str) -> Json:
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
         # Webhooks run in the order of these names, and Kueue's must come after.
-        "metadata": {"name": paths.SERVER},
+        "metadata": {"name": name},
         **({"webhooks": hooks} if hooks else {}),
     }
 
 
-def installed(client_config: Callable[[str], Json]) -> Json:
+def home_of(hook: Json) -> str:
+    """Returns the name of the MutatingWebhookConfiguration that a hook is in."""
+    is_of_owners = hook["name"] in (_OWNERS, _CONTROLS, _OPTED_IN_CONTROLS)
+    return paths.OWNER_HOOKS if is_of_owners else paths.SERVER
+
+
+def installed(client_config: Callable[[str], Json]) -> list[Json]:
     """Returns the installed part. Berth adds the rules that depend on the configuration later."""
 
     def hook(name: str, path: str, **more: object) -> Json:
@@ -123,65 +129,67 @@ def installed(client_config: Callable[[str], Json]) -> Json:
         # The Job controller may create thousands of pods at once, and they queue here.
         "timeoutSeconds": 20,
     }
-    result = configuration(
-        [
-            # This runs first and once, so a stored pod's annotations and gate are routing's own.
-            hook(
-                _MARKS,
-                "/marks",
-                rules=new_pods,
-                namespaceSelector=namespaces("NotIn", "true"),
-                matchConditions=[{"name": "is-marked", "expression": IS_MARKED}],
-            ),
-            hook(
-                _MANAGED,
-                "/pods",
-                rules=new_pods,
-                namespaceSelector=namespaces("In", "true"),
-                **routing,
-            ),
-            hook(
-                _OPTED_IN,
-                "/pods",
-                namespaceSelector=namespaces("NotIn", "true", "observe"),
-                **routing,
-            ),
-            # Failures are ignored, so that a Job can be created while Berth is down.
-            hook(
-                _OWNERS,
-                "/owners",
-                rules=owners_of_pods("CREATE", "UPDATE"),
-                namespaceSelector=namespaces("In", "true"),
-                matchConditions=[{"name": "new-user", "expression": f"!({KEEPS_THE_USER})"}],
-                failurePolicy="Ignore",
-                timeoutSeconds=5,
-            ),
-            hook(
-                _CONTROLS,
-                "/controls",
-                rules=[*changed_pods, *owners_of_pods("UPDATE")],
-                namespaceSelector=namespaces("In", "true"),
-                matchConditions=[uses_a_control],
-            ),
-            hook(
-                _OPTED_IN_CONTROLS,
-                "/controls",
-                rules=changed_pods,
-                namespaceSelector=namespaces("NotIn", "true"),
-                matchConditions=[was_routed, uses_a_control],
-            ),
-            # Failures are ignored: the fix for Berth being down may be a change to this resource.
-            hook(
-                CONFIGURATION,
-                "/configuration",
-                rules=[rule(keys.GROUP, ["schedulerconfigurations"], "CREATE", "UPDATE")],
-                failurePolicy="Ignore",
-            ),
-            hook(_PROBE, "/probe"),
-        ]
-    )
-    # AKS would otherwise edit each namespaceSelector, to leave out what these already do.
-    result["metadata"]["annotations"] = {"admissions.enforcer/disabled": "true"}
+    hooks = [
+        # This runs first and once, so a stored pod's annotations and gate are routing's own.
+        hook(
+            _MARKS,
+            "/marks",
+            rules=new_pods,
+            namespaceSelector=namespaces("NotIn", "true"),
+            matchConditions=[{"name": "is-marked", "expression": IS_MARKED}],
+        ),
+        hook(
+            _MANAGED,
+            "/pods",
+            rules=new_pods,
+            namespaceSelector=namespaces("In", "true"),
+            **routing,
+        ),
+        hook(
+            _OPTED_IN,
+            "/pods",
+            namespaceSelector=namespaces("NotIn", "true", "observe"),
+            **routing,
+        ),
+        # Failures are ignored, so that a Job can be created while Berth is down.
+        hook(
+            _OWNERS,
+            "/owners",
+            rules=owners_of_pods("CREATE", "UPDATE"),
+            namespaceSelector=namespaces("In", "true"),
+            matchConditions=[{"name": "new-user", "expression": f"!({KEEPS_THE_USER})"}],
+            failurePolicy="Ignore",
+            timeoutSeconds=5,
+        ),
+        hook(
+            _CONTROLS,
+            "/controls",
+            rules=[*changed_pods, *owners_of_pods("UPDATE")],
+            namespaceSelector=namespaces("In", "true"),
+            matchConditions=[uses_a_control],
+        ),
+        hook(
+            _OPTED_IN_CONTROLS,
+            "/controls",
+            rules=changed_pods,
+            namespaceSelector=namespaces("NotIn", "true"),
+            matchConditions=[was_routed, uses_a_control],
+        ),
+        # Failures are ignored: the fix for Berth being down may be a change to this resource.
+        hook(
+            CONFIGURATION,
+            "/configuration",
+            rules=[rule(keys.GROUP, ["schedulerconfigurations"], "CREATE", "UPDATE")],
+            failurePolicy="Ignore",
+        ),
+        hook(_PROBE, "/probe"),
+    ]
+    # The one with the probe is last, so that an answer to it shows both to be in force.
+    names = paths.OWNER_HOOKS, paths.SERVER
+    result = [configuration([h for h in hooks if home_of(h) == name], name) for name in names]
+    for each in result:
+        # AKS would otherwise edit each namespaceSelector, to leave out what these already do.
+        each["metadata"]["annotations"] = {"admissions.enforcer/disabled": "true"}
     return result
 
 
@@ -208,10 +216,12 @@ def written_by_berth(policy: Policy, ca_bundle: str, marker: str) -> list[Json]:
     ]
 
 
-def at_url(url: str, written: list[Json]) -> Json:
+def at_url(url: str, written: list[Json]) -> list[Json]:
     """Returns the installed and the written part merged, for a server outside the cluster."""
     whole = installed(lambda path: {"url": url + path})
-    for hook, ours in zip(whole["webhooks"], written, strict=True):
+    by_name = {each["name"]: each for each in written}
+    for hook in (hook for each in whole for hook in each["webhooks"]):
+        ours = by_name[hook["name"]]
         conditions = [*hook.get("matchConditions", ()), *ours.get("matchConditions", ())]
         hook |= ours | {"clientConfig": hook["clientConfig"] | ours["clientConfig"]}
         hook |= {"matchConditions": conditions} if conditions else {}

@@ -29,6 +29,7 @@ class Registration(Mirror):
 
     def __init__(self, client: Client, news: Notifier) -> None:
         super().__init__(client, paths.WEBHOOKS, paths.SERVER, news)
+        self.of_owners = Mirror(client, paths.WEBHOOKS, paths.OWNER_HOOKS, news)
 
     @property
     def hooks(self) -> list[Json]:
@@ -91,7 +92,7 @@ class Registrar:
         """Rewrites the registration after a new authority, or when Berth's part is wiped."""
 
         def sources() -> object:
-            return self._registration.value, self._authorities()
+            return self._registration.value, self._registration.of_owners.value, self._authorities()
 
         while True:
             seen = sources()
@@ -109,11 +110,17 @@ class Registrar:
             digest = hashlib.sha256(orjson.dumps([unmarked, self._url])).hexdigest()[:32]
             written = webhooks.written_by_berth(self._policy, bundle, digest)
             if self._url:
-                await self._client.apply(paths.WEBHOOKS, webhooks.at_url(self._url, written))
-            elif present := {hook["name"] for hook in self._registration.hooks}:
+                for each in webhooks.at_url(self._url, written):
+                    await self._client.apply(paths.WEBHOOKS, each)
+            elif self._registration.hooks:
                 # In the middle of an upgrade, the chart may be of another version.
-                ours = [hook for hook in written if hook["name"] in present]
-                await self._client.apply(paths.WEBHOOKS, webhooks.configuration(ours))
+                for each in filter(
+                    None, (self._registration.of_owners.value, self._registration.value)
+                ):
+                    present = {hook["name"] for hook in each.get("webhooks", ())}
+                    ours = [hook for hook in written if hook["name"] in present]
+                    name = each["metadata"]["name"]
+                    await self._client.apply(paths.WEBHOOKS, webhooks.configuration(ours, name))
             else:
                 what = f"MutatingWebhookConfiguration {paths.SERVER}"
                 raise ApiError(404, f"there is no {what}. Install the chart again.")

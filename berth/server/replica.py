@@ -76,6 +76,7 @@ class Replica:
     async def _start(self) -> None:
         parts = self.election, self.namespaces, self.priority_classes, self._registration
         watches = [*(part.watch for part in parts), *self.active.watches]
+        watches.append(self._registration.of_owners.watch)
         for watch in watches:
             self._tasks.start(watch.run())
         await self._registration.watch.listed.wait()

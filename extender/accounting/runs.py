@@ -124,7 +124,9 @@ class Runs:
         if run is None or (run.start != start and run.started is not None):
             run = self._new(pod, owners, queue)
         self._idle.pop(run, None)
-        run.start, run.started, run.running = start, run.started or at, run.running + 1
+        # A new leader may find a pod that began before its accounts do.
+        started = run.started or min(at, pod.bound_at or at)
+        run.start, run.started, run.running = start, started, run.running + 1
         run.ended, run.outcome, run.verdict = None, RUNNING, None
         run.submitted = min(run.submitted, pod.created)
         self._name(run, pod)

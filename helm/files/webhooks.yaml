@@ -2,110 +2,10 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: berth
+  name: berth-owners
   annotations:
     admissions.enforcer/disabled: 'true'
 webhooks:
-- name: marks.berth.dev
-  admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      path: /marks
-  sideEffects: None
-  failurePolicy: Fail
-  rules:
-  - apiGroups:
-    - ''
-    apiVersions:
-    - v1
-    resources:
-    - pods
-    operations:
-    - CREATE
-    scope: '*'
-  namespaceSelector:
-    matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values:
-      - kube-system
-      - berth-system
-    - key: berth.dev/managed
-      operator: NotIn
-      values:
-      - 'true'
-  matchConditions:
-  - name: is-marked
-    expression: object.metadata.?annotations.orValue({}).exists(key, key in ['berth.dev/admission',
-      'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/reason', 'berth.dev/evicting',
-      'berth.dev/asked-profile', 'berth.dev/asked-priority', 'berth.dev/inherits', 'berth.dev/recheck',
-      'berth.dev/user']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
-- name: managed-namespaces.berth.dev
-  admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      path: /pods
-  sideEffects: None
-  failurePolicy: Fail
-  rules:
-  - apiGroups:
-    - ''
-    apiVersions:
-    - v1
-    resources:
-    - pods
-    operations:
-    - CREATE
-    scope: '*'
-  namespaceSelector:
-    matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values:
-      - kube-system
-      - berth-system
-    - key: berth.dev/managed
-      operator: In
-      values:
-      - 'true'
-  matchConditions:
-  - name: not-a-node-agent
-    expression: '!(request.userInfo.username == ''system:serviceaccount:kube-system:daemon-set-controller''
-      || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
-      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
-      == ''DaemonSet'')))'
-  reinvocationPolicy: IfNeeded
-  timeoutSeconds: 20
-- name: opted-in-pods.berth.dev
-  admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      path: /pods
-  sideEffects: None
-  failurePolicy: Fail
-  namespaceSelector:
-    matchExpressions:
-    - key: kubernetes.io/metadata.name
-      operator: NotIn
-      values:
-      - kube-system
-      - berth-system
-    - key: berth.dev/managed
-      operator: NotIn
-      values:
-      - 'true'
-      - observe
-  matchConditions:
-  - name: not-a-node-agent
-    expression: '!(request.userInfo.username == ''system:serviceaccount:kube-system:daemon-set-controller''
-      || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
-      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
-      == ''DaemonSet'')))'
-  reinvocationPolicy: IfNeeded
-  timeoutSeconds: 20
 - name: owners.berth.dev
   admissionReviewVersions:
   - v1
@@ -494,6 +394,114 @@ webhooks:
       ''berth.dev/set-priority-class'', ''berth.dev/set-paused'', ''berth.dev/set-queue''].all(key,
       object.metadata.?annotations[?key].orValue('''') == oldObject.metadata.?annotations[?key].orValue('''')
       || !(object.metadata.?annotations[?key].orValue('''') + oldObject.metadata.?annotations[?key].orValue('''')).contains(object.metadata.uid))'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: berth
+  annotations:
+    admissions.enforcer/disabled: 'true'
+webhooks:
+- name: marks.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      path: /marks
+  sideEffects: None
+  failurePolicy: Fail
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+    scope: '*'
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - berth-system
+    - key: berth.dev/managed
+      operator: NotIn
+      values:
+      - 'true'
+  matchConditions:
+  - name: is-marked
+    expression: object.metadata.?annotations.orValue({}).exists(key, key in ['berth.dev/admission',
+      'berth.dev/claim', 'berth.dev/queue', 'berth.dev/flavor', 'berth.dev/reason', 'berth.dev/evicting',
+      'berth.dev/asked-profile', 'berth.dev/asked-priority', 'berth.dev/inherits', 'berth.dev/recheck',
+      'berth.dev/user']) || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'berth.dev/admission')
+- name: managed-namespaces.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      path: /pods
+  sideEffects: None
+  failurePolicy: Fail
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+    scope: '*'
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - berth-system
+    - key: berth.dev/managed
+      operator: In
+      values:
+      - 'true'
+  matchConditions:
+  - name: not-a-node-agent
+    expression: '!(request.userInfo.username == ''system:serviceaccount:kube-system:daemon-set-controller''
+      || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
+      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
+      == ''DaemonSet'')))'
+  reinvocationPolicy: IfNeeded
+  timeoutSeconds: 20
+- name: opted-in-pods.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      path: /pods
+  sideEffects: None
+  failurePolicy: Fail
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - berth-system
+    - key: berth.dev/managed
+      operator: NotIn
+      values:
+      - 'true'
+      - observe
+  matchConditions:
+  - name: not-a-node-agent
+    expression: '!(request.userInfo.username == ''system:serviceaccount:kube-system:daemon-set-controller''
+      || request.userInfo.username.startsWith(''system:node:'') || (request.userInfo.username == ''system:kube-controller-manager''
+      && has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, owner.kind
+      == ''DaemonSet'')))'
+  reinvocationPolicy: IfNeeded
+  timeoutSeconds: 20
 - name: configuration.berth.dev
   admissionReviewVersions:
   - v1

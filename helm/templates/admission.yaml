@@ -5,10 +5,12 @@
 {{- toYaml $crd }}
 ---
 {{- /* Berth adds caBundle, and the rules and conditions that follow from its configuration. */}}
-{{- $registration := .Files.Get "files/webhooks.yaml" | fromYaml }}
+{{- range .Files.Get "files/webhooks.yaml" | splitList "\n---\n" }}
+{{- $registration := fromYaml . }}
 {{- range $registration.webhooks }}
 {{- $_ := merge .clientConfig.service (dict "namespace" "berth-system" "name" "berth" "port" 443) }}
 {{- end }}
 {{ toYaml $registration }}
 ---
+{{- end }}
 {{ .Files.Get "files/policies.yaml" }}

@@ -65,7 +65,7 @@ rules:
 - {apiGroups: [berth.dev], resources: [schedulerconfigurations/status], verbs: [patch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
-  resourceNames: [berth]
+  resourceNames: [berth, berth-owners]
   verbs: [list, watch, patch]
 {{- if .Values.podGroupCRD }}
 - apiGroups: [apiextensions.k8s.io]

@@ -77,14 +77,14 @@ async def test_the_chart_creates_what_a_standalone_server_does(render):
     objects = await render({})
 
     service = {"namespace": keys.OWN_NAMESPACE, "name": paths.SERVER, "port": 443}
-    registration = webhooks.installed(lambda path: {"service": service | {"path": path}})
+    registrations = webhooks.installed(lambda path: {"service": service | {"path": path}})
     del objects["CustomResourceDefinition", "schedulerconfigurations.berth.dev"]["metadata"][
         "annotations"
     ]
     groups = ("admissionregistration.k8s.io/v1", "apiextensions.k8s.io/v1")
     assert {key: each for key, each in objects.items() if each["apiVersion"] in groups} == {
         (each["kind"], each["metadata"]["name"]): each
-        for each in (crds.CONFIGURATION, registration, *policies.OBJECTS)
+        for each in (crds.CONFIGURATION, *registrations, *policies.OBJECTS)
     }
 
 
@@ -101,8 +101,9 @@ def test_berth_writes_no_field_of_the_registration_that_the_chart_has():
     installed = webhooks.installed(lambda path: {"service": {}})
     written = webhooks.written_by_berth(Policy(SchedulerConfig()), base64.b64encode(b"ca"), "")
 
-    assert fields(installed["webhooks"]).isdisjoint(fields(written))
-    assert installed["metadata"]["annotations"] == {"admissions.enforcer/disabled": "true"}
+    for each in installed:
+        assert fields(each["webhooks"]).isdisjoint(fields(written))
+        assert each["metadata"]["annotations"] == {"admissions.enforcer/disabled": "true"}
 
 
 @pytest.mark.parametrize("version", ["1.34.3", "v1.34.3-eks-4096722", "v1.34.3-gke.1200+build"])

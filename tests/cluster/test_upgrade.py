@@ -330,9 +330,10 @@ async def replica(restored, tmp_path_factory):
         (folder / file).write_bytes(base64.b64decode(keyring["data"][key]))
     await box.stop_berth()
     # A replica only adds to a registration that someone else owns, as Helm does.
-    registration = await box.client.get(f"{WEBHOOKS}/berth")
-    await box.client.delete(f"{WEBHOOKS}/berth")
-    await box.client.post(WEBHOOKS, registration | {"metadata": {"name": "berth"}})
+    for name in ("berth", "berth-owners"):
+        registration = await box.client.get(f"{WEBHOOKS}/{name}")
+        await box.client.delete(f"{WEBHOOKS}/{name}")
+        await box.client.post(WEBHOOKS, registration | {"metadata": {"name": name}})
     flags = [f"--{name}-port={port}" for name, port in box.ports.items()]
     flags += ["--pod-name=berth-0", "--pod-ip=127.0.0.1", "--bind-address=127.0.0.1"]
     flags += [f"--extender-url=https://127.0.0.1:{box.ports['extender']}"]
