@@ -1,5 +1,6 @@
 """A configuration in the form that routing and planning use: resolved, in scheduler units."""
 
+import copy
 import math
 import sys
 from collections.abc import Iterable, Mapping
@@ -289,6 +290,13 @@ class Policy:
         rules.append([name for name, queue in self.queues.items() if not queue.hands_off])
         self.routing = sys.intern(repr((rules, list(self.profiles), self.gangs, single_scheduler)))
         """Equal for policies that give every pod the same queue, priority, gang and shape."""
+
+    def varied(self) -> "Policy":
+        """Returns a copy for a dry run, whose queues, cohorts and reservations may be replaced."""
+        twin = copy.copy(self)
+        twin.queues, twin.cohorts = dict(self.queues), dict(self.cohorts)
+        twin.reservations = dict(self.reservations)
+        return twin
 
     def rename(self, profile: str) -> str:
         """A second scheduler must not answer to the name of the cluster's own."""

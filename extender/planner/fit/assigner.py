@@ -179,9 +179,14 @@ class Assigner:
     def _choices(self, pod_set: PodSet) -> Iterator[Choice]:
         """Yields, in order, the flavors that the shape could use if it were alone."""
         for choice in self._all_choices(pod_set):
-            if not self._within_quota([(pod_set, choice)]):
-                continue
+            told = len(self.failures)
+            has_quota = self._within_quota([(pod_set, choice)])
             eligible = self._eligible(pod_set, choice)
+            if not has_quota:
+                # More quota would not help on a flavor whose nodes the pods all rule out.
+                if eligible.excluded and not (eligible.nodes or self._can_scale(pod_set, choice)):
+                    self.failures[told:] = [failures.NoNode(choice, eligible)]
+                continue
             if self._can_scale(pod_set, choice):
                 yield choice
             elif not eligible.nodes:
@@ -246,7 +251,9 @@ class Assigner:
         if need <= free and need <= (free := self.view.available(key)):
             return True
         account = self._tree.accounts[key]
-        self.failures.append(failures.NoQuota(key, need, free, account.quota, bool(account.parent)))
+        self.failures.append(
+            failures.NoQuota(key, need, free, account.quota, bool(account.parent), account.ceiling)
+        )
         return False
 
     def _lacks_min_resources(self) -> bool:

@@ -5,6 +5,7 @@ churns. It is worded only when someone asks.
 """
 
 import itertools
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
@@ -50,6 +51,8 @@ class NoQuota(NamedTuple):
     free: float
     nominal: int
     in_cohort: bool
+    ceiling: float = math.inf
+    """The nominal quota and the queue's borrowing limit together."""
 
     def __str__(self) -> str:
         key, resource = self.key, resources.QuotaResource.named(self.key.resource)
@@ -58,8 +61,13 @@ class NoQuota(NamedTuple):
             f"where queue {quote(key.queue)} has a quota of {resource.display(self.nominal)}"
         )
         if self.need <= self.nominal:
-            return f"{text} and too little of it free"
-        return f"{text} and too little to borrow" if self.in_cohort else text
+            text += " and too little of it free"
+        elif self.in_cohort:
+            text += " and too little to borrow"
+        if self.in_cohort and self.ceiling < math.inf:
+            limit = resource.display(int(self.ceiling) - self.nominal)
+            return f"{text}, with a borrowing_limit of {limit}"
+        return text
 
 
 class NoNode(NamedTuple):
@@ -69,6 +77,8 @@ class NoNode(NamedTuple):
     eligible: EligibleNodes
 
     def __str__(self) -> str:
+        if not self.eligible.excluded and len(set(flavors_of(self.choice))) > 1:
+            return f"it needs one node to be{of_flavor(self.choice)} at once, and none is"
         if not self.eligible.excluded:
             return f"the cluster has no node{of_flavor(self.choice)}"
         counts = ", ".join(
@@ -134,12 +144,18 @@ Failure: TypeAlias = NotServed | NotTolerated | NoQuota | NoNode | NoMinResource
 
 def reason(failures: Iterable[Failure], code: Code | None = None) -> Reason:
     """Words the failures as one reason, whose code by default follows the first of them."""
-    # A flavor that has no nodes is seldom the one that was meant, so it comes last.
-    ordered = sorted(failures, key=lambda f: isinstance(f, NoNode) and not f.eligible.excluded)
+    ordered = sorted(failures, key=remoteness)
     first = next((each for each in ordered if not isinstance(each, NotServed | NotTolerated)), None)
     code = code or (Code.NO_QUOTA if isinstance(first, NoQuota) else Code.NO_ROOM)
     texts = itertools.islice(dict.fromkeys(map(str, ordered)), _MAX_TOLD)
     return code.reason(failures="; ".join(texts))
+
+
+def remoteness(failure: Failure) -> int:
+    """Returns a sort key. A flavor that the pods cannot use is seldom the one that was meant."""
+    if isinstance(failure, NoNode):
+        return 1 if failure.eligible.excluded else 2
+    return isinstance(failure, NotServed | NotTolerated)
 
 
 def of_flavor(choice: Choice) -> str:

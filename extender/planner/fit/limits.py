@@ -21,13 +21,24 @@ from profiles.refusal import quote
 from profiles.resources import QuotaResource
 
 
+class Excess(NamedTuple):
+    """How far an entry is over a user limit, or over a budget."""
+
+    node: TreeNode
+    resource: QuotaResource
+    amount: float
+    """In scheduler units, or for a budget those times seconds."""
+    user: str | None = None
+    """None for a budget."""
+
+
 class Exceeded(NamedTuple):
     """A limit that an entry is over."""
 
     reason: Reason
     eased_by: Hashable
     """The key under which the state announces that the entry may be within it again."""
-    remedies: tuple[str, ...]
+    excess: Excess | None = None
     until: float = math.inf
     """When it lapses by itself."""
     is_final: bool = False
@@ -41,12 +52,12 @@ def exceeded(state: ClusterState, entry: QueueEntry, now: float) -> Exceeded | N
         return None
     if queue.state != "open" and (queue.state == "draining" or not _is_running(entry)):
         reason = Code.QUEUE_PAUSED.reason(queue=quote(queue.name), state=queue.state)
-        return Exceeded(reason, "state", (f"run `berth queue resume {queue.name}`",))
+        return Exceeded(reason, "state")
     found = []
     if queue.user_limits or state.tree.has_budgets:
         found = [*_budgets(state, entry, node, now), *_user_limits(state, entry, node)]
     if queue.is_strict_fifo and not _is_under_way(entry) and state.queue.is_behind(entry):
-        found.append(Exceeded(Code.STRICT_FIFO.reason(queue=quote(queue.name)), IN_LINE, ()))
+        found.append(Exceeded(Code.STRICT_FIFO.reason(queue=quote(queue.name)), IN_LINE))
     return max(found, key=lambda each: each.is_final, default=None)
 
 
@@ -72,22 +83,16 @@ def _user_limits(state: ClusterState, entry: QueueEntry, node: TreeNode) -> Iter
             promised = (pod for pod in _promised(state, entry, [node.name]) if pod.user == user)
             has = resource.read(state.use.current.get(key, {}).items()) + _sum(resource, promised)
             if has + need > limit:
-                amounts = {"need": need, "limit": limit, "has": has, "over": has + need - limit}
-                yield _over_user_limit(key, resource, amounts)
-
-
-def _over_user_limit(
-    key: tuple[str, str], resource: QuotaResource, amounts: dict[str, int]
-) -> Exceeded:
-    (queue, user), is_final = map(quote, key), amounts["need"] > amounts["limit"]
-    shown = {name: resource.display(amount) for name, amount in amounts.items()}
-    code = Code.OVER_USER_LIMIT if is_final else Code.USER_LIMIT
-    reason = code.reason(queue=queue, user=user, resource=resource.name, **shown)
-    total = resource.display(amounts["has"] + amounts["need"])
-    remedies = [f"raise user_limits.{resource.name} of queue {queue} to {total}"]
-    if not is_final:
-        remedies.insert(0, f"end {shown['over']} {resource.name} of the other work of user {user}")
-    return Exceeded(reason, key, tuple(remedies), is_final=is_final)
+                code = Code.OVER_USER_LIMIT if need > limit else Code.USER_LIMIT
+                reason = code.reason(
+                    queue=quote(node.name),
+                    user=quote(user),
+                    resource=resource.name,
+                    need=resource.display(need),
+                    limit=resource.display(limit),
+                )
+                excess = Excess(node, resource, has + need - limit, user)
+                yield Exceeded(reason, key, excess, is_final=need > limit)
 
 
 def _budgets(
@@ -118,19 +123,15 @@ def _budgets(
                 committed = resource.total(spending.committed(now))
                 committed += _cost(resource, _promised(state, entry, kin))
             if spent >= limit or spent + committed + need > limit:
-                total = math.floor(resource.hours(spent + committed + need)) + 1
-                more = f"raise {resource.name}_hours in the budget of {facts['whose']} to {total}"
-                remedies: tuple[str, ...] = (more,)
-                if (minutes := int((limit - spent - committed) / _sum(resource, pods)) // 60) > 0:
-                    remedies = f"set its run-time limit to {minutes}m or less", more
+                excess = Excess(node, resource, spent + committed + need - limit)
                 if need > limit or not limit:
                     yield Exceeded(
-                        Code.OVER_BUDGET.reason(**facts), "budget", remedies, is_final=True
+                        Code.OVER_BUDGET.reason(**facts), "budget", excess, is_final=True
                     )
                 elif spent >= limit:
-                    yield Exceeded(Code.BUDGET_SPENT.reason(**facts), "budget", remedies, until)
+                    yield Exceeded(Code.BUDGET_SPENT.reason(**facts), "budget", excess, until)
                 else:
-                    yield Exceeded(Code.BUDGET_SHORT.reason(**facts), node, remedies, until)
+                    yield Exceeded(Code.BUDGET_SHORT.reason(**facts), node, excess, until)
 
 
 def _pods(entry: QueueEntry) -> list[Pod]:

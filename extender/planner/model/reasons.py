@@ -87,7 +87,7 @@ class Code(Enum):
     RESERVED = "CapacityHeld", "the capacity that it needs is held"
 
     # Something is under way for it.
-    PREEMPTING = "Preempting", "waits for the pods that make way for it to end"
+    PREEMPTING = "Preempting", "waits for the pods that it preempted to end"
     ROOM_KEPT = "RoomKept", "its room is kept"
     PINNED = "Pinned", "it waits for the nodes that it is pinned to, until its start times out"
     SCALING_UP = "ScalingUp", "waits for an autoscaler to add nodes of flavor {flavors}"

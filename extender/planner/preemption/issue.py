@@ -64,7 +64,7 @@ def issue(
         entry.workload.has_preempted = True
         preemptor = Side(entry.queue, entry.priority)
         state.preemption_history.note(preemptor, sides, borrows=bool(found.plan.borrows and sides))
-        text = f"{count} pods make way for it" if count > 1 else "1 pod makes way for it"
+        text = f"preempting {count} pod{'s' * (count > 1)} to make room for it"
         state.actions.append(Notice(claimant.pod, "Preempting", text))
     kind, awaits = ReservationKind.PREEMPTION, {m for group in found.groups for m in group.members}
     return Reservation(

@@ -86,7 +86,24 @@ def node_row(state: ClusterState, node: NodeInfo) -> Json | None:
         row["reserved_by"] = reserved
     if closed := [t.key for t in spec.taints if t.key.startswith("node.kubernetes.io/")]:
         row["closed_by"] = closed[0]
+    if spec.taints:
+        row["taints"] = [taint.key for taint in spec.taints]
     return row
+
+
+def occupants(state: ClusterState, node: NodeInfo) -> list[Json]:
+    """Returns the workloads on a node, and the pods there that Berth does not queue."""
+    resource, rows = _main_resource(node.spec) if node.spec else _CPU, dict[object, Json]()
+    for uid, shape in node.pods.items():
+        member = state.pods[uid]
+        who = member.workload.key if member.workload else member.pod
+        queue = summary.queue_of(member) if member.workload else None
+        row: Json = {"namespace": who.namespace, "name": who.name, "queue": queue}
+        row = rows.setdefault(member.workload or uid, row | {"user": member.pod.user, "pods": 0})
+        row["pods"] += 1
+        row["amount"] = row.get("amount", 0) + resource.read(shape.requests)
+    ordered = sorted(rows.values(), key=lambda row: -row["amount"])
+    return [row | {"amount": resource.display(row["amount"])} for row in ordered]
 
 
 def _main_resource(spec: Node) -> QuotaResource:

@@ -1,8 +1,9 @@
 """A fit failure in today's numbers: how much is needed, and how much there is."""
 
+from extender.planner.cache.cohort_tree import Account
 from extender.planner.cache.nodes import NodeInfo
 from extender.planner.fit import failures
-from extender.planner.fit.failures import Failure, NoQuota, NoRoom, Wanted
+from extender.planner.fit.failures import Failure, NoNode, NoQuota, NoRoom, Wanted
 from extender.planner.fit.view import ClusterView
 from extender.planner.model.records import Domain
 from profiles import keys, resources
@@ -17,6 +18,29 @@ def in_numbers(failure: Failure, view: ClusterView) -> str:
     return str(failure)
 
 
+def gravity(short: list[Failure]) -> tuple[int, int]:
+    """Returns a sort key for all that is short on one flavor. The nearest to fitting is first."""
+    return max((failures.remoteness(f) for f in short if isinstance(f, NoNode)), default=0), len(
+        short
+    )
+
+
+def limit_in_the_way(failure: NoQuota, view: ClusterView) -> Account | None:
+    """Returns the account of the nearest queue or cohort whose borrowing limit is too low."""
+    account = view.state.tree.accounts.get(failure.key)
+    while account and account.parent:
+        if view.used(account) + failure.need > account.ceiling:
+            return account
+        account = account.parent
+    return None
+
+
+def lent(failure: NoQuota, view: ClusterView) -> int:
+    """Returns how much of the queue's own quota it cannot have, because others borrow it."""
+    unused = failure.nominal - view.state.ledger.usage.get(failure.key, 0)
+    return 0 if view.is_idle else int(max(unused - max(view.available_now(failure.key), 0), 0))
+
+
 def best_domain(failure: NoRoom, view: ClusterView) -> tuple[Domain, list[NodeInfo], int] | None:
     """Returns the domain where the most pods fit, with its nodes and that number."""
     wanted, gang = failure.wanted[0], failure.gang
@@ -27,38 +51,25 @@ def best_domain(failure: NoRoom, view: ClusterView) -> tuple[Domain, list[NodeIn
         domain: sum(view.free_on(node).capacity(wanted.shape) for node in nodes)
         for domain, nodes in domains.items()
     }
-    main = _main_resource(wanted)
+    main = main_resource(wanted)
     best = max(fits, key=lambda d: (fits[d], _free(domains[d], main, view)), default=None)
     return None if best is None else (best, domains[best], fits[best])
 
 
 def _of_quota(failure: NoQuota, view: ClusterView) -> str:
-    key, need, free, nominal, in_cohort = failure
-    resource = resources.QuotaResource.named(key.resource)
+    key, show = failure.key, resources.QuotaResource.named(failure.key.resource).display
     used = 0 if view.is_idle else view.state.ledger.usage.get(key, 0)
-    has = "can have at most" if view.is_idle else f"uses {resource.display(used)} and has"
-    return (
-        f"needs {resource.display(need)} {resource.name} of quota; "
-        f"queue {quote(key.queue)}, with a "
-        f"quota of {resource.display(nominal)}, {has} {resource.display(int(max(free, 0)))}"
-        + ("" if view.is_idle else " free")
-        + (", borrowing included" if in_cohort else "")
-        + _limit_in_the_way(failure, view)
-    )
-
-
-def _limit_in_the_way(failure: NoQuota, view: ClusterView) -> str:
-    """Names the nearest queue or cohort whose borrowing limit leaves too little."""
-    account = view.state.tree.accounts.get(failure.key)
-    while account and account.parent:
-        if view.used(account) + failure.need > account.ceiling:
-            limit = int(account.ceiling) - account.quota
-            shown = resources.QuotaResource.named(account.resource).display(limit)
-            return (
-                f"; {account.node.kind} {quote(account.node.name)} has a borrowing_limit of {shown}"
-            )
-        account = account.parent
-    return ""
+    has = "can have at most" if view.is_idle else f"uses {show(used)} and has"
+    text = (
+        f"needs {show(failure.need)} {key.resource} of quota; queue {quote(key.queue)}, with a "
+        f"quota of {show(failure.nominal)}, {has} {show(int(max(failure.free, 0)))}"
+    ) + " free" * (not view.is_idle)
+    if amount := lent(failure, view):
+        return f"{text}, as it has lent {show(amount)}"
+    if account := limit_in_the_way(failure, view):
+        whose, limit = f"{account.node.kind} {quote(account.node.name)}", int(account.ceiling)
+        return f"{text}; {whose} has a borrowing_limit of {show(limit - account.quota)}"
+    return text + ", borrowing included" * failure.in_cohort
 
 
 def _of_room(failure: NoRoom, view: ClusterView) -> str | None:
@@ -67,12 +78,12 @@ def _of_room(failure: NoRoom, view: ClusterView) -> str | None:
         return None
     domain, nodes, fitting = best
     if wanted.size == 1 and nodes:
-        main = _main_resource(wanted)
+        main = main_resource(wanted)
         nodes = [max(nodes, key=lambda node: _shares(wanted, [node], view)[main])]
         domain = ((keys.NODE_ID, nodes[0].name),)
     shares = _shares(wanted, nodes, view)
     scarce = min(shares, key=shares.__getitem__)
-    name = scarce if shares[scarce] < 1 else _main_resource(wanted)
+    name = scarce if shares[scarce] < 1 else main_resource(wanted)
     need, free = dict(wanted.shape.requests)[name] * wanted.size, _free(nodes, name, view)
     needs = f"needs {_amount(name, need)}" + "".join(
         " on one node" if key == keys.NODE_ID else f" in one {key}" for key, _ in domain
@@ -97,7 +108,7 @@ def _shares(wanted: Wanted, nodes: list[NodeInfo], view: ClusterView) -> dict[st
     return {name: _free(nodes, name, view) / (need * wanted.size) for name, need in requests}
 
 
-def _main_resource(wanted: Wanted) -> str:
+def main_resource(wanted: Wanted) -> str:
     names = [name for name, _ in wanted.shape.requests]
     return next(filter(resources.is_accelerator, names), names[0])
 

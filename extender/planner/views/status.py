@@ -12,7 +12,10 @@ from extender.planner.views.summary import Listing
 from profiles import keys
 from profiles.keys import Json
 from profiles.policy import Queue, QuotaKey
+from profiles.resources import QuotaResource
 from profiles.topology import Topology
+
+_MAX_NODES = 4
 
 
 class Selection(NamedTuple):
@@ -22,6 +25,7 @@ class Selection(NamedTuple):
     queue: str = ""
     search: str = ""
     """A part of `namespace/name`, in either case."""
+    user: str = ""
     pending: bool = False
     limit: int | None = None
     """With one, those that wait come first, in queue order. Otherwise the order is by name."""
@@ -57,6 +61,8 @@ def select(listing: Listing, selection: Selection) -> Sliced[list[Workload]]:
         yield
         if selection.pending and workload not in listing.counted.pending:
             continue
+        if selection.user and all(m.pod.user != selection.user for m in workload.live()):
+            continue
         if is_narrow:
             first = summary.first_of(workload) if selection.queue else None
             queue = summary.queue_of(first) if first else None
@@ -64,6 +70,20 @@ def select(listing: Listing, selection: Selection) -> Sliced[list[Workload]]:
                 continue
         found.append(workload)
     return found
+
+
+def sweeps(workloads: list[Workload]) -> Sliced[dict[Workload, int]]:
+    """Returns the first of each owner's lone pods in each state, with their number, and the rest."""
+    firsts: dict[object, Workload] = {}
+    counts: dict[Workload, int] = {}
+    for workload in workloads:
+        member = next(iter(workload.members.values()), None)
+        owner = member.pod.parent if member and not member.pod.gang else None
+        key = (workload.key.namespace, owner, phase.state_of(workload)) if owner else workload
+        first = firsts.setdefault(key, workload)
+        counts[first] = counts.get(first, 0) + 1
+        yield
+    return counts
 
 
 def stuck_pods(state: ClusterState, now: float) -> list[Json]:
@@ -80,10 +100,20 @@ def queue_row(state: ClusterState, listing: Listing, queue: Queue, now: float) -
         "cohort": queue.cohort,
         "state": queue.state,
         **quota_tables(state, queue),
+        "lent": _loans(state, listing, queue),
         **organisation.standing(state, state.tree.node(queue.name), now),
         "user_limits": organisation.user_limits(state.tree.node(queue.name)),
         "workloads": {shown: count.workloads[shown] for shown in phase.STATES},
     }
+
+
+def _loans(state: ClusterState, listing: Listing, queue: Queue) -> dict[str, Json]:
+    table: dict[str, Json] = {}
+    for (flavor, name), account in state.tree.node(queue.name).accounts.items():
+        if loan := listing.loans.get(account):
+            amount = QuotaResource.named(name).display(round(loan.amount))
+            table.setdefault(flavor, {})[name] = {"amount": amount, "to": list(loan.borrowers)}
+    return table
 
 
 def quota_tables(state: ClusterState, queue: Queue) -> dict[str, dict[str, Json]]:
@@ -120,6 +150,8 @@ def workload_row(state: ClusterState, listing: Listing, workload: Workload) -> J
         "name": workload.key.name,
         "queue": summary.queue_of(first),
         "user": first.pod.user,
+        "owner": f"{owner.kind.lower()}/{owner.name}" if (owner := first.pod.parent) else None,
+        "nodes": sorted({member.node.name for member in live if member.node})[:_MAX_NODES],
         "state": phase.state_of(workload),
         **reason_fields(reason),
         "priority": max(member.pod.priority for member in live),

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from extender.planner import slicing
+from extender.planner.cache.cohort_tree import Account
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, QueueEntry, Workload
 from extender.planner.lifecycle import phase
 from extender.planner.slicing import Sliced
-from extender.planner.views import start_times
+from extender.planner.views import lending, start_times
 from profiles.policy import NO_QUEUE
 
 
@@ -52,6 +53,7 @@ class Listing:
     positions: dict[Workload, int]
     """Each workload's place in its queue, from 1."""
     starts: dict[Workload, float]
+    loans: dict[Account, lending.Loan]
 
 
 def take(state: ClusterState) -> Sliced[Summary]:
@@ -78,7 +80,7 @@ def listing_of(state: ClusterState, now: float) -> Sliced[Listing]:
     queued = yield from in_line(state, counted.entries)
     by_name = yield from slicing.in_order(counted.workloads, attrgetter("key"))
     estimates = yield from start_times.estimate(state, queued, now)
-    listing = Listing(counted, by_name, [], {}, {})
+    listing = Listing(counted, by_name, [], {}, {}, (yield from lending.of(state)))
     lengths: Counter[str] = Counter()
     for entry in queued:
         if (workload := entry.workload) not in listing.positions:
