@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from berth import lease
-from berth.config import accelerators, apply, reservations
+from berth.config import accelerators, apply, reservations, split_groups
 from berth.config.versions import ConfigVersion
 from extender.informers import convert
 from extender.informers.devices import informer as devices
@@ -87,6 +87,7 @@ async def of(client: Client, config: SchedulerConfig) -> Preview:
         sizes.append(FlavorSize(flavor.name, len(own), gpus))
         if not own:
             warnings.append(f"flavor {quote(flavor.name)} matches no node")
+    warnings += split_groups.warnings(policy, nodes)
     warnings += overcommitted(policy, nodes)
     warnings += reservations.warnings(policy, nodes, time.time())
     warnings += accelerators.uncounted(policy, nodes, inventory)

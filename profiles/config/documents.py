@@ -1,5 +1,6 @@
 """The reader that takes a configuration's sections out of the documents that hold them."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, get_origin
@@ -16,6 +17,7 @@ from profiles.config.yaml_tree import Document
 from profiles.refusal import quote, suggest
 
 _KUBE_KIND = "KubeSchedulerConfiguration"
+_KUBE_FILE = re.compile(rf"""kind["']? *: *["']?{_KUBE_KIND}""")
 _RESOURCE_VERSIONS = (keys.API_VERSION, "aks.azure.com/v1alpha1")
 _RESOURCE_KEYS = ("apiVersion", "kind", "metadata", "spec", "status")
 _VERSION_KEYS = ("version", "is_active", "created_at", "creator_id", "config")
@@ -122,6 +124,9 @@ class Sections:
             self._add_resource(document, path, data)
         elif kind == _KUBE_KIND:
             self._add_kube(document, path, data)
+        elif kind == "ConfigMap" and (files := _kube_files(data)):
+            for name, text in files.items():
+                self._add_raw_config(document, (*path, "data", name), text, name)
         elif kind is not None or "apiVersion" in data:
             hint = suggest(str(kind), (keys.CONFIG_KIND, _KUBE_KIND))
             self._fault(document, (*path, "kind"), f"cannot read kind {quote(kind)}. {hint}")
@@ -157,14 +162,16 @@ class Sections:
                 hint = suggest(str(key), map(spell, [*Spec.model_fields, "raw_config"]))
                 self._fault(document, (*path, key), f"unknown key. {hint}")
 
-    def _add_raw_config(self, document: Document, path: Path, text: Any) -> None:
+    def _add_raw_config(
+        self, document: Document, path: Path, text: Any, name: str = "rawConfig"
+    ) -> None:
         if text is None or self._allowance.excess:
             return
         if not isinstance(text, str):
             self._fault(document, path, f"expected a {_KUBE_KIND} as text. Put | after the key.")
             return
         first_line = document.lines.get((*path, yaml_tree.BLOCK))
-        source = document.source if first_line else f"{document.source} rawConfig".strip()
+        source = document.source if first_line else f"{document.source} {name}".strip()
         for part in self._read(source, text, first_line or 1):
             if self._is_mapping(part, (), part.data):
                 self._add_kube(part, (), part.data)
@@ -228,6 +235,16 @@ class Sections:
 
     def _warn(self, document: Document, path: Path, message: str) -> None:
         self.warnings.append(document.locate(Problem(path, message)))
+
+
+def _kube_files(config_map: dict[str, Any]) -> dict[str, str]:
+    """Returns those of a ConfigMap's files that configure kube-scheduler, by name."""
+    files = config_map.get("data")
+    return {
+        name: text
+        for name, text in (files.items() if isinstance(files, dict) else ())
+        if isinstance(text, str) and _KUBE_FILE.search(text)
+    }
 
 
 def _name_of(section: str, entry: Any) -> tuple[str, str]:
