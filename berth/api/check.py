@@ -1,7 +1,6 @@
 """What would happen to a workload if it were submitted now."""
 
 import itertools
-from collections.abc import Callable
 from urllib.parse import quote as in_url
 
 from berth import paths
@@ -19,14 +18,14 @@ from extender.planner.model.objects import Pod, Scope
 from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced
 from extender.planner.views import dry_run
+from extender.planner.views.trials import Allowance
 from profiles import keys, routing
 from profiles.keys import Json
-from profiles.policy import Policy
 from profiles.refusal import Refusal, quote
 from profiles.workloads import expand, kinds, train_jobs
 from profiles.workloads.compat import GroupRef
-from profiles.workloads.submission import Owner, OwnerRef
-from webhook import pods
+from profiles.workloads.submission import Owner
+from webhook import foresight, pods
 from webhook.review import Malformed, Request
 
 _MAX_TOLD = 10
@@ -127,11 +126,13 @@ def _outcome(
 ) -> Sliced[Json]:
     verdicts = {workload: phase.outcome_of(workload) for workload in reversed(workloads)}
     worst_first = sorted(verdicts, key=lambda w: ("wait", "preempt", "start").index(verdicts[w]))
-    told = []
+    told, allowance = [], Allowance()
     for workload in worst_first[:_MAX_TOLD]:
         seen = workloads[workload]
         member = planner.state.pods[seen.pod.uid]
-        found = yield from explain.of(planner.state, classifier, workload, member, seen, now)
+        found = yield from explain.of(
+            planner.state, classifier, workload, member, seen, now, allowance
+        )
         told.append(found | {"outcome": verdicts[workload]})
     submitted = {workload.key for workload in workloads}
     return {
@@ -179,7 +180,7 @@ async def _route(
                         raise Refusal(f"there is no PriorityClass {quote(name)}")
                     values[name] = found["value"]
                 spec["priority"] = values[name]
-            cluster = _AsIfCreated(classifier.policy, classifier.mode, owners)
+            cluster = foresight.AsIfCreated(classifier.policy, classifier.mode, owners)
             await pods.route(cluster, Request("check", "CREATE", namespace, user, pod, {}, False))
             spec["priority"] = values.get(spec.get("priorityClassName"), 0)
             seen = ObservedPod.read(pod)
@@ -192,27 +193,3 @@ async def _route(
         submitted.append(seen)
         await pacer.yield_loop()
     return submitted
-
-
-class _AsIfCreated:
-    """The cluster as the webhook would see it, with the manifest's owners in it."""
-
-    def __init__(
-        self, policy: Policy, mode: Callable[[str], str | None], owners: tuple[Owner, ...]
-    ) -> None:
-        self._policy, self._mode, self._owners = policy, mode, owners
-
-    async def policy(self) -> Policy:
-        return self._policy
-
-    async def mode(self, namespace: str, *, fresh: bool) -> str | None:
-        return self._mode(namespace)
-
-    async def owners(self, namespace: str, ref: OwnerRef | None) -> tuple[Owner, ...]:
-        return self._owners
-
-    async def controls(self, request: Request, ref: OwnerRef) -> bool:
-        return False
-
-    def is_global_default(self, priority_class: str) -> bool:
-        return False

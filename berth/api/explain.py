@@ -5,6 +5,7 @@ from berth.api import accounts
 from berth.api.asking import BadQuestion, how_to_resume, with_time
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
+from extender.kube.client import ApiError
 from extender.kube.runtime import paced
 from extender.planner import slicing
 from extender.planner.cache.state import ClusterState
@@ -13,6 +14,7 @@ from extender.planner.model.objects import Scope
 from extender.planner.model.records import Suspension
 from extender.planner.slicing import Sliced
 from extender.planner.views import explain, organisation, summary
+from extender.planner.views.trials import Allowance
 from profiles import keys, priority
 from profiles.keys import Json
 from profiles.policy import Rule
@@ -21,10 +23,18 @@ from profiles.workloads import compat
 from profiles.workloads.controls import Control
 from profiles.workloads.naming import Name
 from profiles.workloads.submission import Owner, Submission
+from webhook import foresight
 
 _MAX_RUNS = 3
 _MAX_WORKLOADS = 3
 """An owner's lone pods are each a workload, and mostly all wait for the same reason."""
+
+
+class _NoPods(Exception):
+    """The name is that of an owner with no pods."""
+
+    def __init__(self, owner: Owner) -> None:
+        self.owner = owner
 
 
 async def answer(engine: Engine, namespace: str, text: str) -> Json:
@@ -33,15 +43,25 @@ async def answer(engine: Engine, namespace: str, text: str) -> Json:
     past = await accounts.ended_runs(engine, namespace, name, _MAX_RUNS)
     try:
         found = await paced(_answer(engine, namespace, name, has_run=bool(past)))
+    except _NoPods as error:
+        refusal = await _refusal(engine, namespace, error.owner)
+        why = _why_no_pods(
+            engine, _where(namespace, name), error.owner, refusal, has_run=bool(past)
+        )
     except BadQuestion as error:
-        told = [f"{str(error).rstrip('.')}.", *map(outcomes.in_words, past)]
-        raise BadQuestion(" ".join(told) if past else str(error)) from None
-    return found | {"history": past}
+        why = str(error)
+    else:
+        return found | {"history": past}
+    told = [f"{why.rstrip('.')}.", *map(outcomes.in_words, past)]
+    raise BadQuestion(" ".join(told) if past else why)
 
 
 def _answer(engine: Engine, namespace: str, name: Name, *, has_run: bool) -> Sliced[Json]:
     state, informer = engine.planner.state, engine.informer
     found = yield from pods_named(engine, namespace, name)
+    for home, owner in () if found else informer.owners.watched.values():
+        if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
+            raise _NoPods(owner)
     members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
     workloads = {m.workload: m for m in members if m.workload and (m.waits or m.assumed or m.runs)}
     if not workloads:
@@ -49,13 +69,12 @@ def _answer(engine: Engine, namespace: str, name: Name, *, has_run: bool) -> Sli
     first = yield from slicing.in_order(
         list(workloads), lambda w: (not w.missing(), workloads[w].age)
     )
-    now, classifier = engine.clock(), informer.classifier
+    now, classifier, allowance = engine.clock(), informer.classifier, Allowance()
     by_uid, explained = {seen.pod.uid: seen for seen in found}, []
     for each in first[:_MAX_WORKLOADS]:
         member = workloads[each]
-        explained.append(
-            (yield from of(state, classifier, each, member, by_uid[member.pod.uid], now))
-        )
+        seen = by_uid[member.pod.uid]
+        explained.append((yield from of(state, classifier, each, member, seen, now, allowance)))
     return {"workloads": explained, "more": len(workloads) - len(explained)}
 
 
@@ -66,6 +85,7 @@ def of(
     member: PodInfo,
     seen: ObservedPod,
     now: float,
+    allowance: Allowance,
 ) -> Sliced[Json]:
     rule = seen.matched[1] if seen.matched and seen.matched[0] == state.policy.routing else None
     _, most = priority.range_of(rule)
@@ -78,7 +98,7 @@ def of(
         "priority": member.pod.priority,
         "priority_origin": _priority_origin(classifier, seen, rule, member.pod.priority),
         **organisation.of_user(state, summary.queue_of(member), member.pod.user, now),
-    } | with_time((yield from explain.of(state, workload, now, most)))
+    } | with_time((yield from explain.of(state, workload, now, most, allowance)))
 
 
 def _routed_by(rule: Rule | None, pod: Submission) -> Json:
@@ -113,14 +133,15 @@ def pods_named(engine: Engine, namespace: str, name: Name) -> Sliced[list[Observ
     return []
 
 
+def _where(namespace: str, name: Name) -> str:
+    return f"{quote(name)} in namespace {quote(namespace)}"
+
+
 def _why_none(
     engine: Engine, namespace: str, name: Name, found: list[ObservedPod], *, has_run: bool
 ) -> str:
-    where = f"{quote(name)} in namespace {quote(namespace)}"
+    where = _where(namespace, name)
     if not found:
-        for home, owner in engine.informer.owners.watched.values():
-            if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
-                return _why_no_pods(engine, where, owner, has_run=has_run)
         if has_run:
             return f"{where} has ended"
         return f"there is no pod, gang or owner of pods named {where}"
@@ -135,13 +156,32 @@ def _why_none(
     return f"{where} has ended"
 
 
-def _why_no_pods(engine: Engine, where: str, owner: Owner, *, has_run: bool) -> str:
+async def _refusal(engine: Engine, namespace: str, owner: Owner) -> str | None:
+    """Returns why the webhook would refuse an owner's first pod. No watch keeps its template."""
+    owners = engine.informer.owners
+    if engine.informer.namespaces.mode(namespace) != "true":
+        return None
+    try:
+        path = await owners.path(namespace, owner.ref)
+        raw = await engine.client.find(path) if path else None
+        outer = await owners.chain(namespace, owner.parent)
+    except ApiError:
+        return None
+    policy = engine.informer.classifier.policy
+    return await foresight.refusal_of(policy, namespace, raw, outer) if raw else None
+
+
+def _why_no_pods(
+    engine: Engine, where: str, owner: Owner, refusal: str | None, *, has_run: bool
+) -> str:
     record = Suspension.decode(owner.annotations.get(keys.SUSPENDED, ""))
     if record is None or record.is_over:
         if engine.kueue_jobs.will_resume(owner.ref.uid):
             return f"{where} was created suspended, and Berth is about to resume it"
         if owner.owner_spec and owner.owner_spec.is_suspended:
             return f"{where} is suspended, so it has no pods. {how_to_resume(owner)}"
+        if refusal:
+            return f"{where} has no pods, and Berth would refuse a new one: {refusal}"
         if has_run:
             return f"{where} has no pods"
         return (
