@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from berth.api.asking import BadQuestion
 from berth.config.versions import ConfigVersion
 from extender.accounting.changes import Entry
-from extender.accounting.runs import Run
+from extender.accounting.runs import PREEMPTED, Run
 from extender.accounting.usage import Amounts, RowKey
 from extender.engine import Engine
 from extender.kube.runtime import Pacer
@@ -66,9 +66,16 @@ async def history(
     if not (limit.isascii() and limit.isdigit() and len(limit) < 10):
         raise BadQuestion(f"limit must be a whole number under a billion, not {quote(limit)}")
     problems, pacer, found, rows = _problems(engine), Pacer(), [], []
+    only_victims = query.get("preempted") == "true"
     async for run in engine.accounts.history(since, query.get("namespace", ""), problems):
         is_recent = run.ended is None or run.ended >= since
-        if is_recent and _is_wanted(run, query) and (name is None or run.is_called(name)):
+        is_listed = not only_victims or run.preempted_by or run.outcome == PREEMPTED
+        if (
+            is_recent
+            and is_listed
+            and _is_wanted(run, query)
+            and (name is None or run.is_called(name))
+        ):
             found.append(run)
         await pacer.yield_loop()
     for run in sorted(found, key=_latest, reverse=True)[: int(limit)]:

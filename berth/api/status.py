@@ -8,12 +8,13 @@ from typing import Any
 import orjson
 from aiohttp import web
 
+from berth.api import search
 from berth.api.shared_reads import Shared
 from extender.engine import Engine
 from extender.kube.runtime import paced
 from extender.planner.cache.state import ClusterState
 from extender.planner.slicing import Sliced
-from extender.planner.views import bookings, node_map, organisation, status, summary
+from extender.planner.views import bookings, node_map, organisation, status, summary, timeline
 from extender.planner.views.status import Selection
 from profiles.keys import Json
 from profiles.refusal import quote, suggest
@@ -23,7 +24,7 @@ _ROWS_TO_A_PIECE = 200
 
 
 class Views:
-    """The routes of the status and the node map, whose callers share recent readings."""
+    """The routes of the status and its page, whose callers share recent readings."""
 
     def __init__(self, warnings: Callable[[], list[str]]) -> None:
         self._warnings = warnings
@@ -31,14 +32,10 @@ class Views:
         self._maps: Shared[tuple[str, bytes]] = Shared()
 
     async def status(self, engine: Engine, request: web.Request) -> web.Response:
-        _check_names(request, *Selection._fields, "recent")
-        selection, state = _selection(request), engine.planner.state
-        listing = await self._rolls.get(
-            engine,
-            lambda: summary.listing_of(state, engine.clock()),
-            recent=_flag(request, "recent"),
-        )
-        workloads, rest = await paced(_status(engine, listing, selection))
+        _check_names(request, *Selection._fields, "recent", "sweeps")
+        selection, folds = _selection(request), _flag(request, "sweeps")
+        listing = await self._listing(engine, recent=_flag(request, "recent"))
+        workloads, rest = await paced(_status(engine, listing, selection, folds=folds))
         rest["warnings"] = self._warnings()
 
         # In pieces, as it may come to tens of megabytes.
@@ -64,13 +61,37 @@ class Views:
             return web.Response(status=204)
         return web.Response(body=body, content_type="application/json")
 
+    async def timeline(self, engine: Engine, request: web.Request) -> web.Response:
+        _check_names(request, "queue")
+        listing, queue = await self._listing(engine, recent=True), request.query.get("queue", "")
+        rows = await paced(timeline.of(engine.planner.state, listing, queue))
+        dated = [row | {key: rfc_3339(row[key]) for key in ("start", "end")} for row in rows]
+        return json_response({"workloads": dated})
+
+    async def node(self, engine: Engine, request: web.Request) -> web.Response:
+        _check_names(request, "name")
+        state, name = engine.planner.state, request.query.get("name", "")
+        node = state.nodes.by_name.get(name)
+        if node is None or (row := node_map.node_row(state, node)) is None:
+            raise web.HTTPUnprocessableEntity(text=f"there is no node named {quote(name)}\n")
+        return json_response(row | {"occupants": node_map.occupants(state, node)})
+
+    async def search(self, engine: Engine, request: web.Request) -> web.Response:
+        _check_names(request, "text")
+        return json_response(await search.answer(engine, request.query.get("text", "")))
+
+    async def _listing(self, engine: Engine, *, recent: bool) -> summary.Listing:
+        return await self._rolls.get(
+            engine, lambda: summary.listing_of(engine.planner.state, engine.clock()), recent=recent
+        )
+
 
 def json_response(data: object) -> web.Response:
     return web.Response(body=orjson.dumps(data), content_type="application/json")
 
 
 def _status(
-    engine: Engine, listing: summary.Listing, selection: Selection
+    engine: Engine, listing: summary.Listing, selection: Selection, *, folds: bool = False
 ) -> Sliced[tuple["_List", Json]]:
     """The workloads, and the rest of the answer."""
     state, limit = engine.planner.state, selection.limit
@@ -84,8 +105,12 @@ def _status(
     for booking in list(state.calendar.bookings.values()):
         reservations.add((yield from bookings.row(state, booking, engine.clock())))
     matching = yield from status.select(listing, selection)
+    if counts := (yield from status.sweeps(matching)) if folds else {}:
+        matching = list(counts)
     for workload in matching[:limit]:
         if row := status.workload_row(state, listing, workload):
+            if folds:
+                row["count"] = counts[workload]
             for name in ("estimated_start", "waiting_since"):
                 row[name] = rfc_3339(row[name] and row[name] + 0.5)
             workloads.add(row)
@@ -145,6 +170,7 @@ def _selection(request: web.Request) -> Selection:
         namespace=query.get("namespace", ""),
         queue=query.get("queue", ""),
         search=query.get("search", ""),
+        user=query.get("user", ""),
         pending=_flag(request, "pending"),
         limit=None if limit is None else int(limit),
     )

@@ -39,6 +39,9 @@ export function reconcile(parent, items, keyOf, draw) {
   drawn.set(parent, after);
 }
 
+/** Makes `parent` show what `draw(data)` returns, and leaves it alone while the data is the same. */
+export const redraw = (parent, data, draw) => reconcile(parent, data ? [data] : [], () => "", draw);
+
 /** Sets the options of a select. `choices` are pairs of a value and its label. */
 export function setChoices(select, choices, chosen) {
   reconcile(select, choices, ([value]) => value, ([value, label]) => new Option(label, value));

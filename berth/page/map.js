@@ -1,5 +1,6 @@
 // Racks of nodes. A node is one element, filled from the left by the queues that use it.
 
+import { go } from "./address.js";
 import { element, reconcile, setChoices, setText } from "./dom.js";
 import { swatch } from "./queues.js";
 import { count, number } from "./words.js";
@@ -24,6 +25,8 @@ export function showMap(map, colourOf) {
     nodes: rack.nodes.map((node) => [node, node.used.map(([queue]) => colourOf(queue))]),
   }));
   floor.classList.toggle("dense", nodes.length > DENSE);
+  const longest = nodes.reduce((most, { name }) => Math.max(most, name.length), 0);
+  floor.style.setProperty("--letters", longest);
   reconcile(floor, painted, ({ title }) => title, drawRack);
   if (!current?.isConnected) makeCurrent(floor.querySelector(".node"));
   describe(described);
@@ -46,7 +49,7 @@ function drawNode([node, colours], old) {
   const made = old ?? element("div", "node", element("span", "", node.name));
   if (!old) {
     made.tabIndex = -1;
-    made.setAttribute("role", "img");
+    made.setAttribute("role", "link");
   }
   const share = (amount) => (node.capacity ? Math.min((100 * amount) / node.capacity, 100) : 0);
   let end = 0;
@@ -59,19 +62,22 @@ function drawNode([node, colours], old) {
     stops.length ? `linear-gradient(to right, ${stops.join(", ")}, transparent ${end}%)` : "";
   made.classList.toggle("holds", "held" in node);
   made.classList.toggle("closed", "closed_by" in node);
+  made.classList.toggle("tainted", "taints" in node);
+  made.classList.toggle("reserved", "reserved_by" in node);
   if ("held" in node) made.style.setProperty("--held", `${share(node.held)}%`);
   made.setAttribute("aria-label", sentence(node));
   return made;
 }
 
-function sentence({ name, resource, capacity, used, held, held_for, closed_by }) {
+export function sentence({ name, resource, capacity, used, held, held_for, taints, reserved_by }) {
   const total = used.reduce((sum, [, amount]) => sum + amount, 0);
   const users = used.map(([queue, amount]) => `${queue ?? "no queue"} ${number(amount)}`);
   return [
     `${name}: ${number(total)} of ${number(capacity)} ${resource} used`,
     users.length ? ` (${users.join(", ")})` : "",
     held_for ? `; ${held ? number(held) : "room"} held for ${held_for.join(", ")}` : "",
-    closed_by ? `; tainted ${closed_by}` : "",
+    reserved_by ? `; reserved by ${reserved_by.join(", ")}` : "",
+    taints ? `; tainted ${taints.join(", ")}` : "",
   ].join("");
 }
 
@@ -80,6 +86,8 @@ function showLegend(nodes, colourOf) {
   const entries = queues.slice(0, MAX_LEGEND).map((name) => [name ?? "no queue", colourOf(name)]);
   entries.push(["held"]);
   if (nodes.some((node) => node.closed_by)) entries.push(["closed"]);
+  if (nodes.some((node) => node.taints)) entries.push(["tainted"]);
+  if (nodes.some((node) => node.reserved_by)) entries.push(["reserved"]);
   reconcile(section.querySelector(".legend"), entries, String, ([name, colour]) =>
     element("span", "", colour ? swatch(colour) : element("i", `swatch ${name}`), name));
 }
@@ -106,7 +114,14 @@ const MOVES = {
   End: () => lastOf(floor.lastChild),
 };
 
+function open({ target }) {
+  const node = target.closest(".node");
+  if (node) go({ node: node.textContent });
+}
+
+floor.addEventListener("click", open);
 floor.addEventListener("keydown", (event) => {
+  if (event.key === "Enter") open(event);
   if (!Object.hasOwn(MOVES, event.key) || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
   MOVES[event.key](current, current.closest(".rack"))?.focus();

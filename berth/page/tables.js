@@ -1,10 +1,12 @@
-// The tables of workloads, observed workloads, stuck pods and configuration versions.
+// The tables of workloads, observed workloads, stuck pods, preemptions and versions.
 
+import { link, links } from "./address.js";
 import { element, reconcile, setText } from "./dom.js";
 import { swatch } from "./queues.js";
-import { number, span } from "./words.js";
+import { ago, count, fromNow, fullName, number, plain, span } from "./words.js";
 
 export const MAX_ROWS = 100;
+const MAX_NODES = 4; // As many as the server names in a row.
 
 const HOLDS = {
   preemption: "Victims are making way for it.",
@@ -15,21 +17,30 @@ const HOLDS = {
 
 export function showWorkloads(status, now, colourOf, whenNone) {
   const rows = status.workloads.map((each) => {
-    const [since, start] = [each.waiting_since, each.estimated_start].map(Date.parse);
+    const [since, start] = [Date.parse(each.waiting_since), each.estimated_start];
+    const isSweep = each.count > 1;
+    const pods = isSweep ? "" : `${each.bound}/${Math.max(each.pods, each.size)}`;
+    const whose = [isSweep && count(each.count, "pod"), each.user].filter(Boolean).join(" · ");
     return [
-      name(each),
+      { ...workload(isSweep ? { ...each, name: each.owner } : each), aside: [whose] },
       queue(each, colourOf),
       { text: each.state, badge: each.state },
       { text: each.position, style: "number" },
       { text: each.priority, style: "number" },
-      { text: `${each.bound}/${Math.max(each.pods, each.size)}`, style: "number" },
+      { text: pods, style: "number" },
       { text: since ? span(now - since) : "", style: "time" },
-      { text: start ? fromNow(start - now) : "", title: each.estimated_start, style: "time" },
-      { text: each.reason, aside: [HOLDS[each.hold], gang(each)], style: "reason" },
+      { text: start ? fromNow(start, now) : "", title: start, style: "time" },
+      {
+        text: each.reason,
+        aside: [HOLDS[each.hold], gang(each)],
+        nodes: each.nodes,
+        hasMore: isSweep || (each.nodes.length === MAX_NODES && each.bound > MAX_NODES),
+        style: "reason",
+      },
     ];
   });
   fill("workloads", rows, rows.length ? more(status.omitted.workloads) : whenNone);
-  const stuck = status.stuck_pods.map((pod) => [name(pod), { text: pod.node }]);
+  const stuck = status.stuck_pods.map((pod) => [name(pod), { text: pod.node, opens: "node" }]);
   fill("stuck", stuck, more(status.omitted.stuck_pods)).hidden = !stuck.length;
 }
 
@@ -43,10 +54,22 @@ export function showObserved(observed, colourOf) {
   fill("observed", rows, more(observed.length - rows.length)).hidden = !rows.length;
 }
 
+export function showPreemptions({ runs, omitted }, now, colourOf) {
+  const rows = runs.map((run) => [
+    workload(run),
+    queue(run, colourOf),
+    { text: run.preempted_by ?? "a reservation", opens: run.preempted_by && "workload", style: "wraps" },
+    { text: run.ended ? ago(run.ended, now) : `${count(run.counts.running ?? 0, "pod")} not yet gone` },
+    { text: run.message, aside: [run.policy && `Policy: ${plain(run.policy)}.`], style: "reason" },
+  ]);
+  const older = omitted ? `And ${number(omitted)} more. \`berth history\` has them all.` : "";
+  fill("preemptions", rows, rows.length ? older : "None in the last 24 hours.");
+}
+
 export function showHistory({ versions, omitted, refused }, now) {
   const rows = versions.map((each) => [
     each.is_active ? { text: `${each.version}, active`, badge: "running" } : { text: each.version },
-    { text: `${span(now - Date.parse(each.created_at))} ago`, title: each.created_at },
+    { text: ago(each.created_at, now), title: each.created_at },
     { text: each.creator_id },
   ]);
   const older = omitted ? `And ${number(omitted)} older. \`berth config list\` has them all.` : "";
@@ -54,11 +77,12 @@ export function showHistory({ versions, omitted, refused }, now) {
   setText(section.querySelector(".alarm"), refused ? `The last change was refused: ${refused}` : "");
 }
 
-const name = (each) => ({ text: `${each.namespace}/${each.name}`, style: "name" });
+const name = (each) => ({ text: fullName(each), style: "name" });
 
-const queue = (each, colourOf) => ({ text: each.queue, colour: each.queue && colourOf(each.queue) });
+const workload = (each) => ({ ...name(each), opens: "workload" });
 
-const fromNow = (milliseconds) => (milliseconds < 1000 ? "soon" : `in ${span(milliseconds)}`);
+const queue = (each, colourOf) =>
+  ({ text: each.queue, colour: each.queue && colourOf(each.queue), style: "wraps" });
 
 const more = (rest) => (rest ? `And ${number(rest)} more. Search, or choose a queue.` : "");
 
@@ -76,9 +100,11 @@ function gang(each) {
 /** Fills a table cell by cell, so that a ticking age does not undo the selection of a reason. */
 function fill(id, rows, note) {
   const section = document.getElementById(id);
+  const titles = [...section.querySelectorAll("th")].map((title) => title.textContent);
   reconcile(section.querySelector("tbody"), rows, ([first]) => String(first.text), (cells, old) => {
     const row = old ?? element("tr");
-    reconcile(row, [...cells.entries()], ([column]) => column, ([, each]) => cell(each));
+    reconcile(row, [...cells.entries()], ([column]) => column, ([column, each]) =>
+      cell(each, titles[column]));
     return row;
   });
   section.querySelector(".panel").hidden = !rows.length;
@@ -86,12 +112,15 @@ function fill(id, rows, note) {
   return section;
 }
 
-function cell({ text, style, badge, colour, title, aside = [] }) {
+function cell({ text, style, badge, colour, title, opens, nodes, hasMore, aside = [] }, label) {
   const remarks = aside.filter(Boolean).join(" ");
+  const content = opens && text ? link(opens, text) : text;
   const made = element("td", style,
     colour ? swatch(colour) : null,
-    badge ? element("span", `badge ${badge}`, text) : text,
-    remarks ? element("small", "", remarks) : null);
+    badge ? element("span", `badge ${badge}`, text) : content,
+    remarks ? element("small", "", remarks) : null,
+    nodes?.length ? element("small", "", "On ", links("node", nodes), hasMore ? ", …" : "") : null);
   if (title) made.title = title;
+  made.dataset.label = label;
   return made;
 }

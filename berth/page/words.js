@@ -23,6 +23,17 @@ export function span(milliseconds) {
   return shown.map((part) => part.join("")).join("") || "0s";
 }
 
+export const ago = (moment, now) => `${span(now - Date.parse(moment))} ago`;
+
+export function fromNow(moment, now) {
+  const left = Date.parse(moment) - now;
+  return left < 1000 ? "soon" : `in ${span(left)}`;
+}
+
+export const fullName = ({ namespace, name }) => `${namespace}/${name}`;
+
+export const plain = (code) => code.replaceAll("_", " ");
+
 /** Colours queues by their order in the configuration, so neighbours differ and colours last. */
 export function colours(queues) {
   const hue = (index) => `hsl(${Math.round(index * GOLDEN_ANGLE) % 360} 45% ${index % 2 ? 38 : 68}%)`;

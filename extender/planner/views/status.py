@@ -24,7 +24,7 @@ class Selection(NamedTuple):
     namespace: str = ""
     queue: str = ""
     search: str = ""
-    """A part of `namespace/name`, in either case."""
+    """A part of `namespace/name` or of its owner's `namespace/kind/name`, in either case."""
     user: str = ""
     pending: bool = False
     limit: int | None = None
@@ -66,14 +66,21 @@ def select(listing: Listing, selection: Selection) -> Sliced[list[Workload]]:
         if is_narrow:
             first = summary.first_of(workload) if selection.queue else None
             queue = summary.queue_of(first) if first else None
-            if not selection.takes(workload.key.namespace, workload.key.name, queue):
+            names = _names(workload) if selection.search else [workload.key.name]
+            if not any(selection.takes(workload.key.namespace, name, queue) for name in names):
                 continue
         found.append(workload)
     return found
 
 
+def _names(workload: Workload) -> list[str]:
+    member = next(iter(workload.members.values()), None)
+    owners = (member.pod.parent, member.pod.suspendable) if member else ()
+    return [workload.key.name, *(f"{owner.kind}/{owner.name}" for owner in owners if owner)]
+
+
 def sweeps(workloads: list[Workload]) -> Sliced[dict[Workload, int]]:
-    """Returns the first of each owner's lone pods in each state, with their number, and the rest."""
+    """Folds an owner's lone pods in one state into the first. Returns each row's count."""
     firsts: dict[object, Workload] = {}
     counts: dict[Workload, int] = {}
     for workload in workloads:

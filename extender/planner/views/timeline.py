@@ -30,12 +30,14 @@ def of(state: ClusterState, listing: Listing, queue: str) -> Sliced[list[Json]]:
 def _add(
     rows: dict[object, Json], workload: Workload, state: str, start: float | None, end: float
 ) -> None:
-    pod = next(iter(workload.members.values())).pod
+    if (first := next(iter(workload.members.values()), None)) is None:
+        return
+    pod = first.pod
     owner = None if pod.gang else pod.parent
     key = (workload.key.namespace, owner) if owner else workload
-    if key not in rows and len(rows) < _MAX_ROWS and (first := summary.first_of(workload)):
+    if key not in rows and len(rows) < _MAX_ROWS and (live := summary.first_of(workload)):
         name = f"{owner.kind.lower()}/{owner.name}" if owner else workload.key.name
         rows[key] = {"namespace": workload.key.namespace, "name": name, "state": state}
-        rows[key] |= {"queue": summary.queue_of(first), "start": start}
+        rows[key] |= {"queue": summary.queue_of(live), "start": start}
     if key in rows:
         rows[key]["end"] = end if end < math.inf else None
