@@ -75,7 +75,7 @@ async def turn_off(client: Client, timeout: float) -> None:
 async def _switch(client: Client, *, is_on: bool) -> bool:
     """Adds the condition to the hooks, or takes it off. Returns whether Berth is installed."""
     found = None
-    for name in (paths.OWNER_HOOKS, paths.SERVER):
+    for name in (paths.EXTRA_HOOKS, paths.SERVER):
         if found := await client.find(f"{paths.WEBHOOKS}/{name}"):
             hooks = [
                 {"name": hook["name"], "matchConditions": [_CONDITION]}

@@ -21,6 +21,10 @@ _NOTES = {name: f"{keys.GROUP}/{name}" for name in ("address", "extender", "pod"
 _SINGLE_SCHEDULER = "berth.dev/single-scheduler"
 
 
+class NotAViewer(BerthError):
+    """The error for someone who may not reach the leader through the API server."""
+
+
 class Holder(NamedTuple):
     """The replica that holds the Lease, and where to reach it."""
 
@@ -79,7 +83,7 @@ class Leader:
             return answer
         except ApiError as error:
             if error.status == 403 and "pods/proxy" in str(error):
-                raise BerthError(f"{error}. Ask for the role berth-viewer.") from None
+                raise NotAViewer(f"{error}. Ask for the role berth-viewer.") from None
             if error.is_passing:
                 raise BerthError(f"Berth cannot answer {where}: {error}") from None
             raise BerthError(str(error)) from None

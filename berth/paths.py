@@ -14,11 +14,13 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 WEBHOOKS = f"{ADMISSION}/mutatingwebhookconfigurations"
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+QUESTIONS = f"/apis/{keys.API_VERSION}/namespaces/{{namespace}}/questions"
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
 SERVER = "berth"
 """The name of the server's Service, its Lease and its MutatingWebhookConfiguration."""
-OWNER_HOOKS = "berth-owners"
+EXTRA_HOOKS = "berth-extra"
 """A second MutatingWebhookConfiguration, for the hooks that 0.1.0 did not have.
 
 Berth writes a field of every hook, and Helm cannot remove a hook that has another writer.

@@ -11,7 +11,7 @@ from profiles.keys import Json
 from profiles.policy import Policy
 from profiles.refusal import Refusal
 from profiles.workloads import users
-from profiles.workloads.expand import _descend
+from profiles.workloads.expand import descend
 from profiles.workloads.submission import Owner, OwnerRef
 from webhook import pods
 from webhook.review import Answer, Malformed, Request, Unavailable
@@ -78,7 +78,7 @@ async def refusal_of(
     The owner has its user noted on it already. `outer` are its own owners.
     """
     try:
-        made = next(_descend(owner, outer, _uids(owner), policy.kinds), None)
+        made = next(descend(owner, outer, _uids(owner), policy.kinds), None)
     except (Refusal, *_UNREADABLE):
         return None
     if made is None:

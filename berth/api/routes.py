@@ -21,7 +21,7 @@ View = Callable[[Engine, web.Request], Awaitable[web.StreamResponse]]
 
 def views(versions: Callable[[], Sequence[ConfigVersion]]) -> list[tuple[str, str, View]]:
     """Returns each route's method, path and handler. `versions` returns the newest first."""
-    # A copy of the state is as large as the state, so there is only ever one.
+    # A copy of the state is as large as the state, so one question at a time makes any.
     one_copy = asyncio.Lock()
 
     def view(ask: Callable[[Engine, web.Request], Awaitable[Any]], *, copies: bool = True) -> View:
@@ -42,7 +42,7 @@ def views(versions: Callable[[], Sequence[ConfigVersion]]) -> list[tuple[str, st
         return await accounts.history(engine, request.query, versions())
 
     return [
-        ("GET", "/api/explain", view(_explain, copies=False)),
+        ("GET", "/api/explain", view(_explain)),
         ("POST", "/api/check", view(_check)),
         ("POST", "/api/effects", view(_effects)),
         ("GET", "/api/move", view(_move)),

@@ -57,8 +57,9 @@ _CLUSTER_FLAGS = ("--kubeconfig", "--context")
 
 
 def main() -> None:
+    name = "kubectl berth" if sys.argv[0].endswith("kubectl-berth") else "berth"
     try:
-        app(args=_cluster_flags_last(sys.argv[1:]), prog_name="berth")
+        app(args=_cluster_flags_last(sys.argv[1:]), prog_name=name)
     except (BerthError, ConfigError) as error:
         lines = map(str, error.problems) if isinstance(error, ConfigError) else [str(error)]
         sys.exit("\n".join(f"error: {line}" for line in lines))

@@ -60,7 +60,8 @@ def usage(
 
     query = {"since": since, "until": until, "by": by}
     query |= {"namespace": namespace, "queue": queue, "user": user}
-    answer = common.cluster(kubeconfig, context).run(lambda c: records.ask(c, "usage", query))
+    home, cluster = common.home(kubeconfig, context), common.cluster(kubeconfig, context)
+    answer = cluster.run(lambda client: records.ask(client, "usage", query, home))
     rows, keys = answer["rows"], answer["by"]
     if _printed_as_data(
         answer, rows, list(rows[0]) if rows else [*keys, "gpu_hours", "cpu_hours"], output
@@ -101,7 +102,8 @@ def history(
     limit = _TABLE_ROWS if limit is None and not output else limit
     query = {"name": name, "since": since, "namespace": namespace, "queue": queue, "user": user}
     query |= {} if limit is None else {"limit": str(limit)}
-    answer = common.cluster(kubeconfig, context).run(lambda c: records.ask(c, "history", query))
+    home, cluster = common.home(kubeconfig, context), common.cluster(kubeconfig, context)
+    answer = cluster.run(lambda client: records.ask(client, "history", query, home))
     if _printed_as_data(answer, answer["runs"], _RUN_COLUMNS, output):
         return
     headings = "WORKLOAD", "QUEUE", "USER", "STARTED", "WAITED", "RAN", "OUTCOME", "PODS", "REASON"

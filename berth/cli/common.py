@@ -2,7 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from enum import StrEnum
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import orjson
@@ -61,6 +63,18 @@ def own_namespace(kubeconfig: str | None, context: str | None) -> str:
         return "default"
     chosen = next((each for each in contexts if each["name"] == context), current)
     return str((chosen and chosen["context"].get("namespace")) or "default")
+
+
+def home(kubeconfig: str | None, context: str | None) -> Callable[[], str]:
+    """Returns what finds the namespace to show to someone who may not view all, and says so."""
+
+    @cache
+    def find() -> str:
+        namespace = own_namespace(kubeconfig, context)
+        warn([f"you may not view every namespace, so this shows only {printable(namespace)}"])
+        return namespace
+
+    return find
 
 
 def as_text(data: Any, output: Format | None = None) -> str:

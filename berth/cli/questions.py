@@ -1,7 +1,6 @@
 """The commands `berth explain` and `berth check`."""
 
 import itertools
-import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -10,21 +9,18 @@ from urllib.parse import quote as in_url
 import typer
 
 from berth import outcomes, paths
-from berth.cli import common
+from berth.cli import checked_files, common
 from berth.cli.common import Context, Kubeconfig, Namespace, Output
 from berth.errors import BerthError
-from profiles.config import scheduler_config, yaml_tree
-from profiles.config.problems import ConfigError, Problem
 from profiles.keys import Json
 from profiles.refusal import quote
-from profiles.workloads import expand
 
 if TYPE_CHECKING:
     from extender.kube.client import Client
 
 _MAX_NODES = 8
 _VERDICTS = {
-    "never": "can never fit, as the cluster and the quotas stand",
+    "never": "cannot start until something is changed",
     "not_now": "is waiting",
     "starting": "is admitted, and kube-scheduler is placing it",
     "running": "is running",
@@ -39,21 +35,11 @@ def explain(
     context: Context = None,
 ) -> None:
     """Say why a workload waits, and what would let it start."""
-    from berth import lease
-    from berth.cli import explain_from_pods
-    from extender.kube.client import ApiError
+    from berth import records
 
     async def ask(client: "Client") -> Json:
         where = namespace or common.own_namespace(kubeconfig, context)
-        try:
-            leader = await lease.require_holder(client)
-            return await leader.get("/api/explain", {"namespace": where, "name": name})
-        except (ApiError, BerthError) as error:
-            if getattr(error, "status", None) != 403 and "pods/proxy" not in str(error):
-                raise
-        answer = await explain_from_pods.explain(client, where, name)
-        common.warn(["you may not ask Berth itself, so this is only the reason on the pods"])
-        return answer
+        return await records.ask(client, "explain", {"namespace": where, "name": name})
 
     answer = common.cluster(kubeconfig, context).run(ask)
     if output:
@@ -62,7 +48,7 @@ def explain(
     for index, workload in enumerate(answer["workloads"]):
         is_sick = workload.get("reason_code") == "NotReady"
         verdict = "cannot start its containers" if is_sick else _VERDICTS[workload["verdict"]]
-        _print(*[""] * bool(index), f"{_name(workload)} {verdict}.")
+        _print(*[""] * bool(index), _headline(workload, verdict))
         _print(*_details(workload))
     for run in answer.get("history", ()):
         _print(f"  {'Earlier:':<11}{outcomes.in_words(run)}")
@@ -81,24 +67,23 @@ def check(
     context: Context = None,
 ) -> None:
     """Say whether a workload would start now, where, and at whose cost. It creates nothing."""
-    from berth import lease
+    from berth import records
     from berth.api import checked_tolerations
 
-    manifests = _workloads_in(files)
+    manifests = checked_files.workloads_in(files)
     named = {each["metadata"].get("namespace") for each in manifests} | {namespace}
     if len(named := named - {None}) > 1:
         raise BerthError(f"the namespaces {', '.join(sorted(map(quote, named)))} differ. Give one.")
 
     async def ask(client: "Client") -> Json:
         where = next(iter(named), None) or common.own_namespace(kubeconfig, context)
-        leader = await lease.require_holder(client)
         user = (await client.post(paths.WHO_AM_I, {}))["status"]["userInfo"]["username"]
         question = {"namespace": where, "manifests": manifests, "user": user}
-        answer = await leader.post("/api/check", question, timeout=120)
+        answer = await records.ask(client, "check", question)
         is_kept_out = answer["verdict"] in ("wait", "preempt") and answer["workloads"]
         if is_kept_out and await _tolerates_what_it_requests(client, where, manifests):
             marked = [each | {checked_tolerations.MARK: True} for each in manifests]
-            return await leader.post("/api/check", question | {"manifests": marked}, timeout=120)
+            return await records.ask(client, "check", question | {"manifests": marked})
         return answer
 
     answer = common.cluster(kubeconfig, context).run(ask)
@@ -133,8 +118,10 @@ def _outcomes(answer: Json) -> Iterator[str]:
     for workload in answer["workloads"]:
         outcome, never = workload["outcome"], workload["verdict"] == "never"
         words = {"start": "start now", "preempt": "start after preempting", "wait": "wait"}[outcome]
-        yield f"{_name(workload)} would {words}{': it can never fit' * never}."
-        yield from _details(workload if outcome == "wait" else _without_waiting(workload))
+        shown = workload if outcome == "wait" else _without_waiting(workload)
+        words = "not start until something is changed" if never else words
+        yield _headline(workload | {"obstacle": shown.get("obstacle")}, f"would {words}")
+        yield from _details(shown)
     if answer["more"]:
         yield f"{answer['more']} more of its workloads would fare no worse."
     yield from victim_lines(answer["victims"])
@@ -176,6 +163,11 @@ def victim_lines(victims: list[Json]) -> Iterator[str]:
         yield f"Would preempt {_name(victim)}: {pods}, {how}."
 
 
+def _headline(workload: Json, verdict: str) -> str:
+    obstacle = (workload.get("obstacle") or "").removesuffix(".")
+    return f"{_name(workload)} {verdict}{': ' * bool(obstacle)}{obstacle}."
+
+
 def _without_waiting(workload: Json) -> Json:
     kept = ("queue", "rule", "profile", "priority", "priority_origin", "flavors", "domain")
     more = ("user", "user_limits", "tree", "stopped_by")
@@ -192,11 +184,12 @@ def _details(workload: Json) -> Iterator[str]:
     ahead, more = get("ahead") or [], (get("position") or 1) - 1 - len(get("ahead") or ())
     remedies, objection = get("remedies") or [], get("scheduler_message") or ""
     rows = [
-        ("Reason", get("reason")),
+        ("Reason", "obstacle" not in workload and get("reason")),
         *(
-            ("Short", f"flavor {each['flavor']}: {text}" if each["flavor"] else text)
+            ("Also", f"on flavor {each['flavor']}: {text}" if each["flavor"] else text)
             for each in get("shortages", ())
             for text in each["short"]
+            if not all(part in get("obstacle", "") for part in text.split("; "))
         ),
         ("Scheduler", objection not in (get("reason") or "") and objection),
         ("Queue", get("queue") and (f"{get('queue')}, by {matched}" if matched else get("queue"))),
@@ -214,6 +207,7 @@ def _details(workload: Json) -> Iterator[str]:
         ("Start", _start(workload)),
         ("Stops", stop and f"at {stop['at']}, for reservation {quote(stop['reservation'])}"),
         *(("To start" if index == 0 else "Or", remedy) for index, remedy in enumerate(remedies)),
+        ("Note", get("remedies_cut_short") and "the cluster is too large to try every remedy"),
     ]
     return (f"  {label + ':':<11}{value}" for label, value in rows if value)
 
@@ -247,47 +241,8 @@ def _start(workload: Json) -> str | None:
     return f"by {at}, in {f'{minutes // 60} h ' * (minutes >= 60)}{minutes % 60} min"
 
 
-def _workloads_in(files: list[str]) -> list[Json]:
-    """Reads the workloads in the files, and skips other objects, such as a Deployment's Service."""
-    problems: list[Problem] = []
-    found = []
-    for name in files:
-        is_piped = name == "-"
-        content = (
-            sys.stdin.buffer.read(yaml_tree.MAX_BYTES + 1)
-            if is_piped
-            else scheduler_config.read_file(name)
-        )
-        found += [
-            d.data for d in yaml_tree.read("<stdin>" if is_piped else name, content, problems)
-        ]
-    if problems:
-        raise ConfigError(problems)
-    objects = [
-        item
-        for each in found
-        if isinstance(each, dict)
-        for item in (each.get("items") or () if each.get("kind") == "List" else [each])
-    ]
-    manifests = [each for each in objects if isinstance(each, dict) and _may_be_read(each)]
-    if not manifests:
-        raise BerthError(
-            f"{', '.join(files)} holds no workload. Give one of: {', '.join(expand.KINDS)}."
-        )
-    if not all(isinstance(each.get("metadata"), dict) for each in manifests):
-        raise BerthError("each workload needs metadata with a name")
-    return manifests
-
-
-def _may_be_read(manifest: Json) -> bool:
-    """Only the server knows which custom resources its configuration declares, so it gets all."""
-    is_custom = "." in str(manifest.get("apiVersion")).rpartition("/")[0]
-    kinds = (*expand.KINDS, "PodGroup", "ResourceClaim", "ResourceClaimTemplate")
-    return is_custom or manifest.get("kind") in kinds
-
-
 def _name(workload: Json) -> str:
-    return f"{workload['namespace']}/{workload['name']}"
+    return f"{workload['namespace']}/{workload['name']}".removeprefix("/")
 
 
 def _print(*lines: str) -> None:

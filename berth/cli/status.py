@@ -4,7 +4,7 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -63,7 +63,9 @@ def status(
         "pending": "true" * pending,
         "limit": "" if limit is None else str(limit),
     }
-    source = _Source({name: value for name, value in given.items() if value})
+    source = _Source(
+        {name: value for name, value in given.items() if value}, common.home(kubeconfig, context)
+    )
     cluster = common.cluster(kubeconfig, context)
     if not watch:
         _print(cluster.run(source.fetch), output)
@@ -76,20 +78,20 @@ def status(
 class _Source:
     """A source of status reports from the leader, narrowed by the command's options."""
 
-    def __init__(self, query: dict[str, str]) -> None:
-        self._query = query
+    def __init__(self, query: dict[str, str], home: Callable[[], str]) -> None:
+        self._query, self._home = query, home
         self._observed: list[Json] = []
         self._observed_at = -math.inf
 
     async def fetch(self, client: "Client", *, recent: bool = False) -> Json:
         """Returns one report. It looks up the leader each time, as that may have changed."""
-        from berth import lease
+        from berth import records
 
-        leader = await lease.require_holder(client)
         query = self._query | {"recent": str(recent).lower()}
-        report = await leader.get("/api/status", query)
+        report = await records.ask(client, "status", query, self._home)
         if time.monotonic() > self._observed_at + _OBSERVE_SECONDS:
-            self._observed = (await leader.get("/api/observed"))["observed"]
+            where = {"namespace": query.get("namespace", "")}
+            self._observed = (await records.ask(client, "observed", where, self._home))["observed"]
             self._observed_at = time.monotonic()
         return self._narrowed(report, self._observed)
 

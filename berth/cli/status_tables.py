@@ -36,7 +36,7 @@ _LONG = {
 _NARROW = 140
 """The terminal width, in columns, below which the reasons get a table of their own."""
 _CRAMPED = 100
-_SPARE = ("COHORT", "USER", "WAITING", "PRIORITY", "WAITED", "OVER NODES")
+_SPARE = ("COHORT", "USER", "WAITING", "PRIORITY", "WAITED", "NODE STRATEGY")
 """The columns that are left out in a terminal narrower than `_CRAMPED`."""
 
 
@@ -96,7 +96,8 @@ def _queues(queues: list[Json], marks: str, without: Sequence[str]) -> Renderabl
 def _accounts(queue: Json, marks: str) -> Iterator[Sequence[object]]:
     state = queue.get("state", "open")
     name = queue["name"] + f" ({state})" * (state != "open")
-    lead: Sequence[object] = name, queue["cohort"], queue["workloads"]["waiting"]
+    waiting = queue["workloads"]["waiting"] + queue["workloads"]["repairing"]
+    lead: Sequence[object] = name, queue["cohort"], waiting
     accounts = [(flavor, name) for flavor, usage in queue["usage"].items() for name in usage]
     for flavor, resource in accounts:
         tables = ("usage", "quota", "borrowed", "held")
@@ -223,7 +224,7 @@ def _gangs(gangs: list[Json], without: Sequence[str]) -> Table | None:
         )
         for each in gangs
     ]
-    headings = "GANG", "SIZE", "OVER NODES", "TOPOLOGY STRATEGY", "TOPOLOGY ASSIGNMENTS"
+    headings = "GANG", "SIZE", "NODE STRATEGY", "TOPOLOGY STRATEGY", "TOPOLOGY ASSIGNMENTS"
     return table(headings, rows, without) if rows else None
 
 
@@ -263,7 +264,7 @@ def _cell(value: object) -> Text:
 
 
 def _name(entry: Json) -> str:
-    return f"{entry['namespace']}/{entry['name']}"
+    return f"{entry['namespace']}/{entry['name']}".removeprefix("/")
 
 
 def _levels(levels: Iterable[Json]) -> str:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import yaml
 
-from berth.manifests import crds, policies, webhooks
+from berth.manifests import crds, policies, questions, webhooks
 
 _HEADER = "# Written by `make chart` from berth/manifests. Make changes there.\n"
 _FILES = {
     "crd.yaml": [crds.CONFIGURATION],
+    "questions.yaml": questions.OBJECTS,
     "policies.yaml": policies.OBJECTS,
-    "webhooks.yaml": webhooks.installed(lambda path: {"service": {"path": path}}),
+    "webhooks.yaml": webhooks.installed(webhooks.at_service),
 }
 
 for name, objects in _FILES.items():

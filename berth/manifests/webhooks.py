@@ -28,6 +28,13 @@ _NAMES = [
 ]
 _MARKS, _MANAGED, _OPTED_IN, _OWNERS, _CONTROLS, _OPTED_IN_CONTROLS, CONFIGURATION, _PROBE = _NAMES
 
+QUESTIONS = f"questions.{keys.GROUP}"
+MAY_ASK = (
+    "request.dryRun && authorizer.group('').resource('pods').namespace(request.namespace)"
+    ".check('list').allowed()"
+)
+"""A test that a Question is a dry run, by someone who may list the pods of its namespace."""
+
 _VERSIONS = ("object", "oldObject")
 IS_NODE_AGENT = (
     f"request.userInfo.username == '{pods.DAEMON_SET_CONTROLLER}'"
@@ -94,8 +101,8 @@ def configuration(hooks: list[Json], name: str) -> Json:
 
 def home_of(hook: Json) -> str:
     """Returns the name of the MutatingWebhookConfiguration that a hook is in."""
-    is_of_owners = hook["name"] in (_OWNERS, _CONTROLS, _OPTED_IN_CONTROLS)
-    return paths.OWNER_HOOKS if is_of_owners else paths.SERVER
+    is_extra = hook["name"] in (_OWNERS, _CONTROLS, _OPTED_IN_CONTROLS, QUESTIONS)
+    return paths.EXTRA_HOOKS if is_extra else paths.SERVER
 
 
 def installed(client_config: Callable[[str], Json]) -> list[Json]:
@@ -182,10 +189,18 @@ def installed(client_config: Callable[[str], Json]) -> list[Json]:
             rules=[rule(keys.GROUP, ["schedulerconfigurations"], "CREATE", "UPDATE")],
             failurePolicy="Ignore",
         ),
+        # Berth writes its path, which is a secret. Failures are ignored, as their text quotes it.
+        hook(
+            QUESTIONS,
+            "",
+            matchConditions=[{"name": "may-ask", "expression": MAY_ASK}],
+            failurePolicy="Ignore",
+            timeoutSeconds=30,
+        ),
         hook(_PROBE, "/probe"),
     ]
     # The one with the probe is last, so that an answer to it shows both to be in force.
-    names = paths.OWNER_HOOKS, paths.SERVER
+    names = paths.EXTRA_HOOKS, paths.SERVER
     result = [configuration([h for h in hooks if home_of(h) == name], name) for name in names]
     for each in result:
         # AKS would otherwise edit each namespaceSelector, to leave out what these already do.
@@ -193,7 +208,8 @@ def installed(client_config: Callable[[str], Json]) -> list[Json]:
     return result
 
 
-def written_by_berth(policy: Policy, ca_bundle: str, marker: str) -> list[Json]:
+def written_by_berth(policy: Policy, ca_bundle: str, marker: str, secret_path: str) -> list[Json]:
+    """Returns the part that Berth writes. The API server is to send Questions to `secret_path`."""
     # JSON's strings are CEL's too, so a profile's name stays text.
     names = orjson.dumps(sorted(policy.profiles.keys() - {keys.DEFAULT_SCHEDULER})).decode()
     opts_in = (
@@ -205,6 +221,10 @@ def written_by_berth(policy: Policy, ca_bundle: str, marker: str) -> list[Json]:
             "rules": [rule("", ["pods"], "CREATE")],
             "matchConditions": [{"name": "asks", "expression": opts_in}],
         },
+        QUESTIONS: {
+            "rules": [rule(keys.GROUP, ["questions"], "CREATE")],
+            "clientConfig": {"caBundle": ca_bundle, "service": {"path": secret_path}},
+        },
         _PROBE: {
             "rules": [rule("", ["configmaps"], "CREATE")],
             "objectSelector": {"matchLabels": {PROBE: marker}},
@@ -212,8 +232,13 @@ def written_by_berth(policy: Policy, ca_bundle: str, marker: str) -> list[Json]:
     }
     return [
         {"name": name, "clientConfig": {"caBundle": ca_bundle}, **scopes.get(name, {})}
-        for name in _NAMES
+        for name in (*_NAMES, QUESTIONS)
     ]
+
+
+def at_service(path: str) -> Json:
+    """Returns a hook's `clientConfig`, which the chart completes with the name of its Service."""
+    return {"service": {"path": path} if path else {}}
 
 
 def at_url(url: str, written: list[Json]) -> list[Json]:
@@ -223,9 +248,19 @@ def at_url(url: str, written: list[Json]) -> list[Json]:
     for hook in (hook for each in whole for hook in each["webhooks"]):
         ours = by_name[hook["name"]]
         conditions = [*hook.get("matchConditions", ()), *ours.get("matchConditions", ())]
-        hook |= ours | {"clientConfig": hook["clientConfig"] | ours["clientConfig"]}
+        config = hook["clientConfig"] | ours["clientConfig"]
+        config["url"] += config.pop("service", {}).get("path", "")
+        hook |= ours | {"clientConfig": config}
         hook |= {"matchConditions": conditions} if conditions else {}
     return whole
+
+
+def secret_path(registration: Json | None) -> str:
+    """Returns the path at which the API server calls for Questions, or nothing if it has none."""
+    hooks = registration.get("webhooks", ()) if registration else ()
+    config: Json = next((each["clientConfig"] for each in hooks if each["name"] == QUESTIONS), {})
+    where: str = config.get("url") or config.get("service", {}).get("path", "")
+    return "".join(where.partition("/questions/")[1:])
 
 
 def probe_marker(registration: Json) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import secrets
 import time
 from collections.abc import Callable
 
@@ -29,7 +30,7 @@ class Registration(Mirror):
 
     def __init__(self, client: Client, news: Notifier) -> None:
         super().__init__(client, paths.WEBHOOKS, paths.SERVER, news)
-        self.of_owners = Mirror(client, paths.WEBHOOKS, paths.OWNER_HOOKS, news)
+        self.extra = Mirror(client, paths.WEBHOOKS, paths.EXTRA_HOOKS, news)
 
     @property
     def hooks(self) -> list[Json]:
@@ -63,6 +64,7 @@ class Registrar:
         self._authorities, self._url = authorities, url
         self._policy: Policy | None = None
         self._digest = ""
+        self._new_path = f"/questions/{secrets.token_hex(16)}"
         self._outgoing: dict[bytes, float] = {}
         self._turn = asyncio.Lock()
 
@@ -92,7 +94,7 @@ class Registrar:
         """Rewrites the registration after a new authority, or when Berth's part is wiped."""
 
         def sources() -> object:
-            return self._registration.value, self._registration.of_owners.value, self._authorities()
+            return self._registration.value, self._registration.extra.value, self._authorities()
 
         while True:
             seen = sources()
@@ -106,16 +108,18 @@ class Registrar:
             if self._policy is None:
                 return
             bundle = base64.b64encode(b"".join(self._trusted())).decode()
-            unmarked = webhooks.written_by_berth(self._policy, bundle, "")
+            await self._registration.extra.watch.listed.wait()
+            path = webhooks.secret_path(self._registration.extra.value) or self._new_path
+            unmarked = webhooks.written_by_berth(self._policy, bundle, "", "")
             digest = hashlib.sha256(orjson.dumps([unmarked, self._url])).hexdigest()[:32]
-            written = webhooks.written_by_berth(self._policy, bundle, digest)
+            written = webhooks.written_by_berth(self._policy, bundle, digest, path)
             if self._url:
                 for each in webhooks.at_url(self._url, written):
                     await self._client.apply(paths.WEBHOOKS, each)
             elif self._registration.hooks:
                 # In the middle of an upgrade, the chart may be of another version.
                 for each in filter(
-                    None, (self._registration.of_owners.value, self._registration.value)
+                    None, (self._registration.extra.value, self._registration.value)
                 ):
                     present = {hook["name"] for hook in each.get("webhooks", ())}
                     ours = [hook for hook in written if hook["name"] in present]

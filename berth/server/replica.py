@@ -31,7 +31,7 @@ class Replica:
         self.election = Election(client, us, options.lease_seconds, news)
         self.namespaces = Namespaces(client, lambda _: None)
         self.priority_classes = PriorityClasses(client, news)
-        self._registration = registration = Registration(client, news)
+        self.registration = registration = Registration(client, news)
         self.active = ActivePolicy(client, news, single_scheduler=options.single_scheduler)
         self.certificates = (
             ClusterCertificates(client, news, registration, options.in_cluster.webhook_secret)
@@ -74,12 +74,12 @@ class Replica:
         self.news.tell()
 
     async def _start(self) -> None:
-        parts = self.election, self.namespaces, self.priority_classes, self._registration
+        parts = self.election, self.namespaces, self.priority_classes, self.registration
         watches = [*(part.watch for part in parts), *self.active.watches]
-        watches.append(self._registration.of_owners.watch)
+        watches.append(self.registration.extra.watch)
         for watch in watches:
             self._tasks.start(watch.run())
-        await self._registration.watch.listed.wait()
+        await self.registration.watch.listed.wait()
         await self.certificates.start(self._tasks)
         self.news.tell()
         await asyncio.gather(*(watch.listed.wait() for watch in watches))
@@ -95,7 +95,7 @@ class Replica:
             return self.leader.is_in_force
         # Readiness cannot wait for a call, as the Service sends none to an unready replica.
         shown = self.certificates.webhook.identity
-        return shown is not None and self._registration.trusts(shown.authority)
+        return shown is not None and self.registration.trusts(shown.authority)
 
     async def _stand(self) -> None:
         await self.news.until(lambda: self.certificates.authorities)
@@ -115,8 +115,8 @@ class Replica:
                 self.news.tell()
 
     async def _until_switched(self) -> None:
-        await self.news.until(lambda: self._registration.is_bypassed != self.leader.is_bypassed)
-        log.warning("bypass on" if self._registration.is_bypassed else "bypass off")
+        await self.news.until(lambda: self.registration.is_bypassed != self.leader.is_bypassed)
+        log.warning("bypass on" if self.registration.is_bypassed else "bypass off")
 
     async def _until_stopping(self) -> None:
         await self.news.until(lambda: self.is_stopping)

@@ -9,7 +9,7 @@ from yarl import URL
 from berth import lease, paths
 from berth.errors import BerthError
 from berth.lease import Holder
-from berth.manifests import crds, policies
+from berth.manifests import crds, policies, questions
 from berth.server.election import Election
 from berth.tls.certificates import LOOPBACK
 from extender.kube.client import Client
@@ -25,6 +25,8 @@ _NAMESPACE: Json = {
 _COLLECTIONS = {
     "Namespace": "/api/v1/namespaces",
     "CustomResourceDefinition": paths.CRDS,
+    "ClusterRole": f"{paths.RBAC}/clusterroles",
+    "ClusterRoleBinding": f"{paths.RBAC}/clusterrolebindings",
     "ValidatingAdmissionPolicy": f"{paths.ADMISSION}/validatingadmissionpolicies",
     "ValidatingAdmissionPolicyBinding": f"{paths.ADMISSION}/validatingadmissionpolicybindings",
 }
@@ -47,7 +49,7 @@ async def check_alone(client: Client, election: Election) -> None:
 
 
 async def install(client: Client) -> None:
-    for each in (_NAMESPACE, *policies.OBJECTS, crds.CONFIGURATION):
+    for each in (_NAMESPACE, *policies.OBJECTS, *questions.OBJECTS, crds.CONFIGURATION):
         create = partial(client.apply, _COLLECTIONS[each["kind"]], each)
         await retry(create, f"create the {each['kind']}", if_refused=False)
     for delay in backoff(first=0.02, longest=0.5):

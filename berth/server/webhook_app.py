@@ -8,12 +8,13 @@ from aiohttp import web
 
 from berth.server import config_admission, registration
 from berth.server.access import Action
+from berth.server.questions import Questions
 from berth.server.replica import Replica
 from extender.kube.client import ApiError
 from profiles import keys
 from profiles.policy import Policy
 from profiles.workloads.submission import Owner, OwnerRef
-from webhook import controls, creators, pods, review, sanitize
+from webhook import controls, creators, foresight, pods, review, sanitize
 from webhook.patch import Patch
 
 
@@ -33,6 +34,7 @@ def application(replica: Replica) -> web.Application:
     app.router.add_post("/owners", review.handler(partial(_note_user, _Cluster(replica))))
     app.router.add_post("/controls", review.handler(partial(controls.record, _Cluster(replica))))
     app.router.add_post("/configuration", review.handler(configuration))
+    app.router.add_post("/questions/{secret}", Questions(replica).handle)
     app.router.add_post("/probe", review.handler(registration.answer_probe))
     return app
 
@@ -80,7 +82,7 @@ class _Cluster:
 
 async def _note_user(cluster: _Cluster, request: review.Request) -> review.Answer:
     try:
-        return await creators.note(cluster, request)
+        return await foresight.with_warning(cluster, request, await creators.note(cluster, request))
     # Nothing may keep an owner from being created. Its pods then go by the owner above it.
     except review.Unavailable:
         patch = Patch(request.object)

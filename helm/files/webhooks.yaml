@@ -2,7 +2,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: berth-owners
+  name: berth-extra
   annotations:
     admissions.enforcer/disabled: 'true'
 webhooks:
@@ -394,6 +394,17 @@ webhooks:
       ''berth.dev/set-priority-class'', ''berth.dev/set-paused'', ''berth.dev/set-queue''].all(key,
       object.metadata.?annotations[?key].orValue('''') == oldObject.metadata.?annotations[?key].orValue('''')
       || !(object.metadata.?annotations[?key].orValue('''') + oldObject.metadata.?annotations[?key].orValue('''')).contains(object.metadata.uid))'
+- name: questions.berth.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service: {}
+  sideEffects: None
+  failurePolicy: Ignore
+  matchConditions:
+  - name: may-ask
+    expression: request.dryRun && authorizer.group('').resource('pods').namespace(request.namespace).check('list').allowed()
+  timeoutSeconds: 30
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

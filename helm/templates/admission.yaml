@@ -1,4 +1,4 @@
-{{- /* These three files are what `berth serve --standalone` creates. */}}
+{{- /* These files are what `berth serve --standalone` creates. */}}
 {{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
 {{- /* Deleting it would delete the configuration. */}}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
@@ -8,9 +8,12 @@
 {{- range .Files.Get "files/webhooks.yaml" | splitList "\n---\n" }}
 {{- $registration := fromYaml . }}
 {{- range $registration.webhooks }}
-{{- $_ := merge .clientConfig.service (dict "namespace" "berth-system" "name" "berth" "port" 443) }}
+{{- $service := dict "namespace" "berth-system" "name" "berth" "port" 443 }}
+{{- $_ := set .clientConfig "service" (merge $service .clientConfig.service) }}
 {{- end }}
 {{ toYaml $registration }}
 ---
 {{- end }}
 {{ .Files.Get "files/policies.yaml" }}
+---
+{{ .Files.Get "files/questions.yaml" }}

@@ -65,7 +65,7 @@ rules:
 - {apiGroups: [berth.dev], resources: [schedulerconfigurations/status], verbs: [patch]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
-  resourceNames: [berth, berth-owners]
+  resourceNames: [berth, berth-extra]
   verbs: [list, watch, patch]
 {{- if .Values.podGroupCRD }}
 - apiGroups: [apiextensions.k8s.io]

@@ -33,7 +33,7 @@ def pods_of(
             "under workload_kinds."
         )
     try:
-        pods = list(itertools.islice(_descend(manifest, (), uids, kinds), MAX_GANG_SIZE + 1))
+        pods = list(itertools.islice(descend(manifest, (), uids, kinds), MAX_GANG_SIZE + 1))
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise Refusal(f"this is not a valid {kind}: {why}") from None
@@ -53,7 +53,7 @@ def first_pod(
     """
     uids = itertools.chain([owner["metadata"].get("uid", "")], itertools.repeat(""))
     try:
-        pod, owners = next(_descend(owner, outer, uids, kinds))
+        pod, owners = next(descend(owner, outer, uids, kinds))
         submission = Submission.read(namespace, pod)
     except (StopIteration, Refusal, IndexError, KeyError, TypeError, ValueError, AttributeError):
         return None
@@ -71,9 +71,10 @@ def _controller(raw: Json, kinds: Kinds) -> controllers.Controller | None:
     )
 
 
-def _descend(
+def descend(
     raw: Json, owners: tuple[Owner, ...], uids: Iterator[str], kinds: Kinds
 ) -> Iterator[tuple[Json, tuple[Owner, ...]]]:
+    """Yields an object's pods one by one. Unlike `pods_of`, it does not word a manifest's faults."""
     metadata = raw["metadata"]
     name = metadata.get("name") or metadata["generateName"]
     raw = raw | {"metadata": metadata | {"name": name, "uid": next(uids)}}
@@ -89,4 +90,4 @@ def _descend(
     reference = {"apiVersion": ref.api_version, "kind": ref.kind, "name": name, "uid": ref.uid}
     for index, child in enumerate(controller(raw)):
         child["metadata"] |= {"name": f"{name}-{index}", "ownerReferences": [reference]}
-        yield from _descend(child, owners, uids, kinds)
+        yield from descend(child, owners, uids, kinds)

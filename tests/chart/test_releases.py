@@ -85,7 +85,15 @@ async def test_the_charts_roles_are_enough_for_the_commands(cluster):
     assert json.loads((await viewer("status", "-o", "json")).out)["queues"][0]["name"] == "main"
     manifest = json.dumps(pod("wish", gpu=1, priorityClassName=keys.priority_class(3))).encode()
     assert "quota" in (await viewer("check", "-n", "team", "-f", "-", stdin=manifest)).out
-    assert "forbidden" in (await nobody("status")).err
+    assert "you may not list the pods of namespace" in (await nobody("status")).err
+    await cluster.create(
+        users.role_binding("ClusterRole", "view", users.subject("default", "nobody"))
+    )
+
+    async def is_answered():
+        return "QUEUE" in (await nobody("status", "-n", "team")).out
+
+    await until(is_answered)
     assert "forbidden" in (await viewer(*apply, stdin=text)).err
     assert "(version 2)" in (await editor(*apply, stdin=text)).out
     cluster.observer.quotas["main", "any", "gpu"] = 6

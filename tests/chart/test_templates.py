@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from berth import paths
-from berth.manifests import crds, policies, webhooks
+from berth.manifests import crds, policies, questions, webhooks
 from berth.server import options
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
@@ -69,7 +69,7 @@ async def test_it_renders_the_same_each_time_with_no_hook_and_nothing_that_berth
 async def test_the_charts_files_are_up_to_date(tmp_path):
     await run(sys.executable, "-m", "berth.manifests", tmp_path)
 
-    for name in ("crd.yaml", "policies.yaml", "webhooks.yaml"):
+    for name in ("crd.yaml", "policies.yaml", "questions.yaml", "webhooks.yaml"):
         assert (CHART / "files" / name).read_text() == (tmp_path / name).read_text(), "make chart"
 
 
@@ -77,29 +77,39 @@ async def test_the_chart_creates_what_a_standalone_server_does(render):
     objects = await render({})
 
     service = {"namespace": keys.OWN_NAMESPACE, "name": paths.SERVER, "port": 443}
-    registrations = webhooks.installed(lambda path: {"service": service | {"path": path}})
+    registrations = webhooks.installed(
+        lambda path: {"service": service | webhooks.at_service(path)["service"]}
+    )
     del objects["CustomResourceDefinition", "schedulerconfigurations.berth.dev"]["metadata"][
         "annotations"
     ]
     groups = ("admissionregistration.k8s.io/v1", "apiextensions.k8s.io/v1")
     assert {key: each for key, each in objects.items() if each["apiVersion"] in groups} == {
         (each["kind"], each["metadata"]["name"]): each
-        for each in (crds.CONFIGURATION, *registrations, *policies.OBJECTS)
+        for each in (crds.CONFIGURATION, *registrations, *policies.OBJECTS, *questions.OBJECTS)
+        if each["apiVersion"] in groups
     }
 
 
 def test_berth_writes_no_field_of_the_registration_that_the_chart_has():
+    def parts(key, value):
+        if key == "clientConfig":
+            return [*(each for each in value if each != "service"), *value.get("service", ())]
+        return value if key == "matchConditions" else [None]
+
     def fields(hooks):
         return {
             (hook["name"], key, part["name"] if isinstance(part, dict) else part)
             for hook in hooks
             for key, value in hook.items()
-            for part in (value if key in ("clientConfig", "matchConditions") else [None])
+            for part in parts(key, value)
             if key != "name"
         }
 
-    installed = webhooks.installed(lambda path: {"service": {}})
-    written = webhooks.written_by_berth(Policy(SchedulerConfig()), base64.b64encode(b"ca"), "")
+    installed = webhooks.installed(webhooks.at_service)
+    written = webhooks.written_by_berth(
+        Policy(SchedulerConfig()), base64.b64encode(b"ca"), "", "/x"
+    )
 
     for each in installed:
         assert fields(each["webhooks"]).isdisjoint(fields(written))

@@ -175,7 +175,7 @@ class Leader:
 
     def __init__(self, client, now):
         self.now, planner = now, Planner(Policy(SchedulerConfig()))
-        informer = PodInformer(client, planner, Tasks(), lambda: self.now, print)
+        informer = PodInformer(client, planner, Tasks(), lambda: self.now, print, print, print)
         self.accounts = accounts.Accounts(client, planner, informer, lambda: self.now)
 
     async def start(self):

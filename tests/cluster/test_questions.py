@@ -106,9 +106,8 @@ async def test_explain_takes_a_pod_a_gang_or_an_owner(cluster):
     ran = await cluster.berth("explain", "job/train", "-n", cluster.namespace)
 
     assert ran.out.splitlines() == [
-        f"{cluster.namespace}/train is waiting.",
-        f"  Reason:    no room for 4 x (4 nvidia.com/gpu) of flavor 'any' in one {RACK}",
-        f"  Short:     flavor any: needs 16 GPUs in one {RACK}; the best, r2, has 12 free",
+        f"{cluster.namespace}/train is waiting: needs 16 GPUs in one {RACK}; the best, r2, has 12 "
+        f"free. Those nodes run {cluster.namespace}/busy-r2 (4).",
         "  Queue:     main, by rule 2 (takes every pod)",
         "  Priority:  60: the label berth.dev/priority is 90, brought into the range of rule 2, "
         "0 to 60",
@@ -118,7 +117,7 @@ async def test_explain_takes_a_pod_a_gang_or_an_owner(cluster):
         "  Start:     no estimate: work that must end first has no berth.dev/max-runtime",
         f"  To start:  use PACK on {RACK}, in place of STRICT_PACK",
         "  Or:        run 3 pods, in place of 4",
-        f"  Or:        add or empty 1 node of flavor 'any' in {RACK}=r2",
+        f"  Or:        add 1 node of flavor 'any' like r2-1 in {RACK}=r2",
     ]
     names = "train", "gang/train", "jobs.batch/train", cluster.pods("train")[0]["metadata"]["name"]
     assert {(await explain(cluster, name))["name"] for name in names} == {"train"}
@@ -138,30 +137,6 @@ async def test_explain_passes_on_what_kube_scheduler_says(cluster):
 
     await until(lambda: cluster.workload("apart"))
     await until(is_told)
-
-
-async def test_someone_who_may_only_view_their_namespace_gets_the_recorded_reason(
-    cluster, tmp_path
-):
-    await stuck_job(cluster)
-    subject = {"kind": "ServiceAccount", "name": "default", "namespace": cluster.namespace}
-    view = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}
-    kind = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding"}
-    await cluster.create(
-        kind | {"metadata": {"name": "view"}, "subjects": [subject], "roleRef": view}
-    )
-    account = f"/api/v1/namespaces/{cluster.namespace}/serviceaccounts/default"
-    token = (await cluster.client.post(f"{account}/token", {"spec": {}}))["status"]["token"]
-    kubeconfig = yaml.safe_load(cluster.box.kubeconfig.read_text())
-    kubeconfig["users"][0]["user"] = {"token": token}
-    kubeconfig["contexts"][0]["context"]["namespace"] = cluster.namespace
-    (tmp_path / "viewer").write_text(yaml.safe_dump(kubeconfig))
-    await until(lambda: all(keys.REASON in notes_of(each) for each in cluster.pods("train")))
-
-    ran = await berth("explain", "job/train", "--kubeconfig", tmp_path / "viewer")
-
-    assert "Reason:    no room for 4 x" in ran.out
-    assert "only the reason on the pods" in ran.err
 
 
 async def test_check_says_whom_it_would_preempt_or_why_it_would_be_refused(cluster):

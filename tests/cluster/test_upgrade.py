@@ -128,7 +128,7 @@ async def test_usage_and_each_workload_are_as_they_were(settled):
 
     assert lost(before, status) == []
     cohorts = list(dict.fromkeys(row["cohort"] for row in before["queues"] if row["cohort"]))
-    assert rows(status) == rows(before) | {"cohorts": cohorts, "reservations": []}
+    assert rows(status) == rows(before) | {"cohorts": cohorts, "reservations": [], "warnings": []}
     assert lost(before["queues"], status["queues"], values=True) == []
     facts = ("name", "queue", "priority", "size", "pods", "bound", "topology_assignments")
     workloads = [{key: row[key] for key in facts} for row in before["workloads"]]
@@ -330,7 +330,7 @@ async def replica(restored, tmp_path_factory):
         (folder / file).write_bytes(base64.b64decode(keyring["data"][key]))
     await box.stop_berth()
     # A replica only adds to a registration that someone else owns, as Helm does.
-    for name in ("berth", "berth-owners"):
+    for name in ("berth", "berth-extra"):
         registration = await box.client.get(f"{WEBHOOKS}/{name}")
         await box.client.delete(f"{WEBHOOKS}/{name}")
         await box.client.post(WEBHOOKS, registration | {"metadata": {"name": name}})

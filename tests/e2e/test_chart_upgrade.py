@@ -47,6 +47,7 @@ async def test_work_goes_on_through_an_upgrade_from_the_last_release_and_a_rollb
 
         # The role narrows while the newer replicas are still stopping.
         cluster.forget_refusals()
+        cluster.forget_log()
         assert "cohorts" not in await cluster.status()
         await cluster.waits("first", "gpu")
         await cluster.finish("second")

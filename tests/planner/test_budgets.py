@@ -100,10 +100,10 @@ def test_the_remedies_start_it():
     found = at_once(explain.of(world.state, world.members("p")[0].workload, world.now))
 
     assert found["remedies"] == [
-        "set its run-time limit to 180m or less",
-        "raise gpu_hours in the budget of queue 'a' to 13",
+        "set berth.dev/max-runtime to 180m or less, to stay within the budget",
+        "raise gpu_hours in the budget of queue 'a' to 12",
     ]
-    world.configure(tree(*budgeted(TEN | {"gpu_hours": 13})))
+    world.configure(tree(*budgeted(TEN | {"gpu_hours": 12})))
     world.run()
     assert world.runs("p")
 

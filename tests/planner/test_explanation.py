@@ -46,8 +46,12 @@ def test_it_names_the_best_rack_and_what_would_do():
         "set berth.dev/priority to 11, which preempts 4 pods",
         f"use PACK on {RACK}, in place of STRICT_PACK",
         "run 12 pods, in place of 16",
-        f"add or empty 1 node of flavor 'any' in {RACK}=r3",
+        f"add 1 node of flavor 'any' like r3-1 in {RACK}=r3",
     ]
+    assert told["obstacle"] == (
+        f"needs 16 GPUs in one {RACK}; the best, r3, has 12 free. Those nodes run ns/busyr3-0 (1), "
+        "ns/busyr3-1 (1), ns/busyr3-2 (1) and 1 more"
+    )
     assert "priority" not in explain(world, "g", max_priority=10)["remedies"][0]
     assert world.evicted == []
 
@@ -65,7 +69,9 @@ def test_never_is_told_by_what_the_cluster_has_and_not_by_what_is_free():
     assert short(world, "g") == {
         "any": [f"needs 17 GPUs in one {RACK}; the best, r1, has 16 in all"]
     }
-    assert explain(world, "g")["remedies"][-1] == f"add 1 node of flavor 'any' in {RACK}=r1"
+    assert (
+        explain(world, "g")["remedies"][-1] == f"add 1 node of flavor 'any' like r3-1 in {RACK}=r3"
+    )
 
 
 def test_groups_that_keep_apart_are_told_in_whole_groups_and_domains():
@@ -78,7 +84,7 @@ def test_groups_that_keep_apart_are_told_in_whole_groups_and_domains():
     assert world.reason("g").endswith(f"each group in its own {RACK}")
     assert explain(world, "g")["remedies"][1:] == [
         "run 6 pods, in place of 8: 3 of its 4 groups",
-        f"add nodes of flavor 'any' in another {RACK}",
+        f"add 1 node of flavor 'any' like r1-1, each in a new {RACK}",
     ]
 
 
@@ -132,6 +138,98 @@ def test_the_quota_that_it_asks_for_is_just_enough():
         world.run()
 
         assert world.runs("job") == runs
+
+
+def test_a_flavor_that_the_pod_rules_out_is_not_the_obstacle_and_a_borrowing_limit_is_named():
+    limited = {"gpu": {"nominal_quota": 4, "borrowing_limit": 0}}
+    queues = [
+        queue("main", {"h100": {"gpu": 0}, "a100": limited}, cohort_name="all"),
+        queue("idle", {"a100": {"gpu": 12}}, cohort_name="all"),
+    ]
+    world = World(config([flavor("h100", {RACK: "r1"}), flavor("a100", {RACK: "r2"})], queues))
+    world.rack("r1", 1)
+    world.rack("r2", 1)
+    world.several("j", 5, gpu=1, nodeSelector={RACK: "r2"})
+    world.run()
+
+    told = explain(world, "j-4")
+
+    assert told["reason"].startswith("needs 1 gpu on flavor 'a100'")
+    assert "borrowing_limit of 0" in told["reason"]
+    assert told["obstacle"].startswith(
+        "needs 1 gpu of quota on flavor 'a100'; queue 'main', with a quota of 4, uses 4 and has 0 "
+        "free; queue 'main' has a borrowing_limit of 0. In use by ns/j-0 (1)"
+    )
+    assert told["remedies"] == [
+        "raise the borrowing_limit of queue 'main' on flavor 'a100' by 1 gpu",
+        "raise the quota of queue 'main' on flavor 'a100' by 1 gpu",
+    ]
+
+
+def test_a_lender_is_told_who_has_its_quota_and_how_to_get_it_back():
+    world = World(cohort(sharer("a", 8), sharer("b", 0)))
+    world.node("n")
+    world.pod("guest", gpu=8, queue="b")
+    world.run()
+    world.pod("own", gpu=8, queue="a")
+    world.run()
+
+    told = explain(world, "own")
+
+    assert told["obstacle"].endswith("has 0 free, as it has lent 8. Borrowed by queue 'b' (8)")
+    assert (
+        told["remedies"][0] == "set reclaim_within_cohort of queue 'a' to any, which preempts 1 pod"
+    )
+
+
+def test_the_quota_that_it_asks_for_covers_the_work_that_is_ahead():
+    world = World(one_queue(gpu=4))
+    world.rack("r", 2)
+    world.several("job", 3, gpu=4)
+    world.run()
+
+    assert explain(world, "job-2")["remedies"] == [
+        "raise the quota of queue 'main' on flavor 'any' by 8 gpu"
+    ]
+
+
+def test_nobody_is_told_to_add_gpus_to_a_pool_that_has_none():
+    world = World()
+    world.node("cpus", gpus=0)
+    world.pod("job", gpu=1)
+    world.run()
+
+    assert (explain(world, "job")["verdict"], explain(world, "job")["remedies"]) == ("never", [])
+
+
+def test_a_gang_that_has_lost_a_node_is_told_the_ways_out():
+    world = World()
+    world.rack("r1", 2)
+    world.gang("g", 2, gpu=8, within=[RACK])
+    world.run()
+    world.rack("r2", 2)
+    lost = world.named("g")[0]
+    world.node(lost.node_name, rack="r1", unschedulable=True)
+    world.delete(lost.name)
+    world.replace(lost)
+    world.run()
+
+    restart, add = explain(world, "g")["remedies"]
+
+    assert restart.startswith("delete the gang's pods") and "repairTimeoutSeconds" in restart
+    assert add.startswith("add 1 node") and add.endswith(f"in {RACK}=r1")
+
+
+def test_a_ray_heads_share_is_in_the_figures():
+    world = World(one_queue(cpu=6))
+    world.node("n")
+    world.gang("g", 11, shapes=[{"cpu": 1, "gpu": 1}] + [{"cpu": 1}] * 10)
+    world.run()
+
+    assert explain(world, "g")["obstacle"].startswith("needs 11 cpu")
+    assert explain(world, "g")["remedies"][-1].startswith(
+        "raise the quota of queue 'main' on flavor 'any' by 5 cpu"
+    )
 
 
 def test_behind_a_hold_it_says_for_whom_and_how_to_backfill():

@@ -239,8 +239,9 @@ def test_a_user_at_their_limit_holds_nothing_and_blocks_nobody(fair_sharing):
     assert (world.runs("bob"), world.state.reservations.all) == (4, {})
     assert world.status("wide")["reason_code"] == "UserLimit"
     assert explained(world, "wide")["remedies"] == [
-        "end 3 gpu of the other work of user 'ann'",
-        "raise user_limits.gpu of queue 'main' to 7",
+        "end ns/ann-2, ns/ann-1, ns/ann-0, which user 'ann' also runs",
+        "raise user_limits.gpu of queue 'main' to 7, and raise the quota of queue 'main' on flavor "
+        "'any' by 3 gpu",
     ]
     assert explained(world, "huge")["verdict"] == "never"
     world.delete("ann")

@@ -261,7 +261,7 @@ def test_following_the_advice_starts_it():
     assert (told["verdict"], told["estimated_start"]) == ("not_now", END)
     assert told["remedies"] == [
         "set berth.dev/max-runtime to 165m or less, to run before reservation 'work'",
-        "remove or narrow reservation 'work'",
+        "remove reservation 'work'",
     ]
     world.change("p", max_runtime=165 * 60)
     world.run()

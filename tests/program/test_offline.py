@@ -68,3 +68,10 @@ async def test_a_mistake_gets_one_line_on_stderr(tmp_path, command, told):
     assert (ran.status, ran.out) == (1, "")
     [line] = ran.err.splitlines()
     assert told in line
+
+
+@pytest.mark.parametrize("version", ["1.29", "latest", "1.33; x"])
+async def test_the_sandbox_refuses_a_version_of_kubernetes_that_it_cannot_run(version):
+    ran = await berth("sandbox", "--kubernetes", version)
+
+    assert (ran.status, "Use 1.30 or later" in ran.err) == (1, True)

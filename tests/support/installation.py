@@ -174,6 +174,9 @@ class Installation(Cluster):
     def forget_refusals(self):
         self.box.excused |= set(self.refusals())
 
+    def forget_log(self):
+        self._log_start = self.box.processes.log(BERTH).read_bytes().rfind(b"\n") + 1
+
     async def clean_up(self):
         self.observer.is_cleaning_up = True
         for path in reversed(self._created):

@@ -107,9 +107,8 @@ def _more_nodes(failure: NoRoom, view: ClusterView) -> tuple[Setting, int] | Non
     gang, which = failure.gang if wanted.inside else None, of_flavor(wanted.choice)
     best = shortages.best_domain(failure._replace(wanted=[wanted]), view)
     domain, nodes, fitting = best or ((), [], 0)
-    model = max(
-        nodes or wanted.eligible.nodes, key=lambda n: n.idle.capacity(wanted.shape), default=None
-    )
+    real = [n for n in (*nodes, *wanted.eligible.nodes) if not n.name.startswith(settings.NEW_NODE)]
+    model = max(real or nodes, key=lambda node: node.idle.capacity(wanted.shape), default=None)
     if model is None or model.spec is None:
         return None
     strict = gang.topology.keys_with(Strategy.STRICT_SPREAD) if gang else ()
@@ -124,10 +123,10 @@ def _more_nodes(failure: NoRoom, view: ClusterView) -> tuple[Setting, int] | Non
     each, size = model.idle.capacity(wanted.shape), wanted.size if is_on_one else 1
     if each >= size:
         count = 1 if is_on_one else max(math.ceil((wanted.size - fitting) / each), 1)
-        return settings.MoreNodes(f"{which} like {model.name}{where}", like, apart), count
+        return settings.MoreNodes(which, f" like {model.name}{where}", like, apart), count
     if not all(model.spec.allocatable.get(name) for name, _ in wanted.shape.requests):
         return None
-    return _sized_for(wanted, like, size, f"{which}{where}", apart)
+    return _sized_for(wanted, like, size, where, apart)
 
 
 def _first_nodes(entry: QueueEntry, choice: Choice, shape: Shape) -> tuple[Setting, int] | None:
@@ -142,14 +141,16 @@ def _first_nodes(entry: QueueEntry, choice: Choice, shape: Shape) -> tuple[Setti
     like = Node("", labels, node_keys.of_node("", labels), (), dict(shape.requests))
     size = sum(member.pod.shape == shape for member in entry.members)
     room = resources.describe(shape.requests)
-    return settings.MoreNodes(f"{of_flavor(choice)} with room for {room}", like), size
+    return settings.MoreNodes(of_flavor(choice), f" with room for {room}", like), size
 
 
 def _sized_for(
-    wanted: Wanted, like: Node, pods: int, which: str, apart: tuple[str, ...]
+    wanted: Wanted, like: Node, pods: int, where: str, apart: tuple[str, ...]
 ) -> tuple[Setting, int]:
     """Returns nodes that are larger than any of today's, with room for this many pods each."""
     requests = tuple((name, amount * pods) for name, amount in wanted.shape.requests)
     larger = like._replace(allocatable=dict(requests))
-    described = f"{which} with room for {resources.describe(requests)}"
-    return settings.MoreNodes(described, larger, apart), wanted.size // pods
+    described = f"{where} with room for {resources.describe(requests)}"
+    return settings.MoreNodes(
+        of_flavor(wanted.choice), described, larger, apart
+    ), wanted.size // pods

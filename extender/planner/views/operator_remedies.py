@@ -71,7 +71,13 @@ class OperatorRemedies:
             if not more:
                 break
             # Work that is ahead takes each addition in turn, so the additions double.
-            steps = steps + Counter({each: n << max(number - 1, 0) for each, n in more.items()})
+            nodes = {each.which: each for each in steps if isinstance(each, settings.MoreNodes)}
+            steps = steps.copy()
+            for each, count in more.items():
+                alike = (
+                    nodes.get(each.which, each) if isinstance(each, settings.MoreNodes) else each
+                )
+                steps[alike] += count << max(number - 1, 0)
         return None
 
     def _pared(self, steps: Counter[Setting], victims: int) -> Sliced[tuple[Counter[Setting], int]]:

@@ -14,6 +14,9 @@ from profiles.policy import Policy, Quota, QuotaKey
 from profiles.refusal import quote
 from profiles.resources import QuotaResource
 
+NEW_NODE = "("
+"""How the name of a node that a trial adds begins, as no real one's can."""
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -164,22 +167,23 @@ class NoReservation(Setting):
 class MoreNodes(Setting):
     """New nodes that are all alike."""
 
+    which: str
     described: str
-    """Words that follow `add 2 nodes`."""
+    """Both are words that follow `add 2 nodes`: their flavor, and then the rest."""
     like: Node = field(compare=False)
     own_keys: tuple[str, ...] = ()
     """The keys in which each must differ from every other node."""
 
     def nodes(self, steps: int) -> list[Node]:
         made = []
-        for name in (f"({number} {self.described})" for number in range(steps)):
+        for name in (f"{NEW_NODE}{number}{self.which}{self.described})" for number in range(steps)):
             own = dict.fromkeys((keys.NODE_ID, "kubernetes.io/hostname", *self.own_keys), name)
             labels, known = {**self.like.labels, **own}, {**self.like.keys, **own}
             made.append(self.like._replace(name=name, labels=labels, keys=known))
         return made
 
     def words(self, policy: Policy, steps: int) -> str:
-        return f"add {steps} node{'s' * (steps > 1)}{self.described}"
+        return f"add {steps} node{'s' * (steps > 1)}{self.which}{self.described}"
 
 
 def _quota(policy: Policy, key: QuotaKey) -> Quota:

@@ -40,6 +40,7 @@ def estimate(
     for rivals in (yield from _rivals(state, first)):
         found |= yield from _Future(state, now).play(rivals)
     strict: dict[str, float] = {}
+    ahead: dict[str, list[tuple[float, bool]]] = {}
     for entry in queued:
         yield
         reservation = entry.reservation
@@ -48,13 +49,24 @@ def estimate(
             ReservationKind.PREEMPTION,
         ):
             at = max((member.ends for member in reservation.awaits), default=now)
-            # It may start sooner than that, in the room of work that starts before it.
-            is_known = reservation.kind is ReservationKind.KNOWN_START
-            found[entry] = min(at, found.get(entry, at)) if is_known else at
+            ends = at + entry.equivalence_key.time_needed
+            if reservation.kind is ReservationKind.PREEMPTION:
+                found[entry] = at
+            # Work that is ahead pushes a hold back, if it starts during it or has no hold yet.
+            elif all(
+                ends <= start or (is_held and start <= at)
+                for start, is_held in ahead.get(entry.queue, ())
+            ):
+                # It may start sooner than that, in the room of work that starts before it.
+                found[entry] = min(at, found.get(entry, at))
+            else:
+                found.setdefault(entry, at)
         is_strict = state.policy.queues.get(entry.queue, NO_QUEUE).is_strict_fifo
         if is_strict and entry.tier is not Tier.REPAIR:
             at = max(found.get(entry, math.inf), strict.get(entry.queue, now))
             found[entry] = strict[entry.queue] = at
+        if entry in found:
+            ahead.setdefault(entry.queue, []).append((found[entry], reservation is not None))
     return {entry: round(max(at, now), 3) for entry, at in found.items() if at < math.inf}
 
 

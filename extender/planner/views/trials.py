@@ -117,6 +117,12 @@ class Trials:
             yield
         evictions = yield from dry_run.come_to_rest(planner, self._now)
         members = list(filter(None, map(planner.state.pods.get, uids or self._uids)))
+        # Once they run, work of a higher priority may take their room at once.
+        for member in members:
+            if member.assumed and member.node:
+                planner.note_bound(member.pod.uid, member.node.name, self._now)
+            yield
+        evictions += yield from dry_run.come_to_rest(planner, self._now)
         waiting = [member for member in members if not _is_provided_for(member)]
         workloads = {member.workload.key for member in members if member.workload}
         victims = sum(len(each.pods) for each in evictions if each.preemptor in workloads)
@@ -126,4 +132,4 @@ class Trials:
 
 def _is_provided_for(member: PodInfo) -> bool:
     own = member.entry.reservation if member.entry else None
-    return bool(member.assumed or (own and own.kind is ReservationKind.PREEMPTION))
+    return bool(member.runs or member.assumed or (own and own.kind is ReservationKind.PREEMPTION))
