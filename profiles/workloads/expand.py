@@ -74,7 +74,7 @@ def _controller(raw: Json, kinds: Kinds) -> controllers.Controller | None:
 def descend(
     raw: Json, owners: tuple[Owner, ...], uids: Iterator[str], kinds: Kinds
 ) -> Iterator[tuple[Json, tuple[Owner, ...]]]:
-    """Yields an object's pods one by one. Unlike `pods_of`, it does not word a manifest's faults."""
+    """Yields an object's pods one by one. Unlike `pods_of`, it words no manifest's faults."""
     metadata = raw["metadata"]
     name = metadata.get("name") or metadata["generateName"]
     raw = raw | {"metadata": metadata | {"name": name, "uid": next(uids)}}

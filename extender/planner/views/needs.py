@@ -116,14 +116,16 @@ def _more_nodes(failure: NoRoom, view: ClusterView) -> tuple[Setting, int] | Non
     is_on_one = keys.NODE_ID in dict(domain)
     place = {key: value for key, value in domain if key != keys.NODE_ID}
     where = "".join(f" in {key}={value}" for key, value in place.items())
-    where += "".join(f", each in a new {key}" for key in apart)
+    together = gang.group_size if gang and gang.within_groups else 1
+    share = f"{together} to each" if together > 1 else "each in a"
+    where += "".join(f", {share} new {key}" for key in apart)
     like = model.spec._replace(
         labels={**model.spec.labels, **place}, keys={**model.spec.keys, **place}
     )
     each, size = model.idle.capacity(wanted.shape), wanted.size if is_on_one else 1
     if each >= size:
         count = 1 if is_on_one else max(math.ceil((wanted.size - fitting) / each), 1)
-        return settings.MoreNodes(which, f" like {model.name}{where}", like, apart), count
+        return settings.MoreNodes(which, f" like {model.name}{where}", like, apart, together), count
     if not all(model.spec.allocatable.get(name) for name, _ in wanted.shape.requests):
         return None
     return _sized_for(wanted, like, size, where, apart)

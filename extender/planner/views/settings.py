@@ -172,12 +172,16 @@ class MoreNodes(Setting):
     """Both are words that follow `add 2 nodes`: their flavor, and then the rest."""
     like: Node = field(compare=False)
     own_keys: tuple[str, ...] = ()
-    """The keys in which each must differ from every other node."""
+    """The keys in which they must differ from today's nodes."""
+    together: int = 1
+    """How many of them share each new value of those keys."""
 
     def nodes(self, steps: int) -> list[Node]:
         made = []
-        for name in (f"{NEW_NODE}{number}{self.which}{self.described})" for number in range(steps)):
-            own = dict.fromkeys((keys.NODE_ID, "kubernetes.io/hostname", *self.own_keys), name)
+        for number in range(steps):
+            name = f"{NEW_NODE}{number}{self.which}{self.described})"
+            own = dict.fromkeys((keys.NODE_ID, "kubernetes.io/hostname"), name)
+            own |= dict.fromkeys(self.own_keys, f"{NEW_NODE}{number // self.together})")
             labels, known = {**self.like.labels, **own}, {**self.like.keys, **own}
             made.append(self.like._replace(name=name, labels=labels, keys=known))
         return made
