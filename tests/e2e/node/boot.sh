@@ -17,9 +17,16 @@ echo "nameserver $HOST" > /etc/resolv.conf
 echo "127.0.0.1 localhost" > /etc/hosts
 tr -d - < /proc/sys/kernel/random/uuid > /etc/machine-id
 
+# The daemons get as much of the processor as the pods together, and spend less on garbage.
+mkdir /sys/fs/cgroup/daemons
+echo +cpu > /sys/fs/cgroup/cgroup.subtree_control
+echo 40 > /sys/fs/cgroup/daemons/cpu.weight
+echo $$ > /sys/fs/cgroup/daemons/cgroup.procs
+export GOGC=400
+
 containerd --config containerd.toml --log-level warn &
 ./kube-proxy --config kube-proxy.yaml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.5; done
 ./kubelet --config kubelet.yaml --kubeconfig kubelet.kubeconfig --hostname-override "$NODE_NAME" \
-    --node-ip "$NODE" &
+    --node-ip "$NODE" --housekeeping-interval 1m &
 wait -n

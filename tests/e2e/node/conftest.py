@@ -19,7 +19,7 @@ _VALUES = {
     "config": CONFIG,
     "image": {"repository": images.BERTH},
     # The chart's own requests add up to more than the node's one processor.
-    "server": {"resources": {"requests": {"cpu": "300m"}}},
+    "server": {"replicas": 1, "resources": {"requests": {"cpu": "300m"}}},
     "scheduler": {"replicas": 1, "image": {"repository": images.SCHEDULER}},
 }
 _SLOWDOWN = 6
@@ -39,6 +39,8 @@ async def node():
 @pytest.fixture(scope="package")
 async def release(node):
     await node.install(_VALUES)
+    # Two that start at once on the emulated processor could outlast their startup probe.
+    await node.upgrade({"server": {"replicas": 2}})
     return node
 
 

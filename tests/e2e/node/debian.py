@@ -6,7 +6,7 @@ from tests.e2e.node import cache, host
 
 
 def root(name, packages, *hooks):
-    """Returns a folder with the packages installed. Each hook is a shell command; $1 is the root."""
+    """Returns a folder with the packages installed. A hook is a shell command, with it as $1."""
     release = platform.freedesktop_os_release()["VERSION_CODENAME"]
 
     def build(folder):

@@ -7,6 +7,8 @@ from pathlib import Path
 from tests.e2e.node import host, images, network
 
 NAME = "real"
+_FOR_EMULATION = "norandmaps mitigations=off init_on_alloc=0 tsc=reliable"
+"""QEMU reuses its translation of a program only at the same address, and other clocks are slow."""
 _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -15,6 +17,7 @@ _KUBELET = {
     # Only the control plane can reach its port.
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
+    "volumeStatsAggPeriod": "1h",
 }
 _KUBE_PROXY = {
     "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
@@ -68,14 +71,16 @@ def start(processes, disks, settings):
     """Boots the guest. Its console is the log `NAME`, and what it writes to a disk is discarded."""
     drives = (disks.system, disks.images, settings)
     boot = (
-        "root=/dev/vda rw console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off "
+        "root=/dev/vda rw console=ttyS0 quiet panic=-1 net.ifnames=0 "
+        f"{_FOR_EMULATION} "
         f"NODE_NAME={NAME} NODE={network.NODE} HOST={network.HOST} "
         'init=/bin/bash -- -c "mount /dev/vdc /mnt && cd /mnt && . ./boot.sh"'
     )
     command = [
         "qemu-system-x86_64",
         *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
-        *("-accel", "tcg", "-smp", "1", "-m", "3G", "-device", "virtio-rng-pci"),
+        *("-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "3G"),
+        *("-device", "virtio-rng-pci"),
         *("-kernel", disks.kernel, "-initrd", disks.initrd, "-append", boot),
         *(w for d in drives for w in ("-drive", f"file={d},format=raw,if=virtio,snapshot=on")),
         *("-nic", f"tap,ifname={network.TAP},script=no,downscript=no,model=virtio-net-pci"),

@@ -1,5 +1,6 @@
 """Berth's image, built from the Dockerfile, and stand-ins for the images that a registry has."""
 
+import inspect
 import json
 import shutil
 import sys
@@ -18,13 +19,12 @@ BERTH, SCHEDULER = "localhost/berth", "localhost/kube-scheduler"
 PYTHON, PAUSE = "localhost/python:3.11-slim", "localhost/pause:stand-in"
 """The first is what buildah takes for the Dockerfile's `FROM`, as it has no other."""
 _PATH = "PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
-_RECIPE = Path(__file__)
 
 
 def archives(programs):
-    """Returns each image's OCI archive. `programs` is the folder that has kube-scheduler."""
+    """Returns each image's archive. `programs` is the folder that has kube-scheduler."""
     python = _python()
-    return [python, _pause(python), _scheduler(programs / "kube-scheduler"), _berth(python)]
+    return [python, _pause(python), _scheduler(python, programs), _berth(python)]
 
 
 def _python():
@@ -47,7 +47,7 @@ def _python():
 
 def _pause(python):
     def build(buildah):
-        container = buildah("from", f"oci-archive:{python}").strip()
+        container = buildah("from", f"docker-archive:{python}").strip()
         sleep = json.dumps(["sleep", "infinity"])
         buildah("config", f"--entrypoint={sleep}", "--user=65535:65535", container)
         buildah("commit", container, PAUSE)
@@ -55,16 +55,17 @@ def _pause(python):
     return _image("pause", PAUSE, [str(python)], build)
 
 
-def _scheduler(program):
+def _scheduler(python, programs):
+    program = programs / "kube-scheduler"
     name = f"{SCHEDULER}:{host.call(program, '--version').split()[-1]}"
 
     def build(buildah):
-        container = buildah("from", "scratch").strip()
+        # conda-forge's build needs the C library's loader.
+        container = buildah("from", f"docker-archive:{python}").strip()
         buildah("copy", container, program, "/usr/local/bin/")
-        buildah("config", f"--env={_PATH}", container)
         buildah("commit", container, name)
 
-    return _image("scheduler", name, [str(program)], build)
+    return _image("scheduler", name, [str(python), str(program)], build)
 
 
 def _berth(python):
@@ -73,7 +74,7 @@ def _berth(python):
     wheels = _wheels()
 
     def build(buildah):
-        buildah("tag", buildah("pull", f"oci-archive:{python}").strip(), PYTHON)
+        buildah("tag", buildah("pull", f"docker-archive:{python}").strip(), PYTHON)
         mounts = f"--volume={wheels}:/wheels:ro", f"--volume={wheels}/pip.conf:/etc/pip.conf:ro"
         buildah("build", "--isolation=chroot", "--pull-never", *mounts, f"--tag={name}", CHECKOUT)
 
@@ -107,10 +108,11 @@ def _image(title, name, inputs, build):
     def archive(folder):
         with _buildah(folder) as buildah:
             build(buildah)
-            target = f"oci-archive:{folder}/image.tar:{name}"
-            buildah("push", "--disable-compression", name, target)
+            target = f"docker-archive:{folder}/image.tar:{name}"
+            buildah("push", name, target)
 
-    return cache.built(f"{title}-image", [name, _RECIPE, *inputs], archive) / "image.tar"
+    recipe = inspect.getsource(build)
+    return cache.built(f"{title}-image", [name, recipe, *inputs], archive) / "image.tar"
 
 
 @contextmanager

@@ -1,5 +1,5 @@
 # Fills a store with images, by the guest's own containerd with its Kubernetes side switched off.
-# Arguments: the guest's root, the store, and OCI archives. It needs namespaces of its own.
+# Arguments: the guest's root, the store, and the archives. It needs namespaces of its own.
 set -eu
 root=$1 store=$2
 shift 2

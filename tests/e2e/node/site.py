@@ -54,6 +54,10 @@ class Site:
         await self.helm("install", "berth", installation.CHART, *flags, values=values)
         await self.rolled_out(paths.SCHEDULER)
 
+    async def upgrade(self, values):
+        flags = "--wait", "--timeout=15m", "--reset-then-reuse-values"
+        await self.helm("upgrade", "berth", installation.CHART, *flags, values=values)
+
     async def rolled_out(self, name):
         async def is_done():
             deployment = await self.client.get(f"{paths.DEPLOYMENTS}/{name}")
