@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import itertools
+import math
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -26,6 +27,16 @@ BAD_IMAGE = "no-such-image"
 """An image with this in its name cannot be pulled."""
 
 _TERMINATED, _KILLED = 143, 137
+_NO_IMAGE = {"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}}
+_PAST_DEADLINE = {
+    "reason": "DeadlineExceeded",
+    "message": "Pod was active on the node longer than the specified deadline",
+}
+_WHY_NOT_READY = {
+    "Pending": "ContainersNotReady",
+    "Succeeded": "PodCompleted",
+    "Failed": "PodFailed",
+}
 _FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
 """The range is reserved for tests, so no real host has one of its addresses."""
 _ADDRESSES = 2**17 - 2
@@ -92,36 +103,38 @@ class Kubelet:
 
     async def _run(self, uid: str) -> None:
         pod = self._pods[uid]
+        accepted: Json = {"startTime": rfc_3339(time.time())}
         if reason := self._refusals.get(pod["spec"]["nodeName"]):
             refusal = {"reason": reason, "message": "Pod was rejected: the node refuses all pods"}
-            await self._report(pod, {"phase": "Failed", **refusal})
+            await self._report(pod, {"phase": "Failed", **accepted, **refusal})
             return
+        address = str(_FIRST_ADDRESS + next(self._addresses) % _ADDRESSES)
+        accepted |= {"podIP": address, "podIPs": [{"ip": address}]}
+        # The deadline also counts the time that the pod waits for its image.
+        limit = pod["spec"].get("activeDeadlineSeconds")
+        ends_at = math.inf if limit is None else time.time() + limit
         if _lacks_image(pod):
-            waiting = {
-                "waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image"}
-            }
-            await self._report(pod, _status(pod, "Pending", waiting))
-            await self._changes.until(lambda: not _lacks_image(self._pods[uid]))
-        now, address = (
-            rfc_3339(time.time()),
-            str(_FIRST_ADDRESS + next(self._addresses) % _ADDRESSES),
-        )
-        started = {"startTime": now, "podIP": address, "podIPs": [{"ip": address}]}
-        await self._report(pod, _status(pod, "Running", {"running": {"startedAt": now}}) | started)
-        ends = (
-            (_number(pod, RUN_SECONDS), 0),
-            (pod["spec"].get("activeDeadlineSeconds"), _TERMINATED),
-        )
-        if known := [(seconds, code) for seconds, code in ends if seconds is not None]:
-            seconds, code = min(known)
-            await asyncio.sleep(seconds)
-            await self._end(pod, code)
+            await self._report(pod, _status(pod, "Pending", _NO_IMAGE) | accepted)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if limit is None else ends_at - time.time()):
+                    await self._changes.until(lambda: not _lacks_image(self._pods[uid]))
+        if not _lacks_image(pod := self._pods[uid]):
+            running = {"running": {"startedAt": rfc_3339(time.time())}}
+            await self._report(pod, _status(pod, "Running", running) | accepted)
+            seconds = _number(pod, RUN_SECONDS)
+            if seconds is not None and time.time() + seconds <= ends_at:
+                await asyncio.sleep(seconds)
+                await self._end(pod, 0)
+                return
+        if limit is not None:
+            await asyncio.sleep(ends_at - time.time())
+            await self._end(pod, _TERMINATED, _PAST_DEADLINE)
 
     async def _stop(self, uid: str) -> None:
         """Reports a deleted pod's terminal phase, by its exit code, and then deletes the object."""
         pod = self._pods[uid]
         code = _TERMINATED if (given := _number(pod, EXIT_CODE)) is None else int(given)
-        exits_at = time.time() + (_number(pod, STOP_SECONDS) or 0)
+        exits_at = time.time() + (0 if _never_ran(pod) else _number(pod, STOP_SECONDS) or 0)
         # Another deletion may shorten the grace period meanwhile.
         while (left := min(exits_at, _deadline(self._pods[uid])) - time.time()) > 0:
             await self._changes.until_changed(lambda: _deadline(self._pods[uid]), left)
@@ -129,12 +142,17 @@ class Kubelet:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}
         await self._call(pod, "DELETE", "", options, "application/json")
 
-    async def _end(self, pod: Json, code: int) -> None:
-        reason = "Error" if code else "Completed"
-        ended = {"exitCode": code, "reason": reason, "finishedAt": rfc_3339(time.time())}
-        await self._report(
-            pod, _status(pod, "Failed" if code else "Succeeded", {"terminated": ended})
-        )
+    async def _end(self, pod: Json, code: int, why: Json | None = None) -> None:
+        pod, now = self._pods.get(pod["metadata"]["uid"], pod), rfc_3339(time.time())
+        if _never_ran(pod):
+            ended: Json = {"exitCode": _KILLED, "reason": "ContainerStatusUnknown"}
+        else:
+            states = (each["state"] for each in pod["status"].get("containerStatuses", ()))
+            started = next((s["running"]["startedAt"] for s in states if "running" in s), now)
+            reason = "Error" if code else "Completed"
+            ended = {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}
+        phase = "Failed" if ended["exitCode"] else "Succeeded"
+        await self._report(pod, _status(pod, phase, {"terminated": ended}) | (why or {}))
 
     async def _report(self, pod: Json, status: Json) -> None:
         has_ended = status["phase"] in ("Succeeded", "Failed")
@@ -165,13 +183,39 @@ class Kubelet:
 
 def _status(pod: Json, phase: str, state: Json) -> Json:
     runs = phase == "Running"
-    each = {"imageID": "", "ready": runs, "restartCount": 0, "state": state}
-    kept = [c for c in pod["status"].get("conditions", ()) if c["type"] != "Ready"]
-    ready = {"type": "Ready", "status": str(runs), "lastTransitionTime": rfc_3339(time.time())}
+    each = {"imageID": "", "ready": runs, "started": runs, "restartCount": 0, "state": state}
     containers = [
         {"name": c["name"], "image": c["image"], **each} for c in pod["spec"]["containers"]
     ]
-    return {"phase": phase, "containerStatuses": containers, "conditions": [*kept, ready]}
+    return {"phase": phase, "containerStatuses": containers, "conditions": _conditions(pod, phase)}
+
+
+def _conditions(pod: Json, phase: str) -> list[Json]:
+    """Returns the pod's conditions in this phase. Those that do not change keep their times."""
+    readiness = phase == "Running", _WHY_NOT_READY.get(phase)
+    own = {
+        "PodReadyToStartContainers": (phase in ("Pending", "Running"), None),
+        "Initialized": (True, "PodCompleted" if phase == "Succeeded" else None),
+        "Ready": readiness,
+        "ContainersReady": readiness,
+        "PodScheduled": (True, None),
+    }
+    conditions = {each["type"]: each for each in pod["status"].get("conditions", ())}
+    now = rfc_3339(time.time())
+    for kind, (holds, reason) in own.items():
+        before, status = conditions.get(kind, {}), str(holds)
+        since = before.get("lastTransitionTime") if before.get("status") == status else now
+        conditions[kind] = {
+            "type": kind,
+            "status": status,
+            "reason": reason,
+            "lastTransitionTime": since,
+        }
+    return list(conditions.values())
+
+
+def _never_ran(pod: Json) -> bool:
+    return pod["status"]["phase"] == "Pending" and _lacks_image(pod)
 
 
 def _lacks_image(pod: Json) -> bool:
@@ -182,7 +226,7 @@ def _deadline(pod: Json) -> float:
     """Returns when a deleted pod's grace period ends."""
     with suppress(KeyError, ValueError):
         return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]).timestamp()
-    return float("inf")
+    return math.inf
 
 
 def _path(pod: Json) -> str:

@@ -147,6 +147,12 @@ async def test_a_pod_that_passes_its_deadline(twins):
     await twins.agree(phase="Failed", state="terminated")
 
 
+async def test_a_pod_that_passes_its_deadline_while_it_waits_for_its_image(twins):
+    await twins.create(image=f"localhost/{kubelet.BAD_IMAGE}:1", activeDeadlineSeconds=30)
+
+    await twins.agree(phase="Failed", state="terminated")
+
+
 async def test_a_pod_that_its_node_refuses(node, twins):
     async def refuse(reason):
         notes = {"metadata": {"annotations": {kubelet.REFUSES: reason}}}

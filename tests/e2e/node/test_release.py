@@ -1,6 +1,7 @@
 """The chart's own pods, in Berth's image and under the real kubelet."""
 
 import json
+import sys
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.e2e.node import images
 from tests.e2e.node.site import is_ready
 from tests.support import build
 from tests.support.cluster import until
+from tests.support.commands import run
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -37,7 +39,11 @@ async def test_every_pod_is_ready_at_its_first_start_and_the_commands_reach_the_
     await until(lambda: all(is_ready(cluster.pod(pod["metadata"]["name"])) for pod in pods))
 
     assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0, 0, 0]
-    assert [queue["name"] for queue in (await cluster.data("status"))["queues"]] == ["main"]
+    # `cluster.berth` forks from a process that may be outside the network namespace.
+    env = {"KUBECONFIG": str(cluster.box.kubeconfig)}
+    ran = await run(sys.executable, "-m", "berth", "status", "-o", "json", env=env)
+    assert ran.status == 0, ran.err
+    assert [queue["name"] for queue in json.loads(ran.out)["queues"]] == ["main"]
 
 
 async def test_the_image_is_not_root_has_no_installer_and_compiles_nothing_at_its_start(cluster):
