@@ -5,6 +5,7 @@ from profiles import keys
 CONFIGS = f"/apis/{keys.API_VERSION}/schedulerconfigurations"
 CONFIG = f"{CONFIGS}/{keys.CONFIG_NAME}"
 CONFIG_MAPS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/configmaps"
+PODS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/pods"
 SECRETS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/secrets"
 SERVICES = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/services"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{keys.OWN_NAMESPACE}/leases"
@@ -17,6 +18,12 @@ PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 
 SERVER = "berth"
 """The name of the server's Service, its Lease and its MutatingWebhookConfiguration."""
+OWNER_HOOKS = "berth-owners"
+"""A second MutatingWebhookConfiguration, for the hooks that 0.1.0 did not have.
+
+Berth writes a field of every hook, and Helm cannot remove a hook that has another writer.
+So a hook that is new in a release goes in a new object, which a rollback deletes whole.
+"""
 SERVER_HOST = f"{SERVER}.{keys.OWN_NAMESPACE}.svc"
 SCHEDULER = "berth-scheduler"
 """The ConfigMap with kube-scheduler's file, and the Deployment that runs on it."""

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from profiles import keys
-from profiles.config import instance_config, kube_profile, plugin_args
+from profiles.config import instance_config, kube_profile, plugin_args, workload_kinds
 from profiles.config.problems import Problem
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.refusal import quote
-from profiles.workloads import kinds
 
 
 def warnings_for(config: SchedulerConfig, *, single_scheduler: bool = False) -> list[str]:
@@ -107,7 +106,7 @@ def _about_cohorts(config: SchedulerConfig) -> Iterator[str]:
 def _about_kinds(config: SchedulerConfig) -> Iterator[str]:
     for each in config.workload_kinds:
         name = f"workload_kinds: {each.kind} of {each.group}"
-        if kinds.of(each.group, each.kind):
+        if each.kind in workload_kinds.BUILT_IN.get(each.group, ()):
             yield f"{name} is built in, so its entry has no effect"
         elif not (each.pod_sets or each.suspend_path):
             yield f"{name} has neither pod_sets nor a suspend_path, so Berth reads only its labels"
@@ -123,10 +122,15 @@ def _about_profiles(config: SchedulerConfig, single_scheduler: bool) -> Iterator
             )
         if profile.scheduler_name == keys.KAI_SCHEDULER and _hands_to_kai(config):
             yield f"{name} takes the pods that a flavor hands to KAI, past all quotas. Rename it."
+        for what in profile.passed_through():
+            yield (
+                f"{name}: Berth does not know {what}, and passes it on unchecked. If "
+                "kube-scheduler rejects it, `berth status` says so."
+            )
         known = {"*", plugin_args.GANG_TOPOLOGY, *kube_profile.PLUGINS}
         disabled = {plugin.name for _, point in profile.plugins for plugin in point.disabled}
         for plugin in sorted(disabled - known):
             yield f"{name} disables {quote(plugin)}, which is not a plugin"
         for entry in profile.plugin_config:
-            if entry.args and entry.name not in plugin_args.BY_PLUGIN:
+            if entry.args and entry.name in known - plugin_args.BY_PLUGIN.keys():
                 yield f"{name}: {entry.name} takes no arguments, so these have no effect"

@@ -31,7 +31,7 @@ _READ_PREFIXES = (
     volcano.TASK,
     "kai.scheduler/topology-",
     keys.KAI_SIZE,
-    "pod-group-name",
+    keys.KAI_GROUP,
     "yunikorn.apache.org/task-group",
     "yunikorn.apache.org/app-id",
     leader_worker_set.SIZE,
@@ -47,6 +47,11 @@ class OwnerRef(NamedTuple):
     kind: str
     name: str
     uid: str
+
+    @property
+    def is_a_job(self) -> bool:
+        """Whether it is Kubernetes' own Job. Volcano's kind has that name too."""
+        return self[:2] == ("batch/v1", "Job")
 
     @classmethod
     def of(cls, metadata: Json) -> "OwnerRef | None":
