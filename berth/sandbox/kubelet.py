@@ -152,7 +152,12 @@ class Kubelet:
             reason = "Error" if code else "Completed"
             ended = {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}
         phase = "Failed" if ended["exitCode"] else "Succeeded"
-        await self._report(pod, _status(pod, phase, {"terminated": ended}) | (why or {}))
+        status = _status(pod, phase, {"terminated": ended}) | (why or {})
+        if _never_ran(pod) and "deletionTimestamp" in pod["metadata"]:
+            for condition in status["conditions"]:
+                if condition["type"] in ("Ready", "ContainersReady"):
+                    condition["reason"] = _WHY_NOT_READY["Pending"]
+        await self._report(pod, status)
 
     async def _report(self, pod: Json, status: Json) -> None:
         has_ended = status["phase"] in ("Succeeded", "Failed")

@@ -18,9 +18,13 @@ CONFIG = one_queue(
 _VALUES = {
     "config": CONFIG,
     "image": {"repository": images.BERTH},
-    # The chart's own requests add up to more than the node's one processor.
-    "server": {"replicas": 1, "resources": {"requests": {"cpu": "300m"}}},
-    "scheduler": {"replicas": 1, "image": {"repository": images.SCHEDULER}},
+    # One emulated processor is too small for the chart's requests, and too slow for its leases.
+    "server": {"leaseSeconds": 120, "resources": {"requests": {"cpu": "300m"}}},
+    "scheduler": {
+        "replicas": 1,
+        "image": {"repository": images.SCHEDULER},
+        "extraArgs": ["--leader-elect-lease-duration=120s", "--leader-elect-renew-deadline=90s"],
+    },
 }
 _SLOWDOWN = 6
 """How much longer than elsewhere a test waits for each outcome, as the processor is emulated."""
@@ -39,8 +43,6 @@ async def node():
 @pytest.fixture(scope="package")
 async def release(node):
     await node.install(_VALUES)
-    # Two that start at once on the emulated processor could outlast their startup probe.
-    await node.upgrade({"server": {"replicas": 2}})
     return node
 
 

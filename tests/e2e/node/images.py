@@ -13,7 +13,8 @@ from pathlib import Path
 import yaml
 
 from tests.e2e.node import cache, debian, host
-from tests.support.installation import CHART, CHECKOUT
+from tests.support.containers import CHECKOUT
+from tests.support.installation import CHART
 
 BERTH, SCHEDULER = "localhost/berth", "localhost/kube-scheduler"
 PYTHON, PAUSE = "localhost/python:3.11-slim", "localhost/pause:stand-in"

@@ -1,6 +1,8 @@
 """A control plane with one real node, for the chart to be installed on."""
 
 import asyncio
+import json
+import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from berth.sandbox.processes import Processes
 from berth.sandbox.sandbox import BERTH
 from extender.kube.client import Client
 from profiles import keys
-from tests.e2e.node import disks, guest, images, network
+from tests.e2e.node import disks, guest, images, network, slow_probes
 from tests.e2e.node.control_plane import ReachableControlPlane
 from tests.support import installation
 from tests.support.cluster import until
@@ -21,6 +23,16 @@ from tests.support.containers import PODS
 GPUS = 4
 """The node's status says that it has these. Its kubelet counts them, and gives a pod no device."""
 NODE = f"/api/v1/nodes/{guest.NAME}"
+_SLOW_PROBES = {
+    "apiVersion": "v1",
+    "type": "postrenderer/v1",
+    "name": "slow-probes",
+    "version": "1.0.0",
+    "runtime": "subprocess",
+    "runtimeConfig": {
+        "platformCommand": [{"command": sys.executable, "args": ["-P", slow_probes.__file__]}]
+    },
+}
 
 
 def is_ready(raw):
@@ -50,13 +62,12 @@ class Site:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         namespace = {"metadata": {"name": keys.OWN_NAMESPACE, "labels": labels}}
         await self.client.post("/api/v1/namespaces", namespace)
-        flags = "--wait", "--timeout=15m"
+        plugin = self.processes.folder / "plugins" / _SLOW_PROBES["name"]
+        plugin.mkdir(parents=True)
+        (plugin / "plugin.yaml").write_text(json.dumps(_SLOW_PROBES))
+        flags = "--wait", "--timeout=15m", f"--post-renderer={plugin.name}"
         await self.helm("install", "berth", installation.CHART, *flags, values=values)
         await self.rolled_out(paths.SCHEDULER)
-
-    async def upgrade(self, values):
-        flags = "--wait", "--timeout=15m", "--reset-then-reuse-values"
-        await self.helm("upgrade", "berth", installation.CHART, *flags, values=values)
 
     async def rolled_out(self, name):
         async def is_done():
