@@ -8,7 +8,6 @@ import tempfile
 import tomllib
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import yaml
 
