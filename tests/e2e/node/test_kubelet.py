@@ -26,6 +26,11 @@ class _KubeletOfOneNode(kubelet.Kubelet):
         if node_of(pod) == STAND_IN:
             super()._put(pod)
 
+    async def refuse(self, reason):
+        notes = {"metadata": {"annotations": {kubelet.REFUSES: reason}}}
+        await self._client.patch(f"/api/v1/nodes/{STAND_IN}", notes)
+        await until(lambda: self._refusals.get(STAND_IN) == reason)
+
 
 class Twins:
     """A pod on the real node, and its like on a node of the sandbox's."""
@@ -88,22 +93,26 @@ def report(pod):
 
 
 @pytest.fixture(scope="module")
-async def observer(node):
-    tasks, observer = Tasks(), Observer(node.client)
+async def stand_in(node):
+    tasks = Tasks()
     await nodes.create(node.client, [nodes.NodeGroup("stand-in", gpus=GPUS)])
-    for watch in (_KubeletOfOneNode(node.client, tasks), *observer.watches):
-        tasks.start(watch.run())
-    await asyncio.gather(*(watch.listed.wait() for watch in observer.watches))
-    yield observer
+    tasks.start((started := _KubeletOfOneNode(node.client, tasks)).run())
+    yield started
     await tasks.cancel()
     await node.client.delete(f"/api/v1/nodes/{STAND_IN}")
 
 
 @pytest.fixture
-async def twins(node, observer):
+async def twins(node, stand_in):
+    tasks, observer = Tasks(), Observer(node.client)
+    for watch in observer.watches:
+        tasks.start(watch.run())
+    await asyncio.gather(*(watch.listed.wait() for watch in observer.watches))
     twins = Twins(node, observer)
     yield twins
+    await stand_in.refuse(None)
     await twins.delete()
+    await tasks.cancel()
 
 
 async def test_a_pod_that_succeeds(twins):
@@ -153,13 +162,9 @@ async def test_a_pod_that_passes_its_deadline_while_it_waits_for_its_image(twins
     await twins.agree(phase="Failed", state="terminated")
 
 
-async def test_a_pod_that_its_node_refuses(node, twins):
-    async def refuse(reason):
-        notes = {"metadata": {"annotations": {kubelet.REFUSES: reason}}}
-        await node.client.patch(f"/api/v1/nodes/{STAND_IN}", notes)
+async def test_a_pod_that_its_node_refuses(stand_in, twins):
+    await stand_in.refuse(f"OutOf{nodes.GPU}")
 
-    await refuse(f"OutOf{nodes.GPU}")
     await twins.create(gpu=GPUS + 1)
 
     await twins.agree(phase="Failed")
-    await refuse(None)
