@@ -121,7 +121,12 @@ class Registrar:
                 for each in filter(
                     None, (self._registration.extra.value, self._registration.value)
                 ):
-                    present = {hook["name"] for hook in each.get("webhooks", ())}
+                    present = {
+                        hook["name"]
+                        for hook in each.get("webhooks", ())
+                        # A path can be added only to a hook that names a Service.
+                        if hook["name"] != webhooks.QUESTIONS or "service" in hook["clientConfig"]
+                    }
                     ours = [hook for hook in written if hook["name"] in present]
                     name = each["metadata"]["name"]
                     await self._client.apply(paths.WEBHOOKS, webhooks.configuration(ours, name))
