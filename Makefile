@@ -23,7 +23,8 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Real Spark, Dask's real operator, and alpha features of Kubernetes. Spark needs Java.
+# Real Spark, Dask's real operator, alpha features of Kubernetes, and a real node: about an hour.
+# Spark needs Java. The node needs root, and the Debian packages that docs/real-node.md lists.
 e2e: .venv/installed .venv-e2e/installed
 	$(BIN)/pytest tests/e2e $(ARGS)
 	$(if $(ARGS),,$(MAKE) e2e-oldest)

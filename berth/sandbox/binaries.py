@@ -36,7 +36,7 @@ async def install(listed_in: Traversable = _CONTROL_PLANE, kubernetes: str | Non
 
     `kubernetes` takes the place of its listed version. With two parts, it means the latest patch.
     """
-    pins, cache = listed_in.read_text().split(), _cache_folder()
+    pins, cache = listed_in.read_text().split(), cache_folder()
     if kubernetes is not None:
         wanted = _version_spec(kubernetes)
         pins = [re.sub(r"^(kubernetes-\w+)==.*", rf"\g<1>{wanted}", each) for each in pins]
@@ -65,7 +65,7 @@ def _version_spec(text: str) -> str:
     return f"=={found[1]}" if found[3] else f"={found[1]}"
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     folder = Path(os.environ.get("BERTH_CACHE_DIR") or platformdirs.user_cache_dir("berth"))
     with suppress(OSError):  # Taking the lock then fails, and says why.
         folder.mkdir(parents=True, exist_ok=True)

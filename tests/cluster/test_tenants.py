@@ -129,6 +129,12 @@ async def test_gangs_that_split_a_resource_quota_run_one_after_the_other(cluster
     await cluster.configure(one_queue())
     limit = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "gpus"}}
     await cluster.create(limit | {"spec": {"hard": {f"requests.{GPU}": "4"}}})
+
+    async def is_enforced():
+        path = f"/api/v1/namespaces/{cluster.namespace}/resourcequotas/gpus"
+        return (await cluster.client.get(path)).get("status", {}).get("hard")
+
+    await until(is_enforced)
     await cluster.create(pod("filler", gpu=2))
     example = pod("x", gpu=1, notes={kubelet.RUN_SECONDS: "1"})
     await cluster.create(job("older", example, 4, notes=ALL, backoffLimit=0))

@@ -17,7 +17,7 @@ def built(name, inputs, build):
     for each in inputs:
         content = each.read_bytes() if isinstance(each, Path) else str(each).encode()
         digest.update(hashlib.sha256(content).digest())
-    versions = binaries._cache_folder() / "real-node" / name
+    versions = binaries.cache_folder() / "real-node" / name
     folder, unfinished = versions / digest.hexdigest()[:12], versions / "unfinished"
     versions.parent.mkdir(exist_ok=True)
     with versions.with_suffix(".lock").open("w") as lock:
