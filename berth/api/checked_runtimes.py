@@ -20,7 +20,7 @@ async def attach(client: Client, namespace: str, manifest: Json, given: list[Jso
         own = (m for m in given if m.get("kind") == kind and m["metadata"].get("name") == name)
         runtime = next(own, None)
     except (KeyError, TypeError, AttributeError):
-        raise BadQuestion("a TrainJob needs spec.runtimeRef.name, and a runtime a name") from None
+        raise BadQuestion("a TrainJob needs spec.runtimeRef.name, and its runtime a name") from None
     version = api_version.partition("/")[2]
     if (
         runtime is None

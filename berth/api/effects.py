@@ -89,7 +89,7 @@ async def of_move(engine: Engine, namespace: str, text: str, queue: str) -> Json
     where = f"{quote(name)} in namespace {quote(namespace)}"
     waiting = {member.workload: None for member in members if member.workload and member.waits}
     if any(member.runs for workload in waiting for member in workload.members.values()):
-        raise BadQuestion(f"{where} is a gang that runs in part, and only waiting work can move")
+        raise BadQuestion(f"{where} is a partly running gang, and only waiting work can move")
     if not waiting or not state.policy.rules:
         raise BadQuestion(f"{where} has no pod waiting in a queue, and only waiting work can move")
     uids = {uid for workload in waiting for uid in workload.members}

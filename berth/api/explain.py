@@ -186,7 +186,7 @@ def _why_no_pods(
             return f"{where} has no pods"
         return (
             f"{where} has no pods. `kubectl describe` on it shows whether it is suspended, "
-            "or any that were refused."
+            "or why its pods were refused."
         )
     if record.since is None:
         how = owner.kind.how_to_resume if owner.kind and owner.kind.suspend_field else "Resume it"

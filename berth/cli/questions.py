@@ -123,7 +123,7 @@ def _outcomes(answer: Json) -> Iterator[str]:
         yield _headline(workload | {"obstacle": shown.get("obstacle")}, f"would {words}")
         yield from _details(shown)
     if answer["more"]:
-        yield f"{answer['more']} more of its workloads would fare no worse."
+        yield f"{answer['more']} more of its workloads would do as well or better."
     yield from victim_lines(answer["victims"])
 
 

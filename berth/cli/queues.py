@@ -17,7 +17,10 @@ app = typer.Typer(help="Pause, drain or resume a queue.", no_args_is_help=True)
 
 _COMMANDS = {
     "pause": ("paused", "Admit nothing new. What runs goes on."),
-    "drain": ("draining", "Admit nothing new, and put what runs back in the queue, at its age."),
+    "drain": (
+        "draining",
+        "Admit nothing new, and queue running work again, with its original age.",
+    ),
     "resume": ("open", "Admit work again."),
 }
 

@@ -37,7 +37,7 @@ def status(
         str, typer.Option("--queue", "-q", help="Only this queue.", metavar="NAME")
     ] = "",
     pending: Annotated[
-        bool, typer.Option("--pending", help="Only workloads that do not run in full.")
+        bool, typer.Option("--pending", help="Only workloads with a pod that does not run yet.")
     ] = False,
     limit: Annotated[
         int | None,

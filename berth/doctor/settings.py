@@ -75,7 +75,7 @@ async def namespaces(client: Client) -> Finding:
     if managed:
         return Finding(Verdict.OK, f"{len(managed)} managed")
     fix = f"Run `kubectl label namespace NAME {keys.MANAGED}=true`."
-    return Finding(Verdict.WARNING, "no namespace is managed, so no quota binds anyone", fix)
+    return Finding(Verdict.WARNING, "no namespace is managed, so no quota applies to anyone", fix)
 
 
 def _minor(version: str) -> int | None:

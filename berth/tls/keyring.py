@@ -110,7 +110,7 @@ async def change(client: Client, how: Callable[[Keyring, datetime], Keyring]) ->
         secret = await client.find(f"{paths.SECRETS}/{paths.KEYRING}")
         if (keyring := read(secret) if secret else None) is None:
             raise BerthError(
-                f"the cluster at {client.server} has no sound Secret {paths.KEYRING}. Berth makes "
+                f"the cluster at {client.server} has no valid Secret {paths.KEYRING}. Berth makes "
                 "it when it starts in a cluster; with --standalone, each start has a new key."
             )
         try:

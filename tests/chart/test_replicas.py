@@ -5,10 +5,11 @@ import signal
 
 import aiohttp
 import pytest
+from playwright.async_api import expect
 
 from berth import lease, paths
 from profiles import keys
-from tests.support import build, installation
+from tests.support import browser, build, installation
 from tests.support.build import gang, one_queue, pod
 from tests.support.cluster import until
 from tests.support.observer import notes_of
@@ -84,6 +85,28 @@ async def test_a_standby_serves_the_webhook_and_passes_the_rest_on(cluster):
     assert '"state":"running"' in (await ask(standby, "/api/status"))[1]
     question = {"namespace": cluster.namespace, "manifests": [pod("wish")]}
     assert '"wish"' in (await ask(standby, "/api/check", body=question))[1]
+
+
+async def test_the_page_on_a_standby_goes_on_through_a_change_of_leader(cluster):
+    site = cluster.box
+    leader, standby = await site.leader(), await site.standby()
+    await cluster.create(pod("before", gpu=9))
+
+    async with (
+        browser.chromium() as chromium,
+        browser.visit(chromium, standby.url("http") + "/") as page,
+    ):
+        rows = page.locator("#workloads tbody")
+        await expect(rows).to_contain_text("before")
+        leader.stays_down = True
+        leader.process.terminate()
+        assert await site.leader(other_than=leader) is standby
+        await until(lambda: len(site.network.endpoints()) == 1)
+        await cluster.create(pod("after", gpu=9))
+
+        await expect(rows).to_contain_text("after")
+        await expect(rows).to_contain_text("before")
+        await expect(page.locator("#trouble")).to_be_hidden()
 
 
 async def test_the_http_port_shows_other_pods_only_its_health(cluster):

@@ -425,7 +425,7 @@ def test_a_workload_that_kube_scheduler_refuses_wastes_one_round_of_victims_in_a
             world.bind(uid)
 
     assert len(world.evicted) == 2
-    assert "preempts no more" in world.reason("doomed")
+    assert "has stopped preempting" in world.reason("doomed")
 
 
 def zones():

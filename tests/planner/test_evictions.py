@@ -167,7 +167,7 @@ def test_a_preemptor_that_kube_scheduler_then_refuses_takes_no_more_victims():
         world.wait(60)
 
     assert (len(world.evicted), world.runs("low")) == (1, 1)
-    assert "preempts no more" in world.reason("urgent")
+    assert "has stopped preempting" in world.reason("urgent")
 
 
 @pytest.mark.parametrize("fate", FATES)

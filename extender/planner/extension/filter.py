@@ -30,7 +30,7 @@ _BURST_GAP = 0.5
 _BURST_CALLS = 6
 
 _OUTSIDE = "outside the pod's flavor or topology, or its room is held for another pod"
-_SAMPLE_MISSED = "this sample of nodes misses the pod's slot"
+_SAMPLE_MISSED = "this sample of nodes lacks the pod's planned node"
 
 
 def filter_nodes(

@@ -65,7 +65,7 @@ def replace(state: ClusterState, members: Sequence[PodInfo], now: float) -> None
     for job in map(_job, members):
         unpinned.pop(job, None)
         unpinned[job] = now + _UNPINNED_FOR
-    why = "it was pinned to a node and cannot start there. Its Job makes another, at no retry."
+    why = "it was pinned to a node and cannot start there. Replacing it costs the Job no retry."
     # Never by suspending the Job: its submitter may be doing just that, and Berth would resume it.
     eviction.evict(state, members, Cause.UNPINNED, why, now, may_suspend=False)
 

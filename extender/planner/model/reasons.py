@@ -28,7 +28,7 @@ class Code(Enum):
     NO_POD_GROUP = "PodGroupNotReady", "{why}"
     PAUSED = "Paused", f"it is paused by the label {keys.PAUSED}. `berth resume` ends that."
     OWNER_UNKNOWN = "OwnerUnknown", "its owner is being looked up"
-    GATED = "SchedulingGated", "waits for the scheduling gate {gates} to go"
+    GATED = "SchedulingGated", "waits for the scheduling gate {gates} to be removed"
     HANDED_OFF = (
         "HandedOff",
         "queue {queue} now hands its pods to Kueue or KAI, which takes only new ones. "
@@ -103,7 +103,7 @@ class NoPreemption(Enum):
 
     NEVER = "its preemptionPolicy is Never"
     PDB = "a PodDisruptionBudget protects pods that it could preempt"
-    REFUSED = "it preempts no more, as kube-scheduler refused the room it got"
+    REFUSED = "it has stopped preempting, as kube-scheduler refused the room that was freed"
 
 
 class Reason(NamedTuple):

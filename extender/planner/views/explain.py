@@ -64,7 +64,7 @@ def _of(
     if over and over.eased_by != IN_LINE:
         found |= reason_fields(over.reason) | {"obstacle": str(over.reason)}
         found |= {"verdict": "never" if over.is_final else "not_now"}
-        found["no_estimate"] = "a limit keeps it back"
+        found["no_estimate"] = "it is over a limit, or its queue is paused"
     else:
         found |= yield from _of_entry(state, entry, now)
         if over and found["no_estimate"] and not found["shortages"]:
