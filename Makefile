@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # Each has a sandbox of its own, and spends most of its time waiting for it.
-WORKERS ?= 3
+WORKERS ?= 4
 BIN := .venv/bin
 # Modules are compiled as they are first imported, since most of what is installed never is.
 unexport PYTHONDONTWRITEBYTECODE

@@ -70,7 +70,7 @@ certificates:
 podGroupCRD: true
 
 rbac:
-  # Subjects who may run `berth status`, `explain` and `check`, and read the configuration.
+  # Subjects who may see every namespace in Berth's commands, and read the configuration.
   viewers: []
   # Subjects who may also apply a configuration.
   editors: []

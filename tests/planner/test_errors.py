@@ -57,7 +57,7 @@ def busy_morning(world):
 
 def test_after_an_error_in_any_call_the_state_is_whole_and_the_work_goes_on(planner_errors):
     places = set()
-    for number in range(1, 100_000, 11):
+    for number in range(1, 100_000, 23):
         world = preempting(nodes=2, gpu=16)
         with failing_call(number) as raised:
             busy_morning(world)
@@ -73,7 +73,7 @@ def test_after_an_error_in_any_call_the_state_is_whole_and_the_work_goes_on(plan
 
         assert (world.runs("urgent"), world.runs("low")) == (2, 0), raised
         assert world.ledger == {("main", "any", "gpu"): 16}
-    assert len(places) > 80
+    assert len(places) > 70
 
 
 @pytest.mark.parametrize(

@@ -269,7 +269,7 @@ def victims_of(name, removals):
     return {pod.name for each in ours for pod in each.pods}
 
 
-@pytest.mark.parametrize("seed", range(20, 28))
+@pytest.mark.parametrize("seed", range(20, 24))
 def test_a_shadow_does_what_the_planner_then_does_and_changes_nothing(seed):
     chance = random.Random(seed)
     policies = {

@@ -240,6 +240,7 @@ def test_a_user_at_their_limit_holds_nothing_and_blocks_nobody(fair_sharing):
     assert world.status("wide")["reason_code"] == "UserLimit"
     assert explained(world, "wide")["remedies"] == [
         "end ns/ann-2, ns/ann-1, ns/ann-0, which user 'ann' also runs",
+        "run 1 pod, in place of 4",
         "raise user_limits.gpu of queue 'main' to 7, and raise the quota of queue 'main' on flavor "
         "'any' by 3 gpu",
     ]

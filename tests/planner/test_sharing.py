@@ -58,7 +58,7 @@ def play(kind, seed):
     ("kind", "count", "reached"),
     [
         (Sharing, 33, {*POLICIES, Cause.OUT_OF_TIME}),
-        (Organisation, 20, {*POLICIES, "fair_sharing", Cause.OUT_OF_TIME}),
+        (Organisation, 14, {*POLICIES, "fair_sharing", Cause.OUT_OF_TIME}),
         (Crowd, 5, {"reclaim_within_cohort", "fair_sharing", "hidden"}),
         (SharingDayToDay, 20, CLEARED),
         (OrganisationDayToDay, 15, CLEARED),

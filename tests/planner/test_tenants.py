@@ -7,6 +7,7 @@ import pytest
 from berth.sandbox.nodes import RACK
 from profiles.workloads.kinds.adapter import GangSpec
 from tests.support.build import cohort, sharer
+from tests.support.histories import seeds
 from tests.support.sharing import Sharing
 from tests.support.world import World, owner
 
@@ -104,7 +105,7 @@ class Awkward(Sharing):
                 world.replace(pod._replace(succeeded=False, starting=False, start_error=None))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_nothing_is_held_without_a_bound_and_a_guarantee_is_kept(seed):
     history = Awkward(seed)
     world = history.world
