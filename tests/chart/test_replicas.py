@@ -99,7 +99,7 @@ async def test_the_page_on_a_standby_goes_on_through_a_change_of_leader(cluster)
         rows = page.locator("#workloads tbody")
         await expect(rows).to_contain_text("before")
         leader.stays_down = True
-        leader.process.terminate()
+        leader.process.send_signal(signal.SIGTERM)
         assert await site.leader(other_than=leader) is standby
         await until(lambda: len(site.network.endpoints()) == 1)
         await cluster.create(pod("after", gpu=9))

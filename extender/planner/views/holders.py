@@ -44,6 +44,8 @@ def _of_room(failure: NoRoom, view: ClusterView, own: WorkloadKey) -> Sliced[str
     wanted = max(failure.wanted, key=lambda each: each.shape.accelerators)
     _, nodes, _ = shortages.best_domain(failure._replace(wanted=[wanted]), view) or ((), [], 0)
     name = shortages.main_resource(wanted)
+    if wanted.size == 1 and nodes:
+        nodes = [max(nodes, key=lambda node: max(view.free_on(node).amounts.get(name, 0), 0))]
     users: Counter[str] = Counter()
     for node in list(nodes):
         for uid, shape in node.pods.items():
@@ -53,7 +55,8 @@ def _of_room(failure: NoRoom, view: ClusterView, own: WorkloadKey) -> Sliced[str
                 users[f"{who.namespace}/{who.name}"] += dict(shape.requests).get(name, 0)
         yield
     resource = QuotaResource.named("memory_gb" if name == "memory" else name)
-    return f"Those nodes run {_largest(+users, resource)}." if +users else ""
+    subject = "That node runs" if len(nodes) == 1 else "Those nodes run"
+    return f"{subject} {_largest(+users, resource)}." if +users else ""
 
 
 def _largest(amounts: Counter[str], resource: QuotaResource) -> str:
