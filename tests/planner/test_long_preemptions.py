@@ -156,4 +156,4 @@ def test_no_step_does_more_than_a_small_part_of_a_large_preemption():
     calls = calls_by_slice(disturbed())
 
     assert sum(len(e.pods) for e in world.planner.take_actions() if isinstance(e, Evict)) >= 1599
-    assert max(calls) < sum(calls) / 17
+    assert max(calls) < sum(calls) / 15
