@@ -49,8 +49,8 @@ class Changes:
         """Returns whether the change is news."""
         entries = self._by_setting.setdefault(entry[1:4], [])
         index = bisect.bisect(entries, entry.at, key=lambda each: each.at)
-        near = entries[max(index - 1, 0) : index]
-        if any(each[4:] == entry[4:] and entry.at - each.at < _TOGETHER for each in near):
+        near = entries[max(index - 1, 0) : index + 1]
+        if any(each[4:] == entry[4:] and abs(entry.at - each.at) < _TOGETHER for each in near):
             return False
         entries.insert(index, entry)
         self._count += 1

@@ -11,9 +11,9 @@ def test_a_change_is_kept_once_however_often_its_records_are_found():
     changes = Changes()
     made = [entry(10), entry(20, "2"), entry(30), entry(500)]
 
-    news = [changes.add(each) for each in (*made, entry(10.5), *made)]
+    news = [changes.add(each) for each in (*made, entry(10.5), entry(9.5), *made)]
 
-    assert news == [True] * 4 + [False] * 5
+    assert news == [True] * 4 + [False] * 6
     assert list(changes) == made
 
 

@@ -45,7 +45,8 @@ async def test_the_metrics_tell_what_happened_and_feed_every_panel_and_alert(clu
     assert (now("cohort_usage", cohort="all"), now("cohort_quota", cohort="all")) == (5, 6)
     assert now("share", parent="all") == pytest.approx(1 / 6, abs=1e-5)
     assert (now("weight", parent="all"), now("queue_user_limit", queue="b")) == (1 + 3 + 1, 6)
-    assert [now(f"budget_{part}_hours", period="month") for part in ("limit", "spent")] == [50, 0]
+    assert now("budget_limit_hours", period="month") == 50
+    assert now("budget_spent_hours", period="month") == before("budget_spent_hours", period="month")
     assert now("workloads", queue="a", state="running") == 2
     assert (now("workloads", queue="b", state="waiting"), now("waiting_pods", queue="b")) == (1, 2)
     assert now("oldest_wait_seconds", queue="b") > 0 == now("oldest_wait_seconds", queue="a")
