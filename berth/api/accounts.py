@@ -29,12 +29,12 @@ async def usage(engine: Engine, query: Mapping[str, str]) -> Json:
     """Adds up whole days, from the one that has `since` to the one before `until`."""
     now = engine.clock()
     by = _dimensions(query.get("by", "queue"))
-    first = times.day_of(_moment(query, "since", "7d", now))
-    end = times.day_of(_moment(query, "until", "", now)) if query.get("until") else None
+    first = times.day_of(moment(query, "since", "7d", now))
+    end = times.day_of(moment(query, "until", "", now)) if query.get("until") else None
     if end is not None and end <= first:
         raise BadQuestion("until must be a later day than since, as use is kept by whole days")
     totals: dict[tuple[str, ...], Amounts] = {}
-    problems, pacer = _problems(engine), Pacer()
+    problems, pacer = problems_of(engine), Pacer()
     async for key, amounts in engine.accounts.usage(first, problems):
         if first <= key.day and (end is None or key.day < end) and _is_wanted(key, query):
             row = totals.setdefault(tuple(_value(key, name) for name in by), {})
@@ -61,11 +61,11 @@ async def history(
 ) -> Json:
     """Lists the runs that were going on at `since` or later, and the changes, the latest first."""
     name = Name.read(query["name"]) if query.get("name") else None
-    since = _moment(query, "since", f"{HISTORY_DAYS}d" if name else "24h", engine.clock())
+    since = moment(query, "since", f"{HISTORY_DAYS}d" if name else "24h", engine.clock())
     limit = query.get("limit", str(MAX_ROWS))
     if not (limit.isascii() and limit.isdigit() and len(limit) < 10):
         raise BadQuestion(f"limit must be a whole number under a billion, not {quote(limit)}")
-    problems, pacer, found, rows = _problems(engine), Pacer(), [], []
+    problems, pacer, found, rows = problems_of(engine), Pacer(), [], []
     only_victims = query.get("preempted") == "true"
     async for run in engine.accounts.history(since, query.get("namespace", ""), problems):
         is_recent = run.ended is None or run.ended >= since
@@ -130,7 +130,7 @@ def _latest(run: Run) -> float:
     return run.ended or run.started or run.submitted
 
 
-def _problems(engine: Engine) -> list[str]:
+def problems_of(engine: Engine) -> list[str]:
     return [engine.accounts.problem] if engine.accounts.problem else []
 
 
@@ -146,13 +146,13 @@ def _dimensions(text: str) -> list[str]:
     return names
 
 
-def _moment(query: Mapping[str, str], key: str, default: str, now: float) -> float:
+def moment(query: Mapping[str, str], key: str, default: str, now: float) -> float:
     text = (query.get(key) or default).strip()
     if (seconds := times.duration(text)) is not None:
         return max(now - seconds, 0)
     try:
-        moment = datetime.fromisoformat(text)
-        return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0)
+        read = datetime.fromisoformat(text)
+        return max(read.replace(tzinfo=read.tzinfo or UTC).timestamp(), 0)
     except ValueError:
         raise BadQuestion(
             f"{key} is {quote(text)}. Use a time ago, such as 12h or 7d, or a date, such as "

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from berth.api import accounts, check, effects, explain, observed
+from berth.api import accounts, check, effects, explain, observed, replay
 from berth.api.asking import BadQuestion
 from berth.config.versions import ConfigVersion
 from extender.engine import Engine
@@ -48,6 +48,8 @@ def views(versions: Callable[[], Sequence[ConfigVersion]]) -> list[tuple[str, st
         ("GET", "/api/move", view(_move)),
         ("GET", "/api/usage", view(lambda e, r: accounts.usage(e, r.query), copies=False)),
         ("GET", "/api/history", view(history, copies=False)),
+        ("GET", "/api/replay/runs", view(lambda e, r: replay.past_runs(e, r.query))),
+        ("GET", "/api/replay/nodes", view(lambda e, _: replay.nodes(e))),
         ("GET", "/api/observed", view(_observed)),
     ]
 

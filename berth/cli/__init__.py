@@ -18,6 +18,7 @@ from berth.cli import (
     questions,
     queues,
     running,
+    simulate,
     status,
 )
 from berth.errors import BerthError
@@ -42,6 +43,7 @@ app.command()(controls.resume)
 app.command()(controls.move)
 app.command()(accounts.usage)
 app.command()(accounts.history)
+app.command()(simulate.simulate)
 app.command()(operating.doctor)
 app.command()(operating.bypass)
 config.app.command()(config_merge.merge)

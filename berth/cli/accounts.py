@@ -84,7 +84,7 @@ def usage(
 def history(
     name: Annotated[str, typer.Argument(help="A gang, a pod, or an owner such as job/train.")] = "",
     since: Annotated[
-        str, typer.Option(metavar="WHEN", help="A time ago or a date: 24h, or with a name 7d.")
+        str, typer.Option(metavar="WHEN", help="A time ago or a date: 24h, or with a name all.")
     ] = "",
     namespace: _Namespace = "",
     queue: _Queue = "",

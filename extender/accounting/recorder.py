@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.accounting import runs
+from extender.accounting import requests, runs, spans
 from extender.accounting.changes import Entry
+from extender.accounting.requests import Origin
 from extender.accounting.runs import Fate, Run, Runs
 from extender.accounting.usage import Amounts, Meter, Reading, RowKey, reading_of
 from extender.planner.model.actions import Metered
+from extender.planner.model.objects import Pod
 from extender.planner.model.past_use import PastRow, Span
 from profiles.policy import Policy
 from profiles.workloads.submission import OwnerRef
@@ -30,6 +32,7 @@ class Found(NamedTuple):
     owners: Sequence[OwnerRef]
     exit: str | None = None
     """For a finished pod, its outcome. The time of `metered` is then when it finished."""
+    origin: Origin | None = None
 
 
 @dataclass(slots=True)
@@ -54,6 +57,14 @@ class _Running:
     reading: Reading
     began: float
     fate: Fate | None = None
+    created: float = 0
+    shape: int = -1
+    """An index into the shapes of its run, once that is known."""
+
+    def span(self, until: float) -> spans.Span:
+        is_requeued = self.fate is not None and self.fate.outcome in runs.REQUEUED
+        seconds = max(self.began - self.created, 0), max(until - self.began, 0)
+        return spans.Span(self.shape, is_requeued, self.created, self.created, *seconds)
 
 
 def short_uid(uid: str) -> str:
@@ -68,13 +79,13 @@ def began_at(found: Found) -> float:
 
 def unseen(checkpoint: Checkpoint, found: Sequence[Found]) -> list[Span]:
     """Returns what ran between the checkpoint and now, as far as pods are left to show it."""
-    spans: dict[tuple[str, str, float, float], Counter[str]] = {}
+    sums: dict[tuple[str, str, float, float], Counter[str]] = {}
     for each in found:
         pod, queue, *_, ended = each.metered
         if (began := max(began_at(each), checkpoint.through)) < ended:
             key = queue or "", pod.user, began, ended
-            spans.setdefault(key, Counter()).update(dict(pod.shape.charged))
-    return [Span(q, user, tuple(sums.items()), *when) for (q, user, *when), sums in spans.items()]
+            sums.setdefault(key, Counter()).update(dict(pod.shape.charged))
+    return [Span(q, user, tuple(own.items()), *when) for (q, user, *when), own in sums.items()]
 
 
 class Recorder:
@@ -110,10 +121,10 @@ class Recorder:
             self.runs.stop(run, fate or Fate(runs.UNKNOWN), through)
             yield
         for at, is_end, index in sorted(events):
-            metered, owners, outcome = found[index]
+            metered, owners, outcome, origin = found[index]
             if is_end and outcome:
                 self.note_exit(metered.pod.uid, outcome)
-            self.note(metered._replace(is_running=not is_end, at=at), owners)
+            self.note(metered._replace(is_running=not is_end, at=at), owners, origin)
             yield
 
     def note_exit(self, uid: str, outcome: str) -> None:
@@ -121,13 +132,17 @@ class Recorder:
         if (pod := self.pods.get(uid)) and pod.fate is None:
             pod.fate = Fate(outcome)
 
-    def note(self, metered: Metered, owners: Sequence[OwnerRef]) -> None:
+    def note(
+        self, metered: Metered, owners: Sequence[OwnerRef], origin: Origin | None = None
+    ) -> None:
         pod, at = metered.pod, metered.at
         if (running := self.pods.get(pod.uid)) is None:
             if not metered.is_running:
                 return
             run = self.runs.start(pod, owners, metered.queue, at)
             running = self.pods[pod.uid] = _Running(run, (), at)
+        if running.shape < 0:
+            self._note_request(running, pod, origin)
         # Until the pod is deleted, its eviction may yet be called off.
         is_told_to_end = pod.ending or not (metered.is_running or running.fate)
         if (
@@ -150,4 +165,14 @@ class Recorder:
             self.meter.count(running.reading, -1, at)
             if fate.outcome == runs.PREEMPTED:
                 self.meter.lose(running.reading, max(at - running.began, 0))
-            self.runs.stop(running.run, fate, at)
+            run = running.run
+            run.spans = run.spans or []
+            spans.add(run.spans, running.span(at), is_gang=run.start is not None)
+            self.runs.stop(run, fate, at)
+
+    def _note_request(self, running: _Running, pod: Pod, origin: Origin | None) -> None:
+        run, policy = running.run, self.meter.policy
+        if origin and not run.request:
+            run.request = requests.request_of(pod, origin, policy)
+        run.shapes, running.shape = spans.with_shape(run.shapes, requests.shape_of(pod, policy))
+        running.created = pod.created

@@ -5,9 +5,10 @@ them all.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from extender.accounting.spans import Row
 from extender.planner.model.actions import Cause, Evict
 from extender.planner.model.objects import Pod
 from profiles import times
@@ -27,6 +28,8 @@ _EVICTED = {
     Cause.DRAINED: "drained",
     Cause.RESERVED: PREEMPTED,
 }
+REQUEUED = {outcome for cause, outcome in _EVICTED.items() if cause is not Cause.OUT_OF_TIME}
+"""The outcomes after which the same work may run again by itself."""
 _LINGER = 5
 """Seconds for which a sweep with no pod stays open, as its owner may be making the next."""
 _AFTERMATH = 60
@@ -81,6 +84,15 @@ class Run:
     verdict: str | None = None
     """Its outcome so far, by the pods that have ended since the last one started."""
 
+    # What `berth simulate` replays.
+    request: str = ""
+    shapes: Sequence[str] = ()
+    """Both as `requests` encodes them."""
+    spans: list[Row] | None = None
+    """Of its pods that have ended."""
+    peak: int = 0
+    """The most of its pods that ran at once."""
+
     @property
     def key(self) -> tuple[str, str, str]:
         return self.namespace, self.name, self.identity
@@ -94,15 +106,17 @@ class Run:
 
     def shown(self) -> Json:
         """Returns the run as `berth history` and the log give it."""
-        row = asdict(self)
-        for hidden in ("identity", "start", "names", "running", "counts", "verdict"):
-            del row[hidden]
+        row = {name: getattr(self, name) for name in _SHOWN}
         counts = ({RUNNING: self.running} if self.running else {}) | (self.counts or {})
         moments = {name: times.rfc_3339(row[name]) for name in ("submitted", "started", "ended")}
         return row | moments | {"pods": sum(counts.values()), "counts": counts}
 
 
 FIELDS = tuple(field.name for field in fields(Run))
+_SHOWN = (
+    *("id", "namespace", "name", "queue", "user", "submitted", "started", "ended"),
+    *("outcome", "message", "preempted_by", "policy"),
+)
 
 
 class Runs:
@@ -128,7 +142,7 @@ class Runs:
         started = run.started or min(at, pod.bound_at or at)
         run.start, run.started, run.running = start, started, run.running + 1
         run.ended, run.outcome, run.verdict = None, RUNNING, None
-        run.submitted = min(run.submitted, pod.created)
+        run.submitted, run.peak = min(run.submitted, pod.created), max(run.peak, run.running)
         self._name(run, pod)
         self.changes += 1
         return run

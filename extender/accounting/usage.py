@@ -81,7 +81,7 @@ class Meter:
     """The use that is not yet in a stored page. Its time never goes back."""
 
     def __init__(self, policy: Policy, now: float, rows: Mapping[RowKey, Amounts]) -> None:
-        self.now, self.rows, self._policy = now, dict(rows), policy
+        self.now, self.rows, self.policy = now, dict(rows), policy
         self._rows_today = sum(key.day == times.day_of(now) for key in rows)
         self._streams: dict[_StreamKey, _Stream] = {}
         self._quotas: dict[QuotaKey, _Quota] = {}
@@ -92,7 +92,7 @@ class Meter:
 
     def set_policy(self, policy: Policy, now: float) -> None:
         self.advance(now)
-        self._policy = policy
+        self.policy = policy
         for key, quota in self._quotas.items():
             quota.settle(self.now)
             quota.nominal = self._nominal(key)
@@ -153,9 +153,9 @@ class Meter:
         return self.rows.setdefault(row, {}).setdefault(key.resource, [0, 0, 0])
 
     def _nominal(self, key: QuotaKey) -> float:
-        if (queue := self._policy.queues.get(key.queue)) is None:
+        if (queue := self.policy.queues.get(key.queue)) is None:
             return 0  # A cohort's orphans.
-        quota = self._policy.quotas.get(key)
+        quota = self.policy.quotas.get(key)
         scale = resources.GPU_PARTS if key.resource in resources.ALIASES[resources.GPU] else 1
         return quota.nominal * scale if quota and queue.cohort else math.inf
 

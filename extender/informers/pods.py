@@ -163,13 +163,13 @@ class PodInformer:
         """Reads a pod that kube-scheduler asks about before the watch has brought it."""
         return self.classifier.classify(ObservedPod.read(raw))
 
-    async def read_finished(self, raw: Json) -> tuple[Pod, list[OwnerRef]]:
+    async def read_finished(self, raw: Json) -> tuple[Pod, ObservedPod]:
         """Reads a pod that the planner has no use for, with its owners if they can be had."""
         seen = ObservedPod.read(raw)
         with suppress(ApiError):
             owners = await self.owners.chain(seen.pod.namespace, seen.submission.parent)
             seen.submission = seen.submission._replace(owners=owners)
-        return self.classifier.classify(seen), [owner.ref for owner in seen.submission.owners]
+        return self.classifier.classify(seen), seen
 
     def is_exempt(self, raw: Json) -> bool:
         return ObservedPod.read(raw).is_exempt

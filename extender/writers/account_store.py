@@ -19,7 +19,7 @@ from profiles.keys import Json
 HEAD = "berth-accounts"
 _CONFIG_MAPS = f"/api/v1/namespaces/{keys.OWN_NAMESPACE}/configmaps"
 _LABEL = "berth.dev/accounts"
-_INLINE_BYTES, _PAGE_BYTES = 350_000, 900_000
+_INLINE_BYTES, PAGE_BYTES = 350_000, 900_000
 """A ConfigMap holds 1 MiB, and the head has two sections."""
 
 Kind: TypeAlias = Literal["usage", "history", "overflow"]
@@ -122,7 +122,7 @@ class AccountStore:
             self._overflow.pop(name, None)
             self._retired += (page.number for page in pages)
             if len(data) > _INLINE_BYTES:
-                pieces = (data[at : at + _PAGE_BYTES] for at in range(0, len(data), _PAGE_BYTES))
+                pieces = (data[at : at + PAGE_BYTES] for at in range(0, len(data), PAGE_BYTES))
                 self._overflow[name] = data, [self.add("overflow", 0, 0, each) for each in pieces]
 
     async def _write_page(self, page: Page) -> None:

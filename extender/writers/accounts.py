@@ -14,12 +14,14 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from extender.accounting import formats, recorder, runs
+from extender.accounting import formats, recorder, runs, spans
 from extender.accounting.changes import Changes, Entry
 from extender.accounting.recorder import Checkpoint, Found, Recorder
+from extender.accounting.requests import Origin
 from extender.accounting.runs import Run
 from extender.accounting.usage import Amounts, RowKey
 from extender.informers import pod_status
+from extender.informers.classifier import ObservedPod
 from extender.informers.pods import PodInformer
 from extender.kube.client import ApiError, Client
 from extender.kube.retry import retry
@@ -29,7 +31,7 @@ from extender.planner.model.objects import Scope
 from extender.planner.model.past_use import PastUse
 from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced
-from extender.writers.account_store import HEAD, AccountStore, Page
+from extender.writers.account_store import HEAD, PAGE_BYTES, AccountStore, Page
 from profiles import keys, times
 from profiles.keys import Json
 from profiles.policy import Policy, QuotaKey
@@ -42,7 +44,7 @@ T = TypeVar("T")
 
 USAGE_DAYS = 397
 """Thirteen months at their longest."""
-HISTORY_DAYS, MAX_RUNS = 7, 20_000
+HISTORY_DAYS, MAX_RUNS = 31, 20_000
 
 _ROWS_TO_A_PAGE, _RUNS_TO_A_PAGE = 1000, 500
 _LEAST_REST, _LONGEST_REST = 2, 60
@@ -97,7 +99,10 @@ class Accounts:
             if each := await self._read_finished(self._finished.popitem()[1]):
                 found.append(each)
         now = self._began = self._clock()
-        found += (Found(each, self._owners(each.pod.uid)) for each in self._planner.running(now))
+        found += (
+            Found(each, self._owners(each.pod.uid), None, self._origin(each.pod.uid))
+            for each in self._planner.running(now)
+        )
         checkpoint, self._found = self._checkpoint, found
         self._recorder = Recorder(self._planner.policy, checkpoint)
         self._logged = len(checkpoint.ended_runs)
@@ -125,7 +130,7 @@ class Accounts:
             return
         owners = self._owners(action.pod.uid)
         if isinstance(action, Metered):
-            self._report(partial(self._recorder.note, action, owners))
+            self._report(partial(self._recorder.note, action, owners, self._origin(action.pod.uid)))
         else:
             self._report(partial(self._recorder.runs.cancel, action.pod, owners, action.at))
 
@@ -199,6 +204,26 @@ class Accounts:
             for run in await self._open(page, partial(formats.read_runs, of=namespace), problems):
                 yield run
             await asyncio.sleep(0)
+
+    async def spans(
+        self, since: float, problems: list[str]
+    ) -> AsyncIterator[tuple[Run, list[spans.Row]]]:
+        """Yields what `history` does, each run with its spans. Those of running pods end now."""
+        running: dict[Run, list[spans.Row]] = {}
+
+        def read_running() -> Sliced[None]:
+            for pod in self._recorder.pods.values():
+                if pod.run not in running:
+                    running[pod.run] = list(pod.run.spans or ())
+                spans.add(running[pod.run], pod.span(now), is_gang=pod.run.start is not None)
+                yield
+
+        async with self._turn:
+            await paced(self._count(settles=False))
+            now = self._clock()
+            await paced(read_running())
+        async for run in self.history(since, "", problems):
+            yield run, running.get(run) or run.spans or []
 
     def _pages(self, kind: str, since: float) -> list[Page]:
         return [page for page in self._store.pages if page.kind == kind and page.last >= since]
@@ -274,9 +299,11 @@ class Accounts:
             data = yield from formats.pack_usage(some)
             store.add("usage", max(some).day * times.DAY, len(some), data)
         while ended and (len(ended) >= _RUNS_TO_A_PAGE or (ended[0].ended or 0) < now - times.DAY):
-            first, ended[:_RUNS_TO_A_PAGE] = ended[:_RUNS_TO_A_PAGE], []
+            first = ended[:_RUNS_TO_A_PAGE]
+            while len(data := (yield from formats.pack_runs(first))) > PAGE_BYTES and first[1:]:
+                first = first[: len(first) // 2]
+            del ended[: len(first)]
             self._logged, self._recorder.runs.changes = len(ended), self._recorder.runs.changes + 1
-            data = yield from formats.pack_runs(first)
             store.add("history", max(run.ended or 0 for run in first), len(first), data)
         newer = len(ended)
         for page in store.pages[::-1]:
@@ -286,7 +313,7 @@ class Accounts:
             newer += page.rows if page.kind == "history" else 0
 
     async def _read_finished(self, raw: Json) -> Found | None:
-        pod, owners = await self._informer.read_finished(raw)
+        pod, seen = await self._informer.read_finished(raw)
         if pod.record is None or pod.node_name is None:
             return None
         queue = pod.record.queue
@@ -294,7 +321,15 @@ class Accounts:
             (QuotaKey(queue or "", flavor, name), 0) for name, flavor in pod.record.flavors
         )
         at = min(pod_status.finished_at(raw) or 0, self._clock())
-        return Found(Metered(pod, queue, charges, False, None, at), owners, _exit_of(raw))
+        metered = Metered(pod, queue, charges, False, None, at)
+        owners = [owner.ref for owner in seen.submission.owners]
+        return Found(metered, owners, _exit_of(raw), self._origin_of(seen))
+
+    def _origin(self, uid: str) -> Origin | None:
+        return self._origin_of(seen) if (seen := self._informer.seen.get(uid)) else None
+
+    def _origin_of(self, seen: ObservedPod) -> Origin:
+        return Origin(self._informer.classifier.submission(seen), seen.asked_class)
 
     def _owners(self, uid: str) -> list[OwnerRef]:
         seen = self._informer.seen.get(uid)

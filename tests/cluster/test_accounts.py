@@ -220,7 +220,12 @@ async def test_the_store_is_bounded_and_pruned_and_takes_no_write_for_each_pod(
 
     leader = await Leader(cluster.client, leader.now).start()
     assert await leader.totals() == (2200, 1200, [])
-    for days, wanted in ((8, (2200, 0, [])), (388, (2200, 0, [])), (3, (0, 0, []))):
+    for days, wanted in (
+        (30, (2200, 1200, [])),
+        (2, (2200, 0, [])),
+        (364, (2200, 0, [])),
+        (3, (0, 0, [])),
+    ):
         leader.now += days * DAY
         await leader.accounts.save()
         leader = await Leader(cluster.client, leader.now).start()

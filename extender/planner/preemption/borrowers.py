@@ -131,6 +131,9 @@ class Borrowers:
             share = quota.share(own, Overlay(self._state.tree, left.used, wanted).used)
         return self._state.shares.is_above(side, quota.share(side, left.used), own, share)
 
+    def could_own_at(self, height: int) -> bool:
+        return any(self._could_own(node) for node in self._own.path if node.height <= height)
+
     def _could_own(self, node: TreeNode) -> bool:
         """Returns whether the node's quota might cover the preemptor, if outsiders left."""
         used = self._after.used

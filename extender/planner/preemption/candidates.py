@@ -111,6 +111,11 @@ class Candidates:
             self._borrowers[ground] = self.tree.queues(ground)
         return self._borrowers[ground]
 
+    def is_futile(self, ground: Ground) -> bool:
+        """Returns whether the preemptor would be over the quota that it reclaims, whoever went."""
+        is_reclaim = ground.policy == RECLAIM and not self._state.unready
+        return is_reclaim and not self.tree.could_own_at(ground.height)
+
     def in_order(
         self, ground: Ground, own: Workload | None, drained: Container[TreeNode] = ()
     ) -> Iterator[VictimGroup]:

@@ -171,6 +171,8 @@ class TargetSearch:
 
     def _under(self, ground: Ground) -> Sliced[Targets | None]:
         allowed = self.allowed
+        if allowed.is_futile(ground):
+            return None
         options = self._options._replace(borrows=min(self._options.borrows, ground.height))
 
         # Taking the first that the bounds allow may free scraps of room on many nodes. So failing

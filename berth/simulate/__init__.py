@@ -1,0 +1,1 @@
+"""`berth simulate`: past work, played again on the planner in virtual time."""
