@@ -25,7 +25,7 @@ class Level(Enum):
     """How much an Event matters, which decides its type and how soon it is written."""
 
     ROUTINE = auto()
-    """One for every pod. These give way to the rest, and to pods that are starting."""
+    """One for every start. These give way to the rest, and to pods that are starting."""
     NOTABLE = auto()
     WARNING = auto()
 

@@ -70,15 +70,17 @@ async def test_no_reason_is_written_on_a_pod_before_it_has_waited_a_second(clust
 
 async def test_kubectl_describe_says_why_it_waits_once_and_then_that_it_started(cluster):
     await stuck_job(cluster)
-    told = f"queue 'main': no room for 4 x (4 nvidia.com/gpu) of flavor 'any' in one {RACK}"
+    why = f"no room for 4 x (4 nvidia.com/gpu) of flavor 'any' in one {RACK}"
+    told = f"queue 'main': {why}"
 
     async def have(reason, count):
         return len(await cluster.events(reason)) == count
 
     await until(lambda: all(keys.REASON in notes_of(each) for each in cluster.pods("train")))
-    await until(lambda: have("Waiting", 5))
-    for what in ("job/train", f"pod/{cluster.pods('train')[0]['metadata']['name']}"):
-        assert told in (await cluster.kubectl("describe", what, "-n", cluster.namespace)).out
+    await until(lambda: have("Waiting", 2))
+    first, *_, other = sorted(each["metadata"]["name"] for each in cluster.pods("train"))
+    for what, shown in (("job/train", told), (f"pod/{first}", told), (f"pod/{other}", why)):
+        assert shown in (await cluster.kubectl("describe", what, "-n", cluster.namespace)).out
 
     # Churn and a restart change no reason. A last pod's reason shows that they have been taken in.
     await cluster.create(pod("churn", gpu=1))
@@ -86,18 +88,29 @@ async def test_kubectl_describe_says_why_it_waits_once_and_then_that_it_started(
     await cluster.delete("churn")
     await cluster.restart_berth()
     await cluster.create(pod("last", gpu=9))
-    await until(lambda: have("Waiting", 6))
-    assert [len(messages) for messages in (await cluster.events("Waiting")).values()] == [1] * 6
+    await until(lambda: have("Waiting", 3))
+    counts = {name: len(each) for name, each in (await cluster.events("Waiting")).items()}
+    assert counts == {"train": 1, first: 1, "last": 1}
 
     await cluster.delete("busy-r2")
     assert not any(keys.REASON in notes_of(each) for each in await cluster.running("train", 4))
 
-    async def is_announced():
-        return (await cluster.events("Admitted")).get("train")
+    # Events are written in order, so the lone pod's shows that the gangs' are all there.
+    await cluster.create(*reversed(gang("bare", 3, cpu="1")))
+    await cluster.running("bare", 3)
+    await cluster.create(pod("lone", cpu="1"))
 
-    assert await until(is_announced) == [
-        f"4 pods admitted to queue 'main' on flavor 'any' in {RACK}=r2"
+    async def announced():
+        events = await cluster.events("Admitted")
+        return "lone" in events and events
+
+    events = await until(announced)
+    assert [name for name in sorted(events) if name.startswith(("bare", "train"))] == [
+        "bare-0",
+        "train",
     ]
+    assert events["train"] == [f"4 pods admitted to queue 'main' on flavor 'any' in {RACK}=r2"]
+    assert [message.split(" to ")[0] for message in events["bare-0"]] == ["3 pods admitted"]
 
 
 async def test_explain_takes_a_pod_a_gang_or_an_owner(cluster):
