@@ -10,7 +10,7 @@ from extender.kube.client import ApiError, Client
 from extender.kube.runtime import Clock
 from extender.kube.work_queue import WorkQueue
 from extender.planner.model.actions import Cause, Evict
-from extender.planner.model.objects import Pod
+from extender.planner.model.objects import Pod, by_workload
 from extender.planner.model.records import EvictionRecord
 from extender.planner.planner import Planner
 from extender.writers.events import Events, Level
@@ -107,8 +107,9 @@ class Evictor:
     def _announce(self, evict: Evict) -> None:
         names = [f"{pod.namespace}/{pod.name}" for pod in evict.pods[:10]]
         log.info("evicting", extra={"pods": names, "cause": evict.cause, "reason": evict.message})
-        for pod in evict.pods:
-            self._events.about_pod(pod, evict.cause, evict.message, Level.WARNING)
+        for first, *others in by_workload(evict.pods):
+            rest = f" (with {len(others)} more of its gang)" if others else ""
+            self._events.about_pod(first, evict.cause, evict.message + rest, Level.WARNING)
 
     async def _evict_all(self, pods: list[Pod], evict: Evict) -> bool:
         """Evicts a gang's last pod last, having recorded on it that the gang goes whole."""

@@ -53,12 +53,9 @@ async def test_each_kind_of_preemption_takes_a_gang_whole_and_says_why(
 
     await cluster.running("urgent")
     await until(lambda: not cluster.pods("low"))
-    told = [f"preempted by {cluster.namespace}/urgent (queue a, priority 9) under {policy}"]
-
-    async def all_are_told():
-        return await cluster.events("Preempted") == {f"low-{index}": told for index in range(4)}
-
-    await until(all_are_told)
+    told = f"preempted by {cluster.namespace}/urgent (queue a, priority 9) under {policy}"
+    events = await until(lambda: cluster.events("Preempted"))
+    assert events == {"low-0": [f"{told} (with 3 more of its gang)"]}
     assert keys.CLAIM not in notes_of(cluster.pod("urgent"))
 
 

@@ -98,7 +98,9 @@ def test_two_preemptors_do_not_spend_one_budget_twice():
 def test_a_victim_whose_eviction_is_refused_is_let_off_and_another_goes():
     world = preempting(nodes=2)
     start(world, "other", gpu=8)
-    start(world, "refused", gpu=8)
+    world.gang("refused", 2, gpu=4)
+    first = min(pod.name for pod in world.named("refused"))
+    world.run()
     world.writes.fates["eviction"] = "refuse"
     world.pod("urgent", gpu=8, priority=9)
     world.run()
@@ -110,6 +112,7 @@ def test_a_victim_whose_eviction_is_refused_is_let_off_and_another_goes():
 
     assert (world.evicted, world.runs("urgent")) == (["other"], 1)
     assert world.status("refused")["state"] == "running"
+    assert [name for name, cause in world.notices if cause == "Spared"] == [first]
 
 
 def test_a_gang_that_a_kill_left_half_evicted_goes_whole_and_an_untouched_one_may_stay():

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from extender.planner.cache.state import STUCK_MARGIN, ClusterState
 from extender.planner.cache.workload import Eviction, PodInfo, Workload
 from extender.planner.model.actions import Cause, Evict, Notice, SyncPod
-from extender.planner.model.objects import WorkloadKey
+from extender.planner.model.objects import WorkloadKey, by_workload
 from extender.planner.model.phases import PodPhase
 from profiles import keys
 from profiles.workloads.submission import OwnerRef
@@ -157,8 +157,9 @@ def _end_refusals(state: ClusterState, workload: Workload, now: float) -> float:
             m.node and m.phase is PodPhase.EVICTING for m in eviction.group
         ):
             _cancel(state, eviction.group)
+            for first, *_ in by_workload(other.pod for other in eviction.group):
+                state.actions.append(Notice(first, "Spared", "its eviction was refused"))
             for other in eviction.group:
-                state.actions.append(Notice(other.pod, "Spared", "its eviction was refused"))
                 if other.workload:
                     other.workload.spared_until = now + _SPARED_FOR
         else:

@@ -1,7 +1,7 @@
 """The cluster's objects as the planner knows them: parsed, immutable and in scheduler units."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -305,6 +305,14 @@ class WorkloadKey(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def by_workload(pods: Iterable[Pod]) -> list[list[Pod]]:
+    """Returns the pods of each workload, in order of name."""
+    groups: dict[WorkloadKey | str, list[Pod]] = {}
+    for pod in sorted(pods, key=lambda pod: pod.name):
+        groups.setdefault(WorkloadKey.of(pod) or pod.uid, []).append(pod)
+    return list(groups.values())
 
 
 class DisruptionBudget(NamedTuple):
