@@ -1,23 +1,32 @@
-"""A benchmark on 5,000 nodes with 50,000 pods: Berth's restart, memory and longest planning."""
+"""A benchmark on 5,000 nodes with 50,000 pods: Berth's restart, memory and longest planning.
+
+The pods belong to thousands of users, fair sharing is on, and the accounts are full.
+"""
 
 import asyncio
 import base64
 import json
+import re
 import signal
 import ssl
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median, quantiles
 
 import aiohttp
 
-from benchmarks import objects, rig, tables
+from benchmarks import objects, past, rig, tables
 from benchmarks.rig import Rig
+from berth import lease
 from berth.sandbox.nodes import RACK
 from berth.sandbox.sandbox import BERTH, BERTH_SCHEDULER
 from extender.planner.model.records import Admission
 from profiles import keys
+from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
+from profiles.policy import Policy
 
 _RACKS, _CPU_ONLY, _WAITING = 250, 8000, 2000
 _RESTARTS = 3
@@ -31,7 +40,8 @@ async def measure() -> None:
         await load(site, nodes)
         restarts, listing = zip(*[await restart(site) for _ in range(_RESTARTS)], strict=True)
         await site.settle()
-        memory = site.process(BERTH).memory_info().rss
+        await ask_about_the_past(site)
+        memory, peak = _memory(site)
         before = site.cpu()[BERTH]
         await asyncio.sleep(_IDLE_SECONDS)
         idle = (site.cpu()[BERTH] - before) / 1000 / _IDLE_SECONDS
@@ -41,7 +51,8 @@ async def measure() -> None:
     tables.head(f"With 48,000 pods running and 2,000 waiting, of {stored:.0f} kB each", "")
     tables.row("From a kill to ready", f"{median(restarts):.0f} s")
     tables.row("The API server's CPU time in that", f"{median(listing):.0f} s")
-    tables.row("Memory", f"{memory / 2**20:.0f} MiB")
+    tables.row("Memory", f"{memory:.0f} MiB")
+    tables.row("Memory at its peak", f"{peak:.0f} MiB")
     tables.row("CPU while nothing changes", f"{idle:.2%} of a core")
 
     tables.head("Victims", "Chosen in", "Webhook calls", "Median", "99th percentile", "Longest")
@@ -54,7 +65,11 @@ async def measure() -> None:
 async def load(site: Rig, nodes: list[Json]) -> None:
     """Fills the cluster. Running pods are written as Berth leaves them: placing is far slower."""
     await site.create(rig.PODS, map(objects.realistic, _running(nodes)))
-    await site.start_berth(objects.one_queue(40_000, preemption=objects.PREEMPTS))
+    limited = objects.one_queue(40_000, preemption=objects.PREEMPTS, user_limits={"gpu": 10_000})
+    config = SchedulerConfig.from_dict(limited.to_dict() | {"fair_sharing": {"half_life": "7d"}})
+    await site.client.post("/api/v1/namespaces", {"metadata": {"name": keys.OWN_NAMESPACE}})
+    await past.store(site.client, Policy(config))
+    await site.start_berth(config)
     # Stop kube-scheduler: no pod will reach it, and its reading of 50,000 pods must not be timed.
     await site.box.processes.stop(BERTH_SCHEDULER)
     waiting = (objects.pod(f"waiting-{n}", gang=f"waiting-{n // 8}") for n in range(_WAITING))
@@ -77,6 +92,7 @@ def _running(nodes: list[Json]) -> Iterator[Json]:
             keys.ADMISSION: record.encode(),
             keys.ASKED_PROFILE: "",
             keys.QUEUE: "main",
+            keys.USER: past.user(index if gang else number),
         }
         pod["spec"] |= {"nodeName": node["name"], "schedulerName": "berth"}
         yield pod
@@ -85,9 +101,26 @@ def _running(nodes: list[Json]) -> Iterator[Json]:
 async def restart(site: Rig) -> tuple[float, float]:
     await site.box.stop_berth(signal.SIGKILL)
     began, before = time.perf_counter(), site.cpu()["kube-apiserver"]
-    site.box.launch_berth(single_scheduler=True)
-    await site.box.wait_for_berth()
+    await site.server.start()
     return time.perf_counter() - began, (site.cpu()["kube-apiserver"] - before) / 1000
+
+
+async def ask_about_the_past(site: Rig) -> None:
+    """Has Berth read all of its history, which it then keeps, and a month of each user's usage."""
+    leader = await lease.require_holder(site.client)
+    history = await leader.get("/api/history", {"since": "7d", "limit": "100"})
+    usage = await leader.get("/api/usage", {"since": "30d", "by": "user"})
+    if problems := history["warnings"] + usage["warnings"]:
+        raise RuntimeError(f"the accounts were not read: {problems}")
+    runs, users = len(history["runs"]) + history["omitted"], len(usage["rows"])
+    print(f"The accounts have {runs:,} runs, open or ended, and {users:,} users.", file=sys.stderr)
+
+
+def _memory(site: Rig) -> tuple[float, float]:
+    """Returns Berth's resident memory, now and at its peak, in MiB."""
+    status = Path(f"/proc/{site.process(BERTH).pid}/status").read_text()
+    kib = dict(re.findall(r"(\w+):\s+(\d+) kB", status))
+    return int(kib["VmRSS"]) / 1024, int(kib["VmHWM"]) / 1024
 
 
 async def preempt(site: Rig, gpus: int) -> tuple[float, list[float]]:

@@ -2,6 +2,7 @@
 
 import json
 
+from berth.sandbox import kubelet
 from berth.sandbox.nodes import GPU, RACK
 from profiles import keys
 from profiles.config.scheduler_config import SchedulerConfig
@@ -22,6 +23,14 @@ def one_queue(gpus: int, **queue: object) -> SchedulerConfig:
             "scheduling_rules": [{"resource_queue": "main"}],
         }
     )
+
+
+def running_for(seconds: float, name: str, amounts: Json) -> Json:
+    """Returns a pod with these requests, which the sandbox's kubelet ends after so long."""
+    made = pod(name)
+    made["metadata"]["annotations"][kubelet.RUN_SECONDS] = str(seconds)
+    made["spec"]["containers"][0]["resources"] = {"requests": amounts, "limits": amounts}
+    return made
 
 
 def pod(name: str, gpus: int = 1, gang: str = "", size: int = 8, topology: str = ONE_RACK) -> Json:

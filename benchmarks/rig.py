@@ -1,20 +1,18 @@
-"""A sandbox for timing: one kube-scheduler, with Berth or without, and no kubelet."""
+"""A sandbox for timing: one kube-scheduler, with Berth or without, and by default no kubelet."""
 
 import asyncio
-import os
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
-import aiohttp
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from berth.config import apply
+from benchmarks.server import STANDALONE, Server, Setup
 from berth.sandbox import nodes, sandbox
-from berth.sandbox.sandbox import BERTH_SCHEDULER, DEFAULT_SCHEDULER, Sandbox
+from berth.sandbox.sandbox import Sandbox
 from extender.kube.runtime import Notifier
 from extender.kube.watch import Watch
 from profiles import keys
@@ -23,7 +21,6 @@ from profiles.keys import Json
 
 PODS = "/api/v1/namespaces/default/pods"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
-CAN_SET_CORES = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) > 1
 _AT_ONCE = 16
 _PATIENCE = 600
 _QUIET = 100
@@ -34,10 +31,10 @@ _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 
 
 @asynccontextmanager
-async def start(manifests: Iterable[Json]) -> AsyncIterator["Rig"]:
+async def start(manifests: Iterable[Json], setup: Setup = STANDALONE) -> AsyncIterator["Rig"]:
     """Runs a rig with these nodes. The caller then starts the scheduler."""
-    async with sandbox.bare() as box:
-        rig = Rig(box)
+    async with sandbox.bare(api_server_flags=setup.api_server_flags) as box:
+        rig = Rig(box, setup)
         await rig.create("/api/v1/nodes", manifests)
         await box.wait_for_controllers()
         managed = {"metadata": {"labels": {keys.MANAGED: "true"}}}
@@ -52,22 +49,18 @@ def racks(count: int, size: int) -> Iterable[Json]:
 class Rig:
     """A sandbox with the means to create pods and to measure time, CPU and API writes."""
 
-    def __init__(self, box: Sandbox) -> None:
-        self.box, self.client = box, box.client
+    def __init__(self, box: Sandbox, setup: Setup) -> None:
+        self.box, self.client, self.server = box, box.client, Server(box, setup)
         self.bound: dict[str, str] = {}
         """Each pod's node, once `follow_pods` has been called."""
         self.last_bind = 0.0
         self._news = Notifier()
-        self._scheduler = DEFAULT_SCHEDULER
 
     async def start_stock(self) -> None:
         await self.box.start_default_scheduler()
 
     async def start_berth(self, config: SchedulerConfig) -> None:
-        self._scheduler = BERTH_SCHEDULER
-        self.box.launch_berth(single_scheduler=True)
-        await self.box.wait_for_berth()
-        await apply.apply(self.client, config)
+        await self.server.install(config)
         self.box.follow_scheduler_file()
         await self.box.wait_for_scheduler()
 
@@ -114,19 +107,6 @@ class Rig:
     def process(self, name: str) -> psutil.Process:
         return psutil.Process(self.box.processes.running[name].pid)
 
-    @contextmanager
-    def core_of_its_own(self, name: str) -> Iterator[None]:
-        """Gives one process a core to itself. The others, and this one, share the rest."""
-        own, *rest = cores = os.sched_getaffinity(0)
-        others = [self.process(each) for each in self.box.processes.running if each != name]
-        processes = [self.process(name), *others, psutil.Process()]
-        _keep_to({own}, processes[:1])
-        _keep_to(rest, processes[1:])
-        try:
-            yield
-        finally:
-            _keep_to(cores, processes)
-
     def cpu(self) -> Counter[str]:
         """Returns the milliseconds of CPU used so far, by process."""
         times = {name: self.process(name).cpu_times() for name in self.box.processes.running}
@@ -137,28 +117,6 @@ class Rig:
         async with self.client.open("GET", "/metrics") as response:
             requests = _samples(await response.text(), "apiserver_request_total")
         return _sum(requests, lambda of: of["verb"] in _WRITES and of["resource"] != "leases")
-
-    async def nodes_examined(self) -> float:
-        url = self.box.control_plane.scheduler_urls[self._scheduler]
-        runs = await self._scrape(url, "scheduler_plugin_evaluation_total")
-        first_filter = {("extension_point", "Filter"), ("plugin", "NodeUnschedulable")}
-        return _sum(runs, lambda of: first_filter <= of.items())
-
-    async def berth_metric(self, name: str) -> list[Sample]:
-        return await self._scrape(self.box.url("http"), name)
-
-    async def _scrape(self, url: str, name: str) -> list[Sample]:
-        tls = self.box.control_plane.tls
-        async with aiohttp.ClientSession() as http, http.get(f"{url}/metrics", ssl=tls) as response:
-            response.raise_for_status()
-            return _samples(await response.text(), name)
-
-
-def _keep_to(cores: Iterable[int], processes: list[psutil.Process]) -> None:
-    for process in processes:
-        for thread in process.threads():
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(thread.id, cores)
 
 
 def _samples(text: str, name: str) -> list[Sample]:

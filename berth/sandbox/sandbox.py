@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -41,14 +41,16 @@ async def start(
 
 @asynccontextmanager
 async def bare(
-    feature_gates: Mapping[str, bool] | None = None, kubernetes: str | None = None
+    feature_gates: Mapping[str, bool] | None = None,
+    kubernetes: str | None = None,
+    api_server_flags: Sequence[str] = (),
 ) -> AsyncIterator["Sandbox"]:
     """Runs a sandbox that has no node, kubelet, scheduler or Berth yet."""
     programs = await binaries.install(kubernetes=kubernetes)
     async with AsyncExitStack() as stack:
         processes, tasks = Processes(), Tasks()
         stack.callback(processes.close)
-        control_plane = ControlPlane(processes, programs, feature_gates=feature_gates)
+        control_plane = ControlPlane(processes, programs, api_server_flags, feature_gates)
         await control_plane.start()
         client = await stack.enter_async_context(await Client.connect(control_plane.kubeconfig()))
         stack.push_async_callback(tasks.cancel)
