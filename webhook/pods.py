@@ -8,7 +8,8 @@ from profiles.keys import Json
 from profiles.policy import Policy, Rule
 from profiles.priority import OwnClass, Priority
 from profiles.refusal import Refusal, quote
-from profiles.workloads import controls, gangs, settings
+from profiles.workloads import controls, gangs, native_gangs, settings
+from profiles.workloads.kinds import batch
 from profiles.workloads.submission import Submission
 from webhook import hand_off
 from webhook.creators import CONTROLLER_MANAGER, Ownership, check_metadata, creator_of
@@ -123,6 +124,10 @@ def _route(
 
     patch = Patch(pod)
     if not is_foreign:
+        native_gangs.check(submission, pod["spec"], is_sized=hands_off or gang is not None)
+        # Any group that is left is a Job controller's own, and would be a second barrier.
+        for key in batch.GROUP_FIELDS:
+            patch.remove("spec", key)
         patch.set("spec", "schedulerName", value=profile)
     if given is not None:
         _set_priority(patch, pod["spec"], given.value, own)

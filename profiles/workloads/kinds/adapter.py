@@ -1,6 +1,7 @@
 """The types of an adapter, and of what it reads from a workload's spec."""
 
 from collections.abc import Callable, Hashable, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from profiles.keys import Json
@@ -67,6 +68,19 @@ class Membership(NamedTuple):
     """The name of the template that it was made from, where its owner has several."""
 
 
+class NativeGroup(Enum):
+    """The origin of the group in which Kubernetes' own gang scheduling may have a pod."""
+
+    NAMED = auto()
+    """Someone has named a Workload or a PodGroup, which may ask for anything."""
+    IN_SPEC = auto()
+    """A Job asks for something in its `spec.scheduling`."""
+    IMPLIED = auto()
+    """Kubernetes 1.36 makes a gang of such a Job unasked."""
+    BASIC = auto()
+    """Kubernetes 1.37 gives any other Job a group that asks for nothing."""
+
+
 class OwnerSpec(NamedTuple):
     """What an adapter reads from an owner: its gangs, and whether it can be suspended."""
 
@@ -85,6 +99,7 @@ class OwnerSpec(NamedTuple):
     """The sizes of the pod sets whose templates have Kueue's or KAI's topology."""
     scaled_through: str = ""
     """The name of the object of `Kind.child` that has its live size, where that is known."""
+    native_group: NativeGroup = NativeGroup.NAMED
 
 
 class Marked(Protocol):
