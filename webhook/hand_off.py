@@ -11,6 +11,7 @@ from profiles.topology import Strategy, Topology
 from profiles.workloads import gangs
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds import job_set, kubeflow, leader_worker_set, ray
+from profiles.workloads.kinds.adapter import GangSpec
 from profiles.workloads.submission import Submission
 from webhook.patch import Patch
 from webhook.review import Malformed
@@ -108,7 +109,12 @@ def _tell_kueue(patch: Patch, pod: Submission, where: str, *, uses_accelerators:
     if is_strict and (why := _beyond_kueue(gang, pod)):
         raise refuse(f"which {why}. Ask for less")
     is_later = gang.is_submitter or any(each.role == gang.role for each in gang.spec.later)
-    if gang.size == 1 or is_later:
+    if is_later and gang.spec.later_together:
+        # Their leader has started without them, so they are a group by themselves.
+        gang = gang._replace(spec=GangSpec(sum(each.size for each in gang.spec.later)))
+    elif is_later:
+        return
+    if gang.size == 1:
         return
     if max(gang.spec.most or 0, gang.spec.remaining or 0) > gang.size:
         raise refuse(

@@ -118,7 +118,8 @@ class Classifier(NamedTuple):
     shaper: Shaper
 
     def classify(self, seen: ObservedPod) -> Pod:
-        return self.shaper.complete(self.policy, self._routed(seen), seen.device_claims)
+        pod = self.shaper.complete(self.policy, self._routed(seen), seen.device_claims)
+        return _outside_if_placed_alone(pod) if pod.later and pod.node_name else pod
 
     def _routed(self, seen: ObservedPod) -> Pod:
         policy, pod = self.policy, seen.pod
@@ -236,6 +237,21 @@ class Classifier(NamedTuple):
             return mode == "true" or routing.opts_in(policy, seen.submission)
         # An older pod that another scheduler is placing is charged once it runs.
         return bool(policy.rules) and routing.names_a_profile(policy, seen.submission)
+
+
+def _outside_if_placed_alone(pod: Pod) -> Pod:
+    """Leaves out of its gang's topology a leader that was bound with no regard for it.
+
+    Its workers may be in another domain, and their replacements belong with them.
+    """
+    gang = pod.gang
+    if not (gang and gang.spec.later_together and gang.topology.domain_keys) or gang.role:
+        return pod
+    is_accelerated = any(each.shape.accelerators for each in pod.later)
+    is_inside = gang.all_in_topology or pod.shape.accelerators or not is_accelerated
+    if is_inside and not (pod.record and pod.record.domain):
+        return pod._replace(gang=gang._replace(abstains=True))
+    return pod
 
 
 def _with_owners(pod: Pod, submission: Submission) -> Pod:

@@ -76,8 +76,7 @@ def of(
     if place.spec.objection and size != 1:
         raise Refusal(f"{key}: {what} cannot be a gang: {place.spec.objection}")
     if size is not None:
-        most = place.spec.most and place.spec.most + sum(each.size for each in place.spec.later)
-        if most and size > most:
+        if (most := _most(place.spec)) and size > most:
             raise Refusal(f"{key} is {size}, and {what} runs only {most} at once. Lower it.")
         place = _resized(place, size)
     named = owners[-1] if owners[-1].ref.kind == "Deployment" and unit in owners else unit
@@ -89,6 +88,10 @@ def of(
     )
 
 
+def _most(spec: GangSpec) -> int | None:
+    return spec.most and spec.most + sum(each.size for each in spec.later)
+
+
 def _unit(pod: Submission, owners: tuple[Owner, ...], size: int | None) -> Owner:
     """Returns the outermost owner that has gangs, or one above it if it is too small alone."""
     top = owners[-1]
@@ -96,7 +99,7 @@ def _unit(pod: Submission, owners: tuple[Owner, ...], size: int | None) -> Owner
     if size is None or unit.owner_spec is None:
         return unit
     most = unit.owner_spec.deployment_size or max(
-        (gang.most or size for gang in unit.owner_spec.gangs.values()), default=size
+        (_most(gang) or size for gang in unit.owner_spec.gangs.values()), default=size
     )
     if size <= most:
         return unit

@@ -8,9 +8,11 @@ import yaml
 from berth.sandbox.kubelet import RUN_SECONDS
 from berth.sandbox.nodes import RACK
 from profiles import keys
+from tests.cluster.test_kinds import check
 from tests.support import build, operators
 from tests.support.build import job, one_queue, pod, pod_group
 from tests.support.cluster import until
+from tests.workloads.manifests import led_by_a_ready_leader
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ALL = {keys.GANG_SIZE: "all"}
@@ -121,15 +123,39 @@ async def test_a_deployments_rolling_update_does_not_deadlock(cluster):
     )
 
 
-async def test_workers_that_wait_for_their_leader_are_a_gang_without_it(cluster):
-    await cluster.add_nodes(racks=1, nodes=3, gpus=8)
-    [lws] = example("leaderworkerset")
-    lws["spec"] |= {"replicas": 1, "startupPolicy": "LeaderReady"}
-    lws["spec"]["leaderWorkerTemplate"]["size"] = 3
+async def test_a_leader_that_starts_first_takes_a_rack_with_room_for_its_workers(cluster):
+    await cluster.add_nodes("small", gpus=6, labels={RACK: "tight"})
+    await cluster.add_nodes("large", nodes=3, gpus=8, labels={RACK: "wide"})
+    lws = led_by_a_ready_leader()
+    [checked] = (await check(cluster, lws))["workloads"]
 
     await operators.submit(cluster, lws)
 
-    await cluster.becomes("llm-0", state="running", size=2)
+    await cluster.running("llm", 3)
+    assert cluster.domains_of("llm") == {"wide"}
+    assert (checked["outcome"], checked["domain"]) == ("start", {RACK: "wide"})
+
+
+async def test_a_lost_worker_returns_to_the_others_where_its_leader_was_placed_alone(cluster):
+    await cluster.add_nodes("small", nodes=2, gpus=6, labels={RACK: "tight"})
+    lws = led_by_a_ready_leader()
+    notes = lws["metadata"].pop("annotations")
+    await operators.install(cluster, "LeaderWorkerSet")
+    [created] = await cluster.create(lws)
+    leader = await operators.leader_of(cluster, created, 0)
+    await cluster.running("llm")
+    await cluster.add_nodes("large", nodes=2, gpus=8, labels={RACK: "wide"})
+    await cluster.client.patch(operators.path_of(created), {"metadata": {"annotations": notes}})
+    await cluster.becomes("llm-0", state="running")
+    await operators.workers_of(cluster, created, leader)
+    await cluster.running("llm", 3)
+
+    await cluster.restart_berth()
+    lost = cluster.pod("llm-0-1")["metadata"]["uid"]
+    await cluster.client.delete(f"/api/v1/namespaces/{cluster.namespace}/pods/llm-0-1")
+
+    await until(lambda: {p["metadata"]["uid"] for p in cluster.bound("llm-0-1")} - {lost})
+    assert (cluster.domains_of("llm-lead0"), cluster.domains_of("llm-0")) == ({"tight"}, {"wide"})
 
 
 async def test_a_job_set_gangs_only_the_jobs_that_exist_together(cluster):

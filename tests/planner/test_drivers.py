@@ -11,7 +11,7 @@ from tests.support import build
 from tests.support.build import PREEMPTS, one_queue
 from tests.support.world import World
 
-BY_KIND, BY_AMOUNT = "kind", "minResources"
+BY_KIND, BY_AMOUNT, TOGETHER = "kind", "minResources", "together"
 either_way = pytest.mark.parametrize("declared", [BY_KIND, BY_AMOUNT])
 
 
@@ -21,7 +21,7 @@ def driver(world, name, declared, workers=3, gpus=1, own=1, **more):
         world.gang(name, 1, gpu=own, spec=spec, **more)
         return
     later = (Later("worker", workers, convert.shape(build.pod("w", gpu=gpus))),)
-    spec = {"roles": (("driver", 1),)}
+    spec = {"roles": (("driver", 1),), "later_together": declared == TOGETHER}
     world.gang(name, 1, shapes=[{"role": "driver"}], gpu=own, spec=spec, later=later, **more)
 
 
@@ -140,6 +140,70 @@ def test_a_driver_waits_if_its_workers_would_take_its_user_over_the_limit(declar
     assert "needs 4 gpu" in world.reason("app")
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_workers_that_start_together_have_their_room_kept_until_the_last_has_come(restarts):
+    world = World()
+    world.rack("small", 1, gpus=1)
+    world.rack("large", 2, gpus=2)
+    driver(world, "app", TOGETHER, within=[RACK])
+    world.run()
+    world.several("rival", 4, gpu=1)
+    add_workers(world, "app", 2)
+    if restarts:
+        world.restart()
+    world.run()
+    assert (world.runs("app"), world.runs("rival")) == (1, 1)
+    assert "has 3 of its 4 members" in world.reason("app")
+
+    add_workers(world, "app", 1)
+    world.run()
+
+    assert (world.runs("app"), set(world.racks("app"))) == (4, {"large"})
+
+
+def test_workers_that_start_together_and_come_late_wait_for_room_for_all():
+    world = World(one_queue(gpu=4))
+    world.node("n")
+    driver(world, "app", TOGETHER)
+    world.run()
+    world.pod("rival", gpu=1)
+    world.wait(301)
+    world.run()
+
+    add_workers(world, "app", 3)
+    world.run()
+    assert (world.runs("app"), world.runs("rival")) == (1, 1)
+    world.delete("rival")
+    world.run()
+    assert world.runs("app") == 4
+
+
+@pytest.mark.parametrize(("after", "runs"), [(290, (4, 0)), (310, (3, 1))])
+def test_room_is_kept_for_five_minutes_once_a_worker_that_is_replaced_has_gone(after, runs):
+    world = World(one_queue(gpu=4))
+    world.node("n")
+    driver(world, "app", TOGETHER)
+    world.run()
+    add_workers(world, "app", 3)
+    world.run()
+    world.pod("rival", gpu=1)
+    world.wait(86400)
+    world.run()
+
+    world.change(lost := world.named("app")[-1].name, grace=600)
+    world.terminate(lost)
+    world.run()
+    world.wait(500)
+    world.reap()
+    world.run()
+    world.wait(after)
+    world.run()
+    add_workers(world, "app", 1)
+    world.run()
+
+    assert (world.runs("app"), world.runs("rival")) == runs
+
+
 def test_min_resources_beyond_the_cluster_ask_for_nodes():
     growing = build.flavor("any", autoscaling={"node_selector": {"pool": "gpu"}})
     world = World(one_queue() | {"resource_flavors": [growing]})
@@ -157,7 +221,7 @@ def test_every_application_that_fits_gets_its_workers_and_ends(seed):
     world.rack("r", 3, gpus=chance.choice([2, 4]))
     wanted = {f"app{n}": chance.randint(1, 5) for n in range(8)}
     for name, workers in wanted.items():
-        declared = chance.choice([BY_KIND, BY_AMOUNT])
+        declared = chance.choice([BY_KIND, BY_AMOUNT, TOGETHER])
         driver(world, name, declared, workers, priority=chance.randint(0, 1))
 
     for _ in range(200):
@@ -166,9 +230,12 @@ def test_every_application_that_fits_gets_its_workers_and_ends(seed):
         world.check_what_is_held()
         if not (running := [name for name in wanted if world.runs(name)]):
             break
-        assert all(world.runs(name) == len(world.named(name)) for name in running)
+        for name in running:
+            made = world.named(name)
+            is_early = made[0].gang.spec.later_together and len(made) <= wanted[name]
+            assert world.runs(name) == (1 if is_early else len(made))
         name = chance.choice(running)
-        if lacking := wanted[name] + 1 - world.runs(name):
+        if lacking := wanted[name] + 1 - len(world.named(name)):
             add_workers(world, name, chance.randint(1, lacking))
         else:
             world.delete(name)

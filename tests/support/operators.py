@@ -226,25 +226,39 @@ async def dependent_jobs_of(cluster, train_job):
 
 async def _leader_worker_set(cluster, lws):
     """The leaders are one StatefulSet, and each leader owns another with its workers."""
-    name, spec = lws["metadata"]["name"], lws["spec"]
-    template, size = (spec["leaderWorkerTemplate"][key] for key in ("workerTemplate", "size"))
+    for index in range(lws["spec"]["replicas"]):
+        leader = await leader_of(cluster, lws, index)
+        if lws["spec"].get("startupPolicy") == "LeaderReady":
+            await cluster.running(leader["metadata"]["name"])
+        await workers_of(cluster, lws, leader)
 
-    def stateful_set(owner, name, replicas, first, labels):
-        pods = template | {"metadata": {"labels": labels}}
-        spec = {"replicas": replicas, "ordinals": {"start": first}, "template": pods}
-        spec |= {"podManagementPolicy": "Parallel", "selector": {"matchLabels": labels}}
-        return owned(owner, "apps/v1", "StatefulSet", name, {"spec": spec})
 
-    for index in range(spec["replicas"]):
-        # The operator's own webhook gives each leader its index, so here each has its own set.
-        labels = {f"{_LWS}/name": name, f"{_LWS}/group-index": str(index)}
-        leads = labels | {f"{_LWS}/worker-index": "0"}
-        await cluster.create(stateful_set(lws, f"{name}-lead{index}", 1, index, leads))
-        [leader] = await until(lambda index=index: cluster.pods(f"{name}-lead{index}"))
-        if spec.get("startupPolicy") == "LeaderReady":
-            await cluster.running(f"{name}-lead{index}")
-        leader, works = leader | {"apiVersion": "v1", "kind": "Pod"}, labels | {"role": "worker"}
-        await cluster.create(stateful_set(leader, f"{name}-{index}", size - 1, 1, works))
+async def leader_of(cluster, lws, index):
+    # The operator's own webhook gives each leader its index, so here each has its own set.
+    name = f"{lws['metadata']['name']}-lead{index}"
+    labels = {f"{_LWS}/group-index": str(index), f"{_LWS}/worker-index": "0"}
+    await cluster.create(_set_of(lws, lws, name, range(index, index + 1), labels))
+    [leader] = await until(lambda: cluster.pods(name))
+    return leader | {"apiVersion": "v1", "kind": "Pod"}
+
+
+async def workers_of(cluster, lws, leader):
+    index = leader["metadata"]["labels"][f"{_LWS}/group-index"]
+    ordinals = range(1, lws["spec"]["leaderWorkerTemplate"]["size"])
+    labels = {f"{_LWS}/group-index": index, "role": "worker"}
+    await cluster.create(
+        _set_of(lws, leader, f"{lws['metadata']['name']}-{index}", ordinals, labels)
+    )
+
+
+def _set_of(lws, owner, name, ordinals, labels):
+    group = lws["spec"]["leaderWorkerTemplate"]
+    labels = labels | {f"{_LWS}/name": lws["metadata"]["name"]}
+    template = (owner is lws and group.get("leaderTemplate")) or group["workerTemplate"]
+    spec = {"replicas": len(ordinals), "ordinals": {"start": ordinals.start}}
+    spec |= {"template": template | {"metadata": {"labels": labels}}}
+    spec |= {"podManagementPolicy": "Parallel", "selector": {"matchLabels": labels}}
+    return owned(owner, "apps/v1", "StatefulSet", name, {"spec": spec})
 
 
 async def _training_job(cluster, job):

@@ -13,7 +13,7 @@ from profiles.refusal import Refusal
 from profiles.workloads import expand
 from tests.support.build import RACK, ZONE, config, flavor, job, member, pod, queue, rule
 from tests.webhook.test_pods import Surroundings
-from tests.workloads.manifests import example
+from tests.workloads.manifests import example, led_by_a_ready_leader
 from webhook import pods
 from webhook.review import Request
 
@@ -78,6 +78,13 @@ async def test_a_gang_reaches_kueue_as_a_pod_group_with_its_topology(topology, k
         }
 
 
+async def test_workers_that_wait_for_their_leader_reach_kueue_as_a_group_without_it():
+    made = await routed(led_by_a_ready_leader({keys.GANG_SIZE: "all"}), "kueue")
+
+    sizes = [each["metadata"]["annotations"].get(keys.KUEUE_GROUP_SIZE) for each in made]
+    assert sizes == [None, "2", "2"]
+
+
 async def test_an_owner_that_kueue_admits_itself_gets_no_pod_group():
     [first, *_] = await routed(gang_job(labels={keys.KUEUE_QUEUE: "theirs"}), "kueue")
 
@@ -91,6 +98,7 @@ async def test_an_owner_that_kueue_admits_itself_gets_no_pod_group():
         ("kueue", gang_job({RACK: "STRICT_PACK", ZONE: "STRICT_PACK"}), "one real node label"),
         ("kueue", gang_job(size="2"), "deletes the pods of a group past its size"),
         ("kueue", example("sparkapplication"), "alike and start together"),
+        ("kueue", led_by_a_ready_leader(), "alike and start together"),
         ("kueue", pod("p", labels={"scheduling.x-k8s.io/pod-group": "g"}), "reads no PodGroup"),
         (
             "kueue",

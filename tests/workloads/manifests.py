@@ -27,6 +27,13 @@ def example(name, notes=None, **spec):
     return manifest | {train_jobs.RUNTIME: runtimes[0]} if runtimes else manifest
 
 
+def led_by_a_ready_leader(notes=None):
+    """A LeaderWorkerSet of one group, whose two workers are created once their leader is ready."""
+    manifest = example("leaderworkerset", notes, replicas=1, startupPolicy="LeaderReady")
+    manifest["spec"]["leaderWorkerTemplate"]["size"] = 3
+    return manifest
+
+
 def pods_of(manifest, kinds=BUILT_IN):
     made = expand.pods_of(manifest, (f"uid-{n}" for n in itertools.count()), kinds)
     return [

@@ -12,7 +12,7 @@ from profiles.workloads.submission import Owner, OwnerRef
 from tests.support import build
 from tests.support.build import job, pod, ray_group
 from tests.support.fuzz import mangled
-from tests.workloads.manifests import example, gang_of, gangs_of, pods_of, under, with_live
+from tests.workloads.manifests import example, gang_of, gangs_of, led_by_a_ready_leader, pods_of, under, with_live
 
 ALL = {keys.GANG_SIZE: "all"}
 IN_A_RACK = json.dumps(build.ONE_RACK)
@@ -279,6 +279,31 @@ def test_a_group_of_an_older_revision_keeps_its_size():
     older = member._replace(annotations={"leaderworkerset.sigs.k8s.io/size": "4"})
 
     assert (gang_of(member).size, gang_of(older).size) == (2, 4)
+
+
+@pytest.mark.parametrize("way", ["LeaderReady", "exclusive-topology"])
+def test_workers_that_wait_for_their_leader_come_later_at_their_revisions_size(way):
+    manifest = led_by_a_ready_leader()
+    if way == "exclusive-topology":
+        del manifest["spec"]["startupPolicy"]
+        manifest["metadata"]["annotations"][f"leaderworkerset.sigs.k8s.io/{way}"] = "zone"
+    first, worker, _ = pods_of(manifest)
+
+    def later(size):
+        gang = gang_of(first._replace(annotations={"leaderworkerset.sigs.k8s.io/size": size}))
+        return gang.size, [each[:2] for each in gang.spec.later]
+
+    assert gang_of(worker) == gang_of(first)._replace(role="worker")
+    assert (gang_of(first).name, gang_of(first).topology.domain_keys) == ("llm-0", (build.RACK,))
+    assert list(map(later, ("", "5", "1"))) == [(1, [("worker", 2)]), (1, [("worker", 4)]), (1, [])]
+
+
+def test_a_size_that_counts_later_pods_stays_with_their_owner_under_another():
+    [leader, *_] = pods_of(led_by_a_ready_leader({}))
+
+    gang = gang_of(under(leader, "Fleet", {keys.GANG_SIZE: "3"}))
+
+    assert (gang.name, gang.size, gang.spec.later[0].size) == ("llm-0", 1, 2)
 
 
 def test_a_notebook_is_suspended_for_its_own_pod_and_not_for_those_that_it_starts():

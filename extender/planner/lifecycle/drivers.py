@@ -14,6 +14,7 @@ from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.lifecycle import repair
 from extender.planner.model.objects import Later, NodeNeeds, Pod, Shape
+from extender.planner.model.phases import PodPhase
 from profiles import resources
 from profiles.counting import Counted
 from profiles.policy import NO_QUEUE
@@ -33,8 +34,10 @@ class Outstanding(NamedTuple):
     owed: list[PodInfo]
     """The waiting pods that take the room which was kept for them."""
     others: list[PodInfo]
-    """The other waiting pods within the minimum, such as those that ask for more."""
+    """The other waiting pods within the minimum, such as those that ask for more or are early."""
     stand_ins: list[PodInfo]
+    together: int = 0
+    """If the minimum starts all or none, how many pods of it are not placed."""
 
 
 def stand_ins(state: ClusterState, workload: Workload, present: Sequence[PodInfo]) -> list[PodInfo]:
@@ -44,7 +47,9 @@ def stand_ins(state: ClusterState, workload: Workload, present: Sequence[PodInfo
         return []
     found: list[PodInfo] = []
     for kind, (role, size, shape) in enumerate(_lacking(state, like, present)):
-        gang = like.gang._replace(role=role, group="", group_size=1)
+        # The first pod may be outside a topology that those of this role are in.
+        peers = (m.pod.gang for m in present if like.later and m.role == role and m.pod.gang)
+        gang = next(peers, like.gang)._replace(role=role, group="", group_size=1)
         # The pieces of minResources are no pods, so they cannot be spread as pods would be.
         spreads = gang.within_groups or gang.topology.keys_with(Strategy.STRICT_SPREAD)
         gang = gang._replace(abstains=gang.abstains or bool(spreads and not like.later))
@@ -79,6 +84,11 @@ def outstanding(
         is_owed = is_kept and is_alike and all(amount <= left[name] for name, amount in asks)
         left.subtract(dict(asks) if is_owed else {})
         (found.owed if is_owed else found.others).append(member)
+    if _start_together(like):
+        come = [*found.owed, *found.others]
+        if len(come) < len(kept):
+            return Outstanding([], come, kept if is_kept else [], len(kept))
+        return Outstanding([], come, [], len(kept)) if found.others else found
     if is_kept:
         found.stand_ins.extend(stand_ins(state, workload, [*placed, *found.owed, *found.others]))
     return found
@@ -89,19 +99,32 @@ def review(state: ClusterState, workload: Workload, now: float) -> float:
     first = next(iter(workload.members.values())).pod
     if first.gang is None or not (first.later or first.gang.spec.min_resources):
         return math.inf
-    if not (placed := workload.placed()):
+    is_replaced = _start_together(first)
+    # A StatefulSet makes no replacement until the lost pod has gone.
+    is_leaving = any(m.phase is PodPhase.TERMINATING for m in workload.members.values())
+    if not (placed := workload.placed()) or (is_replaced and is_leaving):
         workload.grows_until = math.inf
     elif not stand_ins(state, workload, placed) and all(member.runs for member in placed):
-        workload.grows_until = 0
+        workload.grows_until = math.inf if is_replaced else 0
     elif all(member.runs and not member.pod.starting for member in placed):
         workload.grows_until = min(workload.grows_until, now + repair.KEPT_FOR)
     return until if now < (until := kept_until(workload)) else math.inf
 
 
 def kept_until(workload: Workload) -> float:
-    """Returns when nothing more is kept. The admission's time bounds that across restarts."""
-    admitted = min((m.admission.at for m in workload.placed() if m.admission), default=-math.inf)
+    """Returns when nothing more is kept. The admission's time bounds that across restarts.
+
+    It does not bound what is kept for pods that are replaced, which may be lost at any time.
+    """
+    placed = workload.placed()
+    if placed and all(_start_together(m.pod) and m.runs and not m.pod.starting for m in placed):
+        return workload.grows_until
+    admitted = min((m.admission.at for m in placed if m.admission), default=-math.inf)
     return min(workload.grows_until, admitted + _LONGEST_START + repair.KEPT_FOR)
+
+
+def _start_together(pod: Pod) -> bool:
+    return pod.gang is not None and pod.gang.spec.later_together
 
 
 def _lacking(state: ClusterState, like: Pod, present: Sequence[PodInfo]) -> list[Later]:

@@ -94,11 +94,17 @@ class _Builder:
 
     def _growth(self, ready: list[PodInfo]) -> _Entries:
         """Queues the pods beyond the gang's size, first of all those of its declared minimum."""
-        owed, others, stand_ins = drivers.outstanding(self._state, self._workload, ready, self._now)
-        entries = []
+        found = drivers.outstanding(self._state, self._workload, ready, self._now)
+        (owed, others, stand_ins, together), entries = found, []
         if owed or stand_ins:
             entries.append(self.entry(owed + stand_ins, Tier.REPAIR, can_start=bool(owed)))
-        taken = set(owed)
+        if len(others) < together:
+            has, size = (len(self._placed) + count for count in (len(others), together))
+            return entries, Code.INCOMPLETE.reason(has=has, size=size) if ready else None
+        if together:
+            since = min(member.pod.created for member in self._placed)
+            entries.append(self.entry(others, Tier.NEW, created=since))
+        taken = set(others if together else owed)
         joiners, reason = self._joiners([m for m in ready if m not in taken], set(others))
         return entries + joiners, reason
 

@@ -41,6 +41,8 @@ class GangSpec(NamedTuple):
     """As JSON, the spec of a pod that is created only once the others run."""
     later: tuple[LaterPods, ...] = ()
     """A gang with these must give `roles`, so that they do not count towards its size."""
+    later_together: bool = False
+    """Its later pods are created at once and replaced if lost, so they start all or none."""
     timeout: int | None = None
     min_resources: Requests = ()
     objection: str | None = None

@@ -8,37 +8,45 @@ from profiles.workloads.kinds.adapter import GangSpec, Kind, Marked, Membership,
 
 PREFIX = "leaderworkerset.sigs.k8s.io"
 SIZE = f"{PREFIX}/size"
-_WORKERS_ONLY = "workers"
+_LEADER, _WORKER = "leader", "worker"
 
 
 def _read(raw: Json) -> OwnerSpec:
     spec, group = raw["spec"], raw["spec"]["leaderWorkerTemplate"]
     size, worker = count(group, "size", 1), group.get("workerTemplate") or {}
-    sets = {"leader": (group.get("leaderTemplate") or worker, 1), "worker": (worker, size - 1)}
+    sets = {_LEADER: (group.get("leaderTemplate") or worker, 1), _WORKER: (worker, size - 1)}
+    gang = GangSpec(size, most=size)
     # Either way, the workers are created only after the leader has started.
-    leads = spec.get("startupPolicy") == "LeaderReady" or f"{PREFIX}/exclusive-topology" in (
+    if spec.get("startupPolicy") == "LeaderReady" or f"{PREFIX}/exclusive-topology" in (
         raw["metadata"].get("annotations") or {}
-    )
-    key = _WORKERS_ONLY if leads else ""
-    return OwnerSpec({key: _gang(key, size)}, with_topology=templates.with_topology(sets))
+    ):
+        gang = GangSpec(
+            1,
+            most=1,
+            roles=(("", 1),),
+            accelerated=templates.uses_accelerators(worker),
+            later=(templates.later(_WORKER, size - 1, worker),),
+            later_together=True,
+        )
+    return OwnerSpec({"": gang}, with_topology=templates.with_topology(sets))
 
 
-def _gang(key: object, size: int) -> GangSpec:
-    if key == _WORKERS_ONLY:
-        return GangSpec(size - 1, remaining=size - 1)
-    return GangSpec(size, most=size)
+def _of_size(gang: GangSpec, size: int) -> GangSpec:
+    if size == 1 or not gang.later:
+        return GangSpec(size, most=size)
+    return gang._replace(later=(gang.later[0]._replace(size=size - 1),))
 
 
-def _place(owner_spec: OwnerSpec, pod: Marked) -> Membership | None:
-    [(key, gang)] = owner_spec.gangs.items()
-    is_leader = pod.labels.get(f"{PREFIX}/worker-index") == "0"
-    if key == _WORKERS_ONLY and is_leader:
-        return None
+def _place(owner_spec: OwnerSpec, pod: Marked) -> Membership:
+    gang = owner_spec.gangs[""]
+    size = gang.size + sum(each.size for each in gang.later)
     # Until a rollout reaches it, a group has the size of its own revision.
-    if re.fullmatch("[1-9][0-9]{0,8}", size := pod.annotations.get(SIZE, "")):
-        gang = _gang(key, int(size))
-    part = pod.labels.get(f"{PREFIX}/group-index", "0")
-    return Membership(gang, part, pod_set="leader" if is_leader else "worker")
+    if re.fullmatch("[1-9][0-9]{0,8}", noted := pod.annotations.get(SIZE, "")):
+        size = int(noted)
+    gang, part = _of_size(gang, size), pod.labels.get(f"{PREFIX}/group-index", "0")
+    if pod.labels.get(f"{PREFIX}/worker-index") == "0":
+        return Membership(gang, part, pod_set=_LEADER)
+    return Membership(gang, part, _WORKER if gang.later else "", pod_set=_WORKER)
 
 
 LEADER_WORKER_SET = Kind(
