@@ -44,6 +44,8 @@ async def answer(
     # Besides workloads there may be their PodGroups, claims and runtimes, and other objects.
     workloads = [each for each in manifests if expand.is_workload(each, known)]
     try:
+        for manifest in manifests:
+            expand.check_spelling(manifest, known)
         for manifest in workloads or [m for m in manifests if m.get("kind") not in _DEPENDENCIES]:
             whole = await checked_runtimes.attach(client, namespace, manifest, manifests)
             own = expand.pods_of(whole, uids, known)

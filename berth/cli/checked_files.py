@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from berth.cli import checked_texts
 from berth.errors import BerthError
 from profiles.config import scheduler_config, yaml_tree
 from profiles.config.problems import ConfigError, Path, Problem
@@ -49,12 +50,16 @@ def workloads_in(files: list[str]) -> list[Json]:
         for document in yaml_tree.read("<stdin>" if is_piped else name, content, problems):
             for path, manifest in _objects(document.data):
                 problems += map(document.locate, _faults(manifest, path))
-                manifests += [manifest] if _may_be_read(manifest) else []
+                if _may_be_read(manifest):
+                    manifests.append(manifest)
+                    unquoted = checked_texts.faults(manifest, path, document.unquoted)
+                    problems += map(document.locate, unquoted)
     if problems:
         raise ConfigError(problems)
     if not manifests:
         raise BerthError(
-            f"{', '.join(files)} holds no workload. Give one of: {', '.join(expand.KINDS)}."
+            f"{', '.join(files)} holds no workload. Give one of: {', '.join(expand.KINDS)}, or a "
+            "kind that is declared under workload_kinds."
         )
     return manifests
 
@@ -70,8 +75,15 @@ def _objects(data: Any) -> Iterator[tuple[Path, Json]]:
 
 def _may_be_read(manifest: Json) -> bool:
     """Only the server knows which custom resources its configuration declares, so it gets all."""
-    is_custom = "." in str(manifest.get("apiVersion")).rpartition("/")[0]
-    return is_custom or manifest.get("kind") in _KINDS
+    return _is_custom(manifest) or manifest.get("kind") in _KINDS
+
+
+def _is_custom(manifest: Json) -> bool:
+    return "." in _group(manifest)
+
+
+def _group(manifest: Json) -> str:
+    return str(manifest.get("apiVersion")).rpartition("/")[0]
 
 
 def _faults(manifest: Json, path: Path) -> Iterator[Problem]:
@@ -86,6 +98,8 @@ def _faults(manifest: Json, path: Path) -> Iterator[Problem]:
     elif expand.is_workload(manifest):
         yield from _name_faults(manifest, (*path, "metadata"))
         yield from _type_faults(manifest.get("spec"), (*path, "spec"))
+    elif _is_custom(manifest) and not _group(manifest).endswith(".k8s.io"):
+        yield from _name_faults(manifest, (*path, "metadata"))
 
 
 def _name_faults(manifest: Json, path: Path) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ expand aliases without bound, so the data is built here from PyYAML's events.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,6 +47,8 @@ class Document(NamedTuple):
     source: str
     data: Any
     lines: dict[Path, int]
+    unquoted: Set[Path] = frozenset()
+    """The paths of the scalars that have no quotes, even those that were kept as text."""
 
     def locate(self, problem: Problem) -> Problem:
         """Gives the problem the line of its value, or of the nearest one around it."""
@@ -145,6 +147,7 @@ class _Reader:
         self._first_line = first_line
         self._allowance = allowance
         self._lines: dict[Path, int] = {}
+        self._unquoted: set[Path] = set()
         self._scalars = yaml.SafeLoader("")
 
     def roots(self, text: str) -> Iterator[_Node]:
@@ -184,8 +187,8 @@ class _Reader:
                 yield node
 
     def document(self, root: _Node) -> Document:
-        self._lines = {(): root.line}
-        return Document(self._source, self._build(root, (), 0), self._lines)
+        self._lines, self._unquoted = {(): root.line}, set()
+        return Document(self._source, self._build(root, (), 0), self._lines, self._unquoted)
 
     def _build(self, node: _Node, path: Path, depth: int) -> Any:
         self._allowance.values += 1
@@ -193,6 +196,8 @@ class _Reader:
         self._check_limits(depth, node.line)
         if node.is_block:
             self._lines[(*path, BLOCK)] = node.line + 1
+        # What a merge key brought to this path may be overridden.
+        (self._unquoted.add if node.is_plain else self._unquoted.discard)(path)
         if isinstance(node.content, str):
             return self._scalar(node.content, path) if node.is_plain else node.content
         if node.is_mapping:

@@ -21,16 +21,27 @@ def is_workload(manifest: Json, kinds: Kinds = BUILT_IN) -> bool:
     return manifest.get("kind") == "Pod" or _controller(manifest, kinds) is not None
 
 
+def check_spelling(manifest: Json, kinds: Kinds) -> None:
+    """Refuses an object whose kind is a declared one in the wrong case."""
+    version, kind = str(manifest.get("apiVersion")), str(manifest.get("kind"))
+    for group, name in () if is_workload(manifest, kinds) else kinds.declared:
+        if (group, name.lower()) == (version.partition("/")[0], kind.lower()):
+            raise Refusal(
+                f"no matches for kind {quote(kind)} in version {quote(version)}. Write {name}."
+            )
+
+
 def pods_of(
     manifest: Json, uids: Iterator[str], kinds: Kinds = BUILT_IN
 ) -> list[tuple[Json, tuple[Owner, ...]]]:
     """Returns the pods that a manifest would create, each with its owners, nearest first."""
     kind = manifest.get("kind")
     if not is_workload(manifest, kinds):
+        declared = (f"{name} of {group}" for group, name in kinds.declared)
         raise Refusal(
             f"{quote(kind)} is not a kind that Berth reads, in "
-            f"{quote(manifest.get('apiVersion'))}. Use {', '.join(KINDS)}, or have it declared "
-            "under workload_kinds."
+            f"{quote(manifest.get('apiVersion'))}. Use {', '.join((*KINDS, *declared))}, or "
+            "have it declared under workload_kinds."
         )
     try:
         pods = list(itertools.islice(descend(manifest, (), uids, kinds), MAX_GANG_SIZE + 1))

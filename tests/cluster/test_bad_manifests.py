@@ -1,9 +1,14 @@
 """What the user of a workload is told when its pods would be refused."""
 
 import json
+import re
+
+import pytest
 
 from berth import paths
+from berth.cli.checked_files import workloads_in
 from profiles import keys
+from profiles.config.problems import ConfigError
 from tests.support import build
 from tests.support.build import controller, job, pod
 from tests.support.cluster import RACK, until
@@ -52,6 +57,26 @@ async def test_there_is_no_warning_where_the_pods_may_be_accepted(cluster):
 
     await cluster.configure(only_for("batch.kubernetes.io/job-name", "plain"))
     assert WARNING not in await create(cluster, plain, "--dry-run=server")
+
+
+async def test_check_wants_quotes_on_exactly_the_values_that_kubectl_does(cluster, tmp_path):
+    typed = "4 -4 +4 1.10 .5 5. 1e3 1E-3 010 089 0x1F 0o17 0b11 1_000 true FALSE yes No on Off y N"
+    texts = "1.2.3 1:30 2027-01-10 90m 1e 0x v1 _1 tRue yEs . inf '4' \"true\" null"
+    values = [*typed.split(), *texts.split()]
+    pods = "".join(
+        f"---\n{{apiVersion: v1, kind: Pod, spec: {{containers: [{{name: a, image: a}}]}},\n"
+        f" metadata: {{name: p{number}, annotations: {{note: {value} }}}}}}\n"
+        for number, value in enumerate(values)
+    )
+    (file := tmp_path / "pods.yaml").write_text(pods)
+
+    told = await cluster.kubectl("create", "-n", cluster.namespace, "--dry-run=server", "-f", file)
+    with pytest.raises(ConfigError) as found:
+        workloads_in([str(file)])
+
+    accepted = {int(number) for number in re.findall(r"pod/p(\d+) created", told.out)}
+    assert [value for n, value in enumerate(values) if n not in accepted] == typed.split()
+    assert [values[each.line // 3 - 1] for each in found.value.problems] == typed.split()
 
 
 async def test_apply_warns_of_resource_groups_that_share_no_node(cluster, tmp_path):

@@ -55,6 +55,8 @@ async def test_a_declared_kind_is_sized_checked_and_suspended_with_no_restart(cl
 
     [checked] = (await check(cluster, manifest))["workloads"]
     assert (checked["outcome"], checked["pods"]) == ("start", 2)
+    slip = f"{json.dumps(manifest | {'kind': 'training'})}\n---\n{json.dumps(pod('p'))}".encode()
+    assert "Write Training." in (await cluster.berth("check", "-f", "-", stdin=slip)).err
     await cluster.create(worker(created, 0))
     await cluster.waits("run", "has 1 of its 2")
     await cluster.create(worker(created, 1))

@@ -85,6 +85,12 @@ def test_a_scheduler_file_in_a_config_map_is_read_with_the_outer_lines():
         ("name: train", f"name: {'a' * 64}", ":4: metadata.name: .* no more than 63"),
         ("kind: Job", "kind: JOB", ":2: kind: no matches for kind 'JOB' in version 'batch/v1'"),
         ("parallelism: 2", 'parallelism: "2"', ":6: spec.parallelism: .* without quotes"),
+        ('replicas: "2"', "version: 1.10", r':8: .*labels.version: .* quotes, as "1\.10"'),
+        ("name: train", "name: train\n  annotations: {a: 4}", ":5: metadata.annotations.a: .* 4:"),
+        ("name: train", "name: 2024", ":4: metadata.name: .* must be a string"),
+        ("size: large", "spot: yes", ":10: .*nodeSelector.spot: .* must be a string"),
+        ("image: x", "env: [{name: A, value: 1}]", r":11: .*env\[0\].value: .* must be a string"),
+        ("image: x", "args: [--rate, 1e-3]", r":11: .*args\[1\]: .* must be a string"),
     ],
 )
 def test_what_the_api_server_would_refuse_is_told_with_its_line(tmp_path, old, new, told):
@@ -98,3 +104,16 @@ def test_generated_names_and_the_names_of_other_objects_pass(tmp_path):
     text = JOB.replace("name: train", "generateName: train-")
     (file := tmp_path / "job.yaml").write_text(f"{text}---\n{role}")
     assert workloads_in([str(file)])[0]["kind"] == "Job"
+
+
+def test_a_custom_resources_metadata_is_checked_and_its_own_fields_are_not(tmp_path):
+    head = "apiVersion: example.com/v1\nkind: Training\n"
+    own = "spec: {labels: {cat: 1}, args: [1], env: [{value: 1}], rule: {value: 2}}\n"
+    (file := tmp_path / "own.yaml").write_text(
+        f"{head}{own}metadata: {{name: a, labels: {{<<: {{n: 1}}, n: '1'}}}}"
+    )
+    assert workloads_in([str(file)])[0]["kind"] == "Training"
+
+    file.write_text(f"{head}{own}metadata: {{name: A, labels: {{n: 1}}}}")
+    with pytest.raises(ConfigError, match=r"metadata.name: .* RFC 1123.*\n.*metadata.labels.n: "):
+        workloads_in([str(file)])
