@@ -1,13 +1,14 @@
 """What would happen to a workload if it were submitted now."""
 
 import itertools
+from functools import partial
 from urllib.parse import quote as in_url
 
 from berth import paths
 from berth.api import checked_claims, checked_runtimes, checked_tolerations, explain
 from berth.api.asking import BadQuestion, how_to_resume, victims_in
 from extender.engine import Engine
-from extender.informers.classifier import Classifier, ObservedPod
+from extender.informers.classifier import Classifier, ObservedPod, later_templates
 from extender.informers.devices.objects import ClaimRef
 from extender.kube.client import Client
 from extender.kube.runtime import Pacer, paced
@@ -59,7 +60,10 @@ async def answer(
     if not made:
         raise BadQuestion("it would create no pods")
     devices, raws = engine.informer.devices, [pod for pod, _ in made]
-    claims = await checked_claims.make(client, devices, namespace, manifests, raws)
+    later = {ref for _, owners in made for ref in later_templates(namespace, owners)}
+    claims = await checked_claims.make(client, devices, namespace, manifests, raws, later)
+    shaper = classifier.shaper._replace(template=partial(checked_claims.template_in, claims))
+    classifier = classifier._replace(shaper=shaper)
     try:
         submitted = await _route(client, classifier, namespace, made, user, now)
     except Refusal as refusal:

@@ -21,9 +21,9 @@ from profiles.workloads import compat, gangs, owner_gangs, settings, users
 from profiles.workloads.compat import GroupRef
 from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec, OwnerSpec
-from profiles.workloads.submission import Submission
+from profiles.workloads.submission import Owner, Submission
 
-Source: TypeAlias = str | GroupRef | ClaimRef | dra.ClaimRef
+Source: TypeAlias = str | GroupRef | ClaimRef | dra.ClaimRef | dra.TemplateRef
 
 
 @dataclass(slots=True)
@@ -64,6 +64,7 @@ class ObservedPod:
             *filter(None, groups),
             *self.claims,
             *self.device_refs,
+            *later_templates(self.pod.namespace, self.submission.owners),
         ]
 
     @property
@@ -237,6 +238,17 @@ class Classifier(NamedTuple):
             return mode == "true" or routing.opts_in(policy, seen.submission)
         # An older pod that another scheduler is placing is charged once it runs.
         return bool(policy.rules) and routing.names_a_profile(policy, seen.submission)
+
+
+def later_templates(namespace: str, owners: tuple[Owner, ...]) -> list[dra.TemplateRef]:
+    """Returns the claim templates of the pods that these owners create once their gangs run."""
+    return [
+        ref
+        for owner in owners
+        for gang in (owner.owner_spec.gangs.values() if owner.owner_spec else ())
+        for later in gang.later
+        for ref in dra.templates_of(namespace, later.spec)
+    ]
 
 
 def _outside_if_placed_alone(pod: Pod) -> Pod:

@@ -10,7 +10,7 @@ from extender.informers import pod_status
 from extender.informers.classifier import Classifier, ObservedPod, Source
 from extender.informers.devices.holders import Holders
 from extender.informers.devices.informer import Devices
-from extender.informers.devices.objects import ClaimRef
+from extender.informers.devices.objects import ClaimRef, TemplateRef
 from extender.informers.namespaces import Namespaces
 from extender.informers.owners import Owners
 from extender.informers.shapes import Shaper
@@ -55,7 +55,8 @@ class PodInformer:
         self.volumes = Volumes(client, self._tell_dependents)
         self.devices = Devices(client, tasks, on_node, self._tell_dependents, self.reconsider)
         self._holders = Holders(self._users_of)
-        self._shaper = Shaper(self.devices, self.devices.claims, self._holders.of)
+        devices = self.devices
+        self._shaper = Shaper(devices, devices.claims, self._holders.of, devices.templates.get)
         self._refusals: dict[str, dict[str, asyncio.TimerHandle]] = {}
         self.seen: dict[str, ObservedPod] = {}
         self.dependents: dict[Source, set[str]] = {}
@@ -268,6 +269,9 @@ class PodInformer:
                 del self.dependents[source]
         for source in new:
             self.dependents.setdefault(source, set()).add(uid)
+        for source in (*old, *new):
+            if isinstance(source, TemplateRef):
+                self.devices.set_in_use(source, is_in_use=source in self.dependents)
 
     def _count_profile(self, seen: ObservedPod | None, step: int) -> None:
         if seen and seen.was_routed and not seen.pod.node_name:

@@ -9,8 +9,8 @@ from extender.informers import convert
 from extender.informers.devices import demand
 from extender.informers.devices.demand import Demand
 from extender.informers.devices.informer import Devices
-from extender.informers.devices.objects import Claim, ClaimRef, Filter, PodClaim
-from extender.planner.model.objects import NodeNeeds, Pod, Shape
+from extender.informers.devices.objects import Claim, ClaimRef, Filter, PodClaim, TemplateRef, templates_of
+from extender.planner.model.objects import Later, NodeNeeds, Pod, Shape
 from extender.planner.model.reasons import Code, Reason
 from profiles import resources
 from profiles.counting import Counted, Counting
@@ -29,6 +29,7 @@ class Shaper(NamedTuple):
     claims: Mapping[ClaimRef, Claim]
     holder: Callable[[ClaimRef], Pod | None]
     """Returns the one pod that is charged for a claim, of those that share it."""
+    template: Callable[[TemplateRef], Claim | None]
 
     def complete(self, policy: Policy, pod: Pod, claims: tuple[PodClaim, ...]) -> Pod:
         """Returns the pod with its whole shape, or with the reason why that is not known yet."""
@@ -44,13 +45,38 @@ class Shaper(NamedTuple):
             is_unforeseeable = not pod.node_name and (is_unforeseeable or pod.unforeseeable)
             pod = pod._replace(shape=shape, unforeseeable=is_unforeseeable)
         if pod.later:
-            later = (e._replace(shape=_without_claims(e.shape, terms)[0]) for e in pod.later)
-            pod = pod._replace(later=tuple(later))
+            pod = self._with_later(pod, terms, policy.queues.get(queue))
         if not pod.node_name:
             # kube-scheduler makes such a claim for each try at binding, and deletes it if that
             # fails. The pod's status goes on naming it.
             claims = tuple(each for each in claims if not each.is_extended)
         return self._with_claims(pod, claims, terms, policy.queues.get(queue)) if claims else pod
+
+    def _with_later(self, pod: Pod, terms: "_Terms", queue: Queue | None) -> Pod:
+        """Completes the shapes of the pods that its gang makes later, from their templates."""
+        specs = {each.role: each.spec for each in pod.gang.spec.later} if pod.gang else {}
+        is_first = not pod.node_name and pod.gang is not None and pod.gang.role not in specs
+        later, obstacle = [], pod.obstacle
+        for role, size, plain in pod.later:
+            shape = _without_claims(plain, terms)[0]
+            for ref in templates_of(pod.namespace, specs.get(role, b"{}")):
+                template = self.template(ref)
+                if is_first and not obstacle and (problem := self._template_problem(template)):
+                    name = f"from template {quote(ref.name)}, for the {role} pods,"
+                    obstacle = Code.DEVICE_CLAIM.reason(claim=name, problem=problem)
+                if template:
+                    found = self._unallocated(template, shape.needs, queue)
+                    room = Counter(dict(shape.requests)) + found.room
+                    charged = Counter(dict(shape.charged)) + _most_of(found.choices, terms)
+                    shape = Shape(_sorted(room), shape.ports, shape.needs, _sorted(charged))
+            later.append(Later(role, size, convert.shared(shape)))
+        return pod._replace(later=tuple(later), obstacle=obstacle)
+
+    def _template_problem(self, template: Claim | None) -> str:
+        if template is None:
+            self.devices.need()
+            return "cannot be made, as there is no such template. Create it."
+        return self._problem(template)
 
     def _with_claims(
         self, pod: Pod, claims: tuple[PodClaim, ...], terms: "_Terms", queue: Queue | None
@@ -81,15 +107,16 @@ class Shaper(NamedTuple):
         return pod._replace(shape=convert.shared(shape), obstacle=pod.obstacle or obstacle)
 
     def _demand(self, pod: Pod, claim: Claim, queue: Queue | None) -> Demand:
-        inventory = self.devices.inventory
         # kube-scheduler allocates before it calls bind, and a shape must last through an attempt.
         if pod.node_name and claim.allocated is not None:
-            return demand.of_allocated(inventory, claim, pod.node_name)
+            return demand.of_allocated(self.devices.inventory, claim, pod.node_name)
+        return self._unallocated(claim, pod.shape.needs, queue)
 
+    def _unallocated(self, claim: Claim, needs: NodeNeeds, queue: Queue | None) -> Demand:
         def largest(wanted: Filter) -> int:
-            return _largest(self.devices, self.devices.revision, wanted, pod.shape.needs, queue)
+            return _largest(self.devices, self.devices.revision, wanted, needs, queue)
 
-        return demand.of_unallocated(inventory, claim, largest)
+        return demand.of_unallocated(self.devices.inventory, claim, largest)
 
     def _is_in_use(self, ref: ClaimRef) -> bool:
         holder = self.holder(ref)
@@ -108,12 +135,8 @@ class Shaper(NamedTuple):
             problem = "is being deleted"
         elif ref in self.devices.leaving:
             problem = "is giving back the devices of a start that failed"
-        elif problem := claim.objection:
+        elif problem := self._problem(claim):
             pass
-        elif missing := _missing_classes(claim, self.devices.inventory.classes):
-            problem = f"names DeviceClass {quote(missing[0])}, which does not exist"
-        elif self.devices.is_counting(claim):
-            problem = "has selectors that are being evaluated"
         elif (holder := self.holder(ref)) and _starts_apart(pod, holder):
             problem = f"is shared with pod {holder.name}, which is charged for it and starts first"
         else:
@@ -121,6 +144,14 @@ class Shaper(NamedTuple):
         # A claim made from a template has another name for each pod.
         name = f"from template {quote(template)}" if template else quote(ref and ref.name)
         return Code.DEVICE_CLAIM.reason(claim=name, problem=problem)
+
+    def _problem(self, claim: Claim) -> str:
+        """Returns why what a claim asks for cannot be planned yet, or nothing."""
+        if claim.objection:
+            return claim.objection
+        if missing := _missing_classes(claim, self.devices.inventory.classes):
+            return f"names DeviceClass {quote(missing[0])}, which does not exist"
+        return "has selectors that are being evaluated" if self.devices.is_counting(claim) else ""
 
 
 class _Terms(NamedTuple):

@@ -9,10 +9,11 @@ import yaml
 from berth.sandbox import nodes
 from berth.sandbox.nodes import DRA, DRIVER, GPU, RACK
 from profiles import keys
-from tests.support import build, devices
+from tests.support import build, devices, operators
 from tests.support.build import ONE_RACK, PREEMPTS, gang, job, one_queue, pod
 from tests.support.cluster import until
 from tests.support.devices import MIG, ask, own, shared, template
+from tests.workloads.manifests import led_by_a_ready_leader
 
 EXAMPLE = Path(__file__).parents[2] / "examples/dra.yaml"
 LARGE = f"device.capacity['{DRIVER}'].memory.compareTo(quantity('64Gi')) >= 0"
@@ -107,6 +108,31 @@ async def test_a_gang_keeps_to_a_rack_with_devices_and_preempts_for_them(cluster
     rows = [node for rack in drawn["racks"] for node in rack["nodes"]]
     assert {(row["resource"], row["capacity"]) for row in rows} == {("gpu", 4)}
     assert sorted(sum(n for _, n in row["used"]) for row in rows) == [0, 1, 4, 4]
+
+
+async def test_a_leader_is_admitted_only_with_the_devices_that_its_workers_will_claim(cluster):
+    await cluster.add_nodes("small", nodes=2, dra_gpus=2, gpu_memory="24Gi", labels={RACK: "small"})
+    await cluster.add_nodes("large", nodes=3, dra_gpus=2, labels={RACK: "large"})
+    await cluster.configure(one_queue(gpu=4))
+    lws, large = led_by_a_ready_leader(), template("large", ask(2, where=LARGE))
+    lws["metadata"]["annotations"][keys.TOPOLOGY_MEMBERS] = "all"
+    for role, claims in (("leader", {}), ("worker", own("large"))):
+        pods = build.template(pod("x", restartPolicy="Always", **claims))
+        lws["spec"]["leaderWorkerTemplate"][f"{role}Template"] = pods
+    [foreseen] = (await checked(cluster, large, lws))["workloads"]
+    await operators.install(cluster, "LeaderWorkerSet")
+    [created] = await cluster.create(lws)
+    leader = await operators.leader_of(cluster, created, 0)
+    await cluster.waits("llm-0", "from template 'large', for the worker pods, cannot be made")
+
+    await cluster.create(large)
+    await cluster.running("llm")
+    await cluster.create(pod("rival", **own("large")))
+    await cluster.waits("rival", f"held for {cluster.namespace}/llm-0")
+    await operators.workers_of(cluster, created, leader)
+
+    await cluster.running("llm", 3)
+    assert (cluster.domains_of("llm"), foreseen["domain"]) == ({"large"}, {RACK: "large"})
 
 
 async def test_selectors_choose_nodes_and_one_that_berth_cannot_evaluate_is_still_charged(cluster):

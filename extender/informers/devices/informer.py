@@ -1,4 +1,4 @@
-"""Follows DeviceClasses, ResourceSlices and ResourceClaims, in a cluster that has them."""
+"""Follows DeviceClasses, ResourceSlices, claims and their templates, in a cluster that has them."""
 
 import asyncio
 from collections import Counter
@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from extender.informers.devices.inventory import Inventory
-from extender.informers.devices.objects import Claim, ClaimRef, DeviceClass, Filter, Slice
+from extender.informers.devices.objects import Claim, ClaimRef, DeviceClass, Filter, Slice, TemplateRef
 from extender.kube.client import Client
 from extender.kube.retry import retry
 from extender.kube.runtime import Notifier, Pacer, Tasks
@@ -49,7 +49,7 @@ class Devices:
         client: Client,
         tasks: Tasks,
         on_node: Callable[[Node], None],
-        on_claims: Callable[[Iterable[ClaimRef]], None],
+        on_claims: Callable[[Iterable[ClaimRef | TemplateRef]], None],
         on_classes: Callable[[], None],
     ) -> None:
         """`on_node` gets a node with its devices. The others say which pods must be read again."""
@@ -64,7 +64,11 @@ class Devices:
         self.leaving: set[ClaimRef] = set()
         """The claims whose devices Berth is giving back. Their pods must not start meanwhile."""
         self._refs: dict[str, ClaimRef] = {}
-        self._using: dict[Filter, dict[ClaimRef, None]] = {}
+        self.templates: dict[TemplateRef, Claim] = {}
+        self._template_refs: dict[str, TemplateRef] = {}
+        self._in_use: set[TemplateRef] = set()
+        """The templates of pods that are yet to be created. Only their filters are counted."""
+        self._using: dict[Filter, dict[ClaimRef | TemplateRef, None]] = {}
         self._holding: dict[tuple[str, str], set[ClaimRef]] = {}
         """By driver and pool, the claims that have its devices."""
         self._passed_over: set[Filter] = set()
@@ -93,6 +97,12 @@ class Devices:
         if is_leaving != (ref in self.leaving):
             self.leaving ^= {ref}
             self._on_claims([ref])
+
+    def set_in_use(self, ref: TemplateRef, *, is_in_use: bool) -> None:
+        if is_in_use != (ref in self._in_use):
+            self._in_use ^= {ref}
+            template = self.templates.get(ref)
+            self._use_filters(ref, *((None, template) if is_in_use else (template, None)))
 
     def is_counting(self, claim: Claim) -> bool:
         """Whether one of the claim's filters is about to be counted."""
@@ -127,6 +137,7 @@ class Devices:
             watch(f"{root}/deviceclasses", self._put_class, self._set_class, key="name"),
             watch(f"{root}/resourceslices", self._put_slice, self._set_slice),
             watch(f"{root}/resourceclaims", self._put_claim, self._drop_claim),
+            watch(f"{root}/resourceclaimtemplates", self._put_template, self._drop_template),
         ]
         for each in watches:
             self._tasks.start(each.run())
@@ -206,15 +217,7 @@ class Devices:
     def _set_claim(self, ref: ClaimRef, claim: Claim | None) -> None:
         old = self.claims.pop(ref, None)
         self.claims |= {ref: claim} if claim else {}
-        had, has = _filters(old), _filters(claim)
-        for each in had - has:
-            del self._using[each][ref]
-            if not self._using[each]:
-                del self._using[each]
-        for each in has - had:
-            if each not in self._using:
-                self._has_news.set()
-            self._using.setdefault(each, {})[ref] = None
+        self._use_filters(ref, old, claim)
         for pool in _pools(old):
             self._holding[pool].remove(ref)
             if not self._holding[pool]:
@@ -225,6 +228,37 @@ class Devices:
         if not (old and claim and _without_users(old) == _without_users(claim)):
             self._on_claims([ref])
         self.on_write(ref)
+
+    def _put_template(self, raw: Json) -> None:
+        metadata = raw["metadata"]
+        ref = TemplateRef(metadata["namespace"], metadata["name"])
+        self._template_refs[metadata["uid"]] = ref
+        self._set_template(ref, Claim.read({"metadata": metadata, "spec": raw["spec"].get("spec")}))
+
+    def _drop_template(self, uid: str) -> None:
+        ref = self._template_refs.pop(uid, None)
+        if ref and (template := self.templates.get(ref)) and template.uid == uid:
+            self._set_template(ref, None)
+
+    def _set_template(self, ref: TemplateRef, template: Claim | None) -> None:
+        old = self.templates.pop(ref, None)
+        self.templates |= {ref: template} if template else {}
+        if ref in self._in_use:
+            self._use_filters(ref, old, template)
+            self._on_claims([ref])
+
+    def _use_filters(
+        self, ref: ClaimRef | TemplateRef, old: Claim | None, new: Claim | None
+    ) -> None:
+        had, has = _filters(old), _filters(new)
+        for each in had - has:
+            del self._using[each][ref]
+            if not self._using[each]:
+                del self._using[each]
+        for each in has - had:
+            if each not in self._using:
+                self._has_news.set()
+            self._using.setdefault(each, {})[ref] = None
 
 
 def _without_users(claim: Claim) -> Claim:

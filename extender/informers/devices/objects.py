@@ -3,11 +3,16 @@
 import sys
 import zlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
+
+import orjson
 
 from profiles import counting, resources
 from profiles.keys import Json
 
+_MAX_LATER_CLAIMS = 32
+"""Of one pod template. They are added up anew for each pod of the gang."""
 _FINALIZER = "resource.kubernetes.io/delete-protection"
 
 DeviceId: TypeAlias = tuple[str, str, str]
@@ -126,6 +131,14 @@ class ClaimRef(NamedTuple):
     kind: str = "ResourceClaim"
 
 
+class TemplateRef(NamedTuple):
+    """A ResourceClaimTemplate's namespace and name."""
+
+    namespace: str
+    name: str
+    kind: str = "ResourceClaimTemplate"
+
+
 class Claim(NamedTuple):
     """A ResourceClaim, without its requests for admin access, which take no device."""
 
@@ -198,6 +211,15 @@ def claims_of(pod: Json) -> tuple[PodClaim, ...]:
             template = each.get("resourceClaimTemplateName") or ""
             found.append(PodClaim(ref, template, is_extended=each is extended))
     return tuple(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=256)
+def templates_of(namespace: str, pod_spec: bytes) -> tuple[TemplateRef, ...]:
+    """Returns the template of each claim that a pod will get, given its spec as JSON."""
+    given = orjson.loads(pod_spec).get("resourceClaims")
+    claims = given[:_MAX_LATER_CLAIMS] if isinstance(given, list) else ()
+    names = (each.get("resourceClaimTemplateName") for each in claims if isinstance(each, dict))
+    return tuple(TemplateRef(namespace, name) for name in names if name and isinstance(name, str))
 
 
 def _device(pool: tuple[str, str], spec: Json, raw: Json) -> Device:
