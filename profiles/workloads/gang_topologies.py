@@ -6,11 +6,13 @@ from profiles import keys
 from profiles.refusal import Refusal, quote
 from profiles.topology import Topology
 from profiles.workloads import compat, settings
-from profiles.workloads.kinds import batch, kubeflow
+from profiles.workloads.kinds import batch, kubeflow, ray
 from profiles.workloads.kinds.adapter import Membership
 from profiles.workloads.owner_gangs import OwnerGang
 from profiles.workloads.submission import Submission
 
+UNGROUPED = "(ungrouped)"
+"""The group of an owner's pods that are in no other. No label can have this value."""
 _SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 _SLICE_LEVELS = f"{keys.KUEUE_SLICE}-constraints"
 _IN_GROUPS = f"Use {keys.GROUP_TOPOLOGY_STRATEGY}, with the label {keys.GANG_GROUP}."
@@ -70,6 +72,9 @@ def resolve(pod: Submission, asked: Asked, gang: OwnerGang, default: Topology) -
             f"{keys.GROUP_TOPOLOGY_STRATEGY} needs to know the hosts of each replica, and KubeRay "
             "has not labelled them. Use KubeRay 1.6, or its feature gate RayMultiHostIndexing."
         )
+    # Each of Ray's workers is a replica, and so a group even if it is alone in it.
+    if within and within.requirement() and gang.uid and not pod.owner_of(ray.RAY_CLUSTER):
+        group = group or UNGROUPED
     if within is None and asked.of_slices:
         within, group = asked.of_slices, _slice(pod, place)
     elif within is None and of_set and sum(size > 1 for size in gang.with_topology.values()) > 1:

@@ -100,6 +100,15 @@ async def test_check_reads_each_kind_and_a_train_jobs_runtime_from_the_cluster(c
     assert all("needs 12 gpu" in each["reason"] for each in answer["workloads"]), answer
 
 
+async def test_check_refuses_kubernetes_own_gangs_whose_fields_this_api_server_drops(cluster):
+    named = pod("p", schedulingGroup={"podGroupName": "g"})
+    group = {"apiVersion": "scheduling.k8s.io/v1alpha2", "kind": "PodGroup"}
+
+    answer = await check(cluster, group | {"metadata": {"name": "g"}}, named)
+
+    assert (answer["verdict"], answer["reason"].split()[0]) == ("refuse", "spec.schedulingGroup")
+
+
 async def test_of_two_spark_applications_one_runs_whole(cluster):
     await scattered_nodes(cluster)
     await cluster.configure(one_queue(gpu=16))

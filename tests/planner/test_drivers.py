@@ -7,6 +7,7 @@ import pytest
 from berth.sandbox.nodes import GPU, RACK
 from extender.informers import convert
 from extender.planner.model.objects import Later
+from profiles.workloads.gang_topologies import UNGROUPED
 from tests.support import build
 from tests.support.build import PREEMPTS, one_queue
 from tests.support.world import World
@@ -22,7 +23,8 @@ def driver(world, name, declared, workers=3, gpus=1, own=1, **more):
         return
     later = (Later("worker", workers, convert.shape(build.pod("w", gpu=gpus))),)
     spec = {"roles": (("driver", 1),), "later_together": declared == TOGETHER}
-    world.gang(name, 1, shapes=[{"role": "driver"}], gpu=own, spec=spec, later=later, **more)
+    shapes = [{"role": "driver", "group": more.pop("group", "")}]
+    world.gang(name, 1, shapes=shapes, gpu=own, spec=spec, later=later, **more)
 
 
 def add_workers(world, name, count, gpus=1):
@@ -159,6 +161,19 @@ def test_workers_that_start_together_have_their_room_kept_until_the_last_has_com
     world.run()
 
     assert (world.runs("app"), set(world.racks("app"))) == (4, {"large"})
+
+
+def test_room_is_kept_within_the_topology_of_the_one_group_that_a_driver_and_its_workers_are():
+    world = World()
+    world.rack("small", 1, gpus=1)
+    world.rack("large", 2, gpus=2)
+    driver(world, "app", BY_KIND, groups=build.ONE_RACK, group=UNGROUPED)
+    world.run()
+
+    add_workers(world, "app", 3)
+    world.run()
+
+    assert (world.runs("app"), world.racks("app")) == (4, {"large"})
 
 
 def test_workers_that_start_together_and_come_late_wait_for_room_for_all():

@@ -39,6 +39,11 @@ def kinds_of(*pod_sets, **more):
 WORKERS = {"count_path": "spec.workers", "template_path": "spec.head"}
 
 
+def test_the_kinds_that_berth_reads_are_listed_with_the_declared_ones():
+    with pytest.raises(Refusal, match=r"Use Pod, .*, Training of example\.com, or have it"):
+        pods_of(TRAINING | {"apiVersion": "other.example.com/v1"}, kinds_of(WORKERS))
+
+
 @pytest.mark.parametrize(
     ("pod_sets", "size"),
     [

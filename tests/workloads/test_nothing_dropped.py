@@ -7,6 +7,7 @@ import pytest
 
 from profiles import keys
 from profiles.refusal import Refusal
+from profiles.workloads.gang_topologies import UNGROUPED
 from profiles.workloads.kinds import pod_groups
 from profiles.workloads.submission import Owner, OwnerRef
 from tests.support import build
@@ -117,6 +118,13 @@ def test_berths_own_strategy_does_not_displace_what_kueue_requires():
 )
 def test_a_required_topology_or_kais_size_on_a_job_makes_it_a_gang(notes, size, domain):
     assert summary(gangs_of(job("j", pod("x"), 3, notes=notes))) == [("j", size, domain)]
+
+
+@pytest.mark.parametrize("name", ["job", "leaderworkerset", "tfjob", "sparkapplication"])
+def test_a_group_topology_on_an_owner_with_no_groups_holds_its_pods_as_one(name):
+    found = gangs_of(example(name, {keys.GROUP_TOPOLOGY_STRATEGY: json.dumps(build.ONE_RACK)}))
+
+    assert {(g.group, g.within_groups.domain_keys) for g in found} == {(UNGROUPED, (RACK,))}
 
 
 def test_a_preference_refuses_nothing():

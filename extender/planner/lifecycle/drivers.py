@@ -20,6 +20,7 @@ from profiles.counting import Counted
 from profiles.policy import NO_QUEUE
 from profiles.selectors import Toleration
 from profiles.topology import Strategy
+from profiles.workloads.gang_topologies import UNGROUPED
 
 _MAX_PIECES = 512
 _MEMORY_PIECE = 8 << 30
@@ -49,7 +50,9 @@ def stand_ins(state: ClusterState, workload: Workload, present: Sequence[PodInfo
     for kind, (role, size, shape) in enumerate(_lacking(state, like, present)):
         # The first pod may be outside a topology that those of this role are in.
         peers = (m.pod.gang for m in present if like.later and m.role == role and m.pod.gang)
-        gang = next(peers, like.gang)._replace(role=role, group="", group_size=1)
+        gang = next(peers, like.gang)
+        group = UNGROUPED if gang.group == UNGROUPED else ""
+        gang = gang._replace(role=role, group=group, group_size=1)
         # The pieces of minResources are no pods, so they cannot be spread as pods would be.
         spreads = gang.within_groups or gang.topology.keys_with(Strategy.STRICT_SPREAD)
         gang = gang._replace(abstains=gang.abstains or bool(spreads and not like.later))
