@@ -9,7 +9,14 @@ from extender.informers import convert
 from extender.informers.devices import demand
 from extender.informers.devices.demand import Demand
 from extender.informers.devices.informer import Devices
-from extender.informers.devices.objects import Claim, ClaimRef, Filter, PodClaim, TemplateRef, templates_of
+from extender.informers.devices.objects import (
+    Claim,
+    ClaimRef,
+    Filter,
+    PodClaim,
+    TemplateRef,
+    templates_of,
+)
 from extender.planner.model.objects import Later, NodeNeeds, Pod, Shape
 from extender.planner.model.reasons import Code, Reason
 from profiles import resources

@@ -12,7 +12,15 @@ from profiles.workloads.submission import Owner, OwnerRef
 from tests.support import build
 from tests.support.build import job, pod, ray_group
 from tests.support.fuzz import mangled
-from tests.workloads.manifests import example, gang_of, gangs_of, led_by_a_ready_leader, pods_of, under, with_live
+from tests.workloads.manifests import (
+    example,
+    gang_of,
+    gangs_of,
+    led_by_a_ready_leader,
+    pods_of,
+    under,
+    with_live,
+)
 
 ALL = {keys.GANG_SIZE: "all"}
 IN_A_RACK = json.dumps(build.ONE_RACK)

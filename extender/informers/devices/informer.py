@@ -7,7 +7,14 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from extender.informers.devices.inventory import Inventory
-from extender.informers.devices.objects import Claim, ClaimRef, DeviceClass, Filter, Slice, TemplateRef
+from extender.informers.devices.objects import (
+    Claim,
+    ClaimRef,
+    DeviceClass,
+    Filter,
+    Slice,
+    TemplateRef,
+)
 from extender.kube.client import Client
 from extender.kube.retry import retry
 from extender.kube.runtime import Notifier, Pacer, Tasks

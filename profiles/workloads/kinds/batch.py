@@ -1,7 +1,14 @@
 """The adapter for Job."""
 
 from profiles.keys import Json
-from profiles.workloads.kinds.adapter import GangSpec, Kind, NativeGroup, OwnerSpec, count, only_gang
+from profiles.workloads.kinds.adapter import (
+    GangSpec,
+    Kind,
+    NativeGroup,
+    OwnerSpec,
+    count,
+    only_gang,
+)
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 GROUP_FIELDS = ("workloadRef", "schedulingGroup")
