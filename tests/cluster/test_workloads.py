@@ -37,7 +37,7 @@ def example(name):
 def test_every_example_is_run():
     configurations = "config", "sharing", "organisation"
     of_kinds = "daskcluster mpijob notebook rayservice sparkapplication tfjob trainjob volcano-job"
-    elsewhere = *of_kinds.split(), "dra"
+    elsewhere = *of_kinds.split(), "dra", "jobs"
     assert {path.stem for path in EXAMPLES.iterdir()} == {*GANGS, *configurations, *elsewhere}
 
 
