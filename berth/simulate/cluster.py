@@ -9,6 +9,9 @@ from extender.planner.model.objects import Node, Pod
 from extender.planner.planner import Planner
 from profiles.policy import Policy
 
+_BACKFILL_STEPS = 4
+"""With times on steps, a hold is planned again only after this many. That is most of the work."""
+
 
 class Changes(NamedTuple):
     """The pods that were bound, and those that were evicted, at one moment."""
@@ -20,8 +23,9 @@ class Changes(NamedTuple):
 class VirtualCluster:
     """The planner of one configuration. Every write lands, and every victim goes, at once."""
 
-    def __init__(self, policy: Policy, nodes: Iterable[Node], now: float) -> None:
-        self.planner, self.now = Planner(policy), now
+    def __init__(self, policy: Policy, nodes: Iterable[Node], now: float, step: float = 0) -> None:
+        self.planner = Planner(policy, backfill_interval=_BACKFILL_STEPS * step)
+        self.now = now
         self._scorer = Scorer(policy)
         self._released: list[Pod] = []
         for node in nodes:

@@ -83,7 +83,7 @@ class Replay:
     def __init__(self, policy: Policy, nodes: Iterable[Node], now: float, step: float = 0) -> None:
         """With a `step`, the planner's timers ring only at its multiples."""
         self._step = step
-        self.cluster, self._policy = VirtualCluster(policy, nodes, now), policy
+        self.cluster, self._policy = VirtualCluster(policy, nodes, now, step), policy
         self.results: list[Result] = []
         self.ended = 0
         """How many jobs have ended."""

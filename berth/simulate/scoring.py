@@ -60,7 +60,7 @@ class Scorer:
         asked, tie = dict(shape.requests), self._chance.random
         weights = {r: w for r, w in strategy.weights.items() if r in asked or r in _ALWAYS_SCORED}
 
-        def score(node: NodeInfo) -> tuple[int, float]:
+        def score(node: NodeInfo) -> int:
             shapes = [*node.pods.values(), *([] if node is own else [shape])]
             total = weight_sum = 0.0
             for name, weight in weights.items():
@@ -68,9 +68,17 @@ class Scorer:
                     used = sum(_scored_request(each, name) for each in shapes)
                     total += weight * int(100 * strategy.score(min(used / capacity, 1)))
                     weight_sum += weight
-            return int(total / (weight_sum or 1)), tie()
+            return int(total / (weight_sum or 1))
 
-        best = heapq.nlargest(_OFFERED, sample, key=score)
+        def rank(node: NodeInfo) -> tuple[int, float]:
+            # Most nodes are like some other, in their size and in what is on them.
+            like = node is own, *node.idle.amounts.items(), *map(id, node.pods.values())
+            if like not in scores:
+                scores[like] = score(node)
+            return scores[like], tie()
+
+        scores: dict[object, int] = {}
+        best = heapq.nlargest(_OFFERED, sample, key=rank)
         return [node.name for node in dict.fromkeys((*best, own))]
 
 

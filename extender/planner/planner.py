@@ -58,8 +58,12 @@ class Planner:
     Only `views` reads `state` from outside. An error replaces it with a rebuilt one.
     """
 
-    def __init__(self, policy: Policy) -> None:
-        self.state = ClusterState(policy)
+    def __init__(self, policy: Policy, *, backfill_interval: float = 0) -> None:
+        """A reservation is planned again at most once a `backfill_interval`, as in Slurm.
+
+        Only a replay sets one. Meanwhile a reservation may keep nodes that are no longer its best.
+        """
+        self.state, self._backfill_interval = ClusterState(policy), backfill_interval
         bookings.set_policy(self.state)
         self._paused: tuple[Cycle, Sliced[None]] | None = None
         self._booking: tuple[Policy, Sliced[None]] | None = None
@@ -334,8 +338,14 @@ class Planner:
         state, self._paused = self.state, None
         if (head := state.queue.next(now, state.ledger.changes)) is None:
             return None
-        may_preempt = state.queue.may_preempt(head.entry)
-        cycle = Cycle(state, head.entry, now, height=head.height, may_preempt=may_preempt)
+        cycle = Cycle(
+            state,
+            head.entry,
+            now,
+            height=head.height,
+            may_preempt=state.queue.may_preempt(head.entry),
+            backfill_interval=self._backfill_interval,
+        )
         return cycle, _run(cycle)
 
     def _call(self, pod: Pod, now: float, verb: Callable[[PodInfo], T]) -> T | None:

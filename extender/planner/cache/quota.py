@@ -37,12 +37,22 @@ class Overlay:
         return self._base(account) + self._more.get(account, 0)
 
     def add(self, changes: Changes, sign: int = 1) -> None:
+        accounts, more = self._tree.accounts, self._more
         for key, change in changes:
-            account, amount = self._tree.accounts.get(key), sign * change
+            account, amount = accounts.get(key), sign * change
             while account and amount:
-                passed_up = _passed_up(account, self.used(account), amount)
-                self._more[account] = self._more.get(account, 0) + amount
-                account, amount = account.parent, passed_up
+                own = amount
+                if account.kept:
+                    amount = _passed_up(account, self.used(account), own)
+                more[account] = more.get(account, 0) + own
+                account = account.parent
+
+    def plus(self, changes: Changes) -> "Overlay":
+        """Returns a copy with further changes."""
+        copy = Overlay(self._tree, self._base)
+        copy._more = self._more.copy()
+        copy.add(changes)
+        return copy
 
 
 class Ledger:

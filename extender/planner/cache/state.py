@@ -270,7 +270,7 @@ class ClusterState:
         # Even a new one bears on which plan others find, and so on whether that plan borrows.
         if old is None or old.effect != new.effect:
             is_alike = old is None or (old.plan.borrows == new.plan.borrows and not old.is_promised)
-            if self.policy.orders_by_share and is_alike and not new.is_promised:
+            if is_alike and not new.is_promised:
                 self.queue.wake_behind(new.owner, new.plan.borrows)
             else:
                 self.queue.wake()
@@ -279,9 +279,11 @@ class ClusterState:
         if reservation:
             del self.owner_of(reservation).reservations[reservation.id]
             self.reservations.remove(reservation)
-            self.queue.wake()
             self.rerank(reservation.owner.queue, reservation.owner.user)
-            if reservation.is_promised:
+            if not reservation.is_promised:
+                self.queue.wake_behind(reservation.owner, reservation.plan.borrows)
+            else:
+                self.queue.wake()
                 self._ease_limits(reservation.owner.queue, reservation.owner.user, budgets=True)
 
     def rerank(self, queue: str, user: str | None = None) -> None:

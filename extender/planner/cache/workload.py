@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -308,6 +308,7 @@ class Reservation:
     shapes: dict[NodeInfo, list[Shape]] = field(default_factory=dict)
     is_stale: bool = False
     """Something has happened that may allow a better plan."""
+    planned_at: float = -math.inf
 
     @property
     def is_exclusive(self) -> bool:
@@ -520,15 +521,17 @@ class Workload:
 
         return is_inside
 
+    def _placed_inside(self) -> Iterator[PodInfo]:
+        if placed := self.placed():
+            in_topology = self.in_topology()
+            yield from (member for member in placed if in_topology(member.pod))
+
     def domain(self) -> Domain | None:
         """Returns the domain that the placed members are in, or None if any may be chosen."""
         gang = self.gang
         if gang is None or not (domain_keys := gang.topology.domain_keys):
             return ()
-        in_topology = self.in_topology()
-        for member in self.placed():
-            if not in_topology(member.pod):
-                continue
+        for member in self._placed_inside():
             recorded = dict(member.admission.domain) if member.admission else {}
             if recorded.keys() >= set(domain_keys):
                 return tuple((key, recorded[key]) for key in domain_keys)
@@ -540,12 +543,9 @@ class Workload:
         """Returns where the placed members are. The caller must not change it."""
         if (gang := self.gang) is None:
             return _NO_LAYOUT
-        layout, in_topology = (
-            GangLayout(gang.topology, gang.within_groups, apart),
-            self.in_topology(),
-        )
-        for member in self.placed():
-            if member.node and member is not without and in_topology(member.pod):
+        layout = GangLayout(gang.topology, gang.within_groups, apart)
+        for member in self._placed_inside():
+            if member.node and member is not without:
                 recorded = dict(member.admission.domain) if member.admission else None
                 layout.add(member.node, member.group, known=recorded)
         return layout

@@ -134,7 +134,7 @@ def _overlapping(cycle: Cycle, plan: Plan) -> list[Reservation]:
 
 def _outdate_if_passed(cycle: Cycle, other: Reservation) -> None:
     """Has a reservation planned again if the entry went ahead of it."""
-    if not respected_by(cycle.entry, cycle.state, height=cycle.height)(other):
+    if not (other.is_stale or respected_by(cycle.entry, cycle.state, height=cycle.height)(other)):
         cycle.state.mark_stale(other)
 
 

@@ -106,6 +106,7 @@ class BackfillPlanner:
 
 def reserve(state: ClusterState, entry: QueueEntry, reservation: Reservation, now: float) -> None:
     """Puts a reservation in force. An open-ended one for new work lasts while it makes progress."""
+    reservation.planned_at = now
     reservation.awaits = {member for member in reservation.awaits if member.node}
     if entry.tier is Tier.REPAIR:
         # What its lost members still have is not held a second time.

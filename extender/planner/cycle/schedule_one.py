@@ -60,8 +60,10 @@ class Cycle:
         *,
         height: int,
         may_preempt: bool = True,
+        backfill_interval: float = 0,
     ) -> None:
         """All work that borrows from nearer than `height`, or not at all, has been tried."""
+        self._backfill_interval = backfill_interval
         self.state, self.entry, self.now, self.height = state, entry, now, height
         self._policy, self._began, self._began_at = state.policy, Generation(state), now
         self._is_last = height >= state.tree.node(entry.queue).root.height
@@ -134,16 +136,14 @@ class Cycle:
 
         # 4. It would not fit an idle cluster either.
         has_claim = any(member.claim for member in entry.members)
-        when_idle = Assigner(entry, ClusterView(state, idle=True))
-        if when_idle.run(FitOptions(scales=state.policy.autoscaling)) is None:
-            never = Wait(failures.reason(when_idle.failures, Code.NEVER_FITS))
+        if never := self._never_fits():
             return GiveUp(claims=True) if has_claim else self._keep_only_quota(never)
 
         # 5. Preempt, else reserve, else wait.
         if assigner.view.closed.nodes:
             # Its reason takes two more searches.
             yield from self._effort.pause(len(entry.members))
-        reason, reservation = self._reason(assigner), entry.reservation
+        reason, reservation = self._reason(assigner) if self._is_last else None, entry.reservation
         if self.now < entry.workload.rests_until:
             self._retry_at = entry.workload.rests_until
         elif preempt := (yield from self._preempt()):
@@ -156,13 +156,22 @@ class Cycle:
             reservation = yield from self._reserve()
         is_costly = self._effort.spent > _FREE_EFFORT and self._is_last
         wait = Wait(
-            reason.but(self._no_preemption, self._detail) if self._is_last else None,
+            reason.but(self._no_preemption, self._detail) if reason else None,
             self._retry_at,
             self._effort.spent / _EFFORT_A_SECOND if is_costly else 0,
         )
         if reservation is None:
             return self._keep_only_quota(wait)
         return wait if reservation is entry.reservation else Reserve(reservation, wait)
+
+    def _never_fits(self) -> Wait | None:
+        idle, own = ClusterView(self.state, idle=True), self.entry.reservation
+        if own and own.kind is ReservationKind.KNOWN_START and idle.fits(own.plan):
+            return None
+        assigner = Assigner(self.entry, idle)
+        if assigner.run(FitOptions(scales=self._policy.autoscaling)):
+            return None
+        return Wait(failures.reason(assigner.failures, Code.NEVER_FITS))
 
     def _wait_for_limit(self, over: limits.Exceeded) -> Decision:
         """Gives up all that the entry holds, unless it is a running gang's."""
@@ -312,7 +321,8 @@ class Cycle:
 
         borrows = state.preemption_history.may_preempt_to_borrow(Side(queue.name, entry.priority))
         options = FitOptions(ANY_HEIGHT if borrows else 0)
-        search = TargetSearch(partial(self._filtered, latest), candidates, options, self._effort)
+        assigner = partial(self._filtered, latest)
+        search = TargetSearch(state, entry.workload, assigner, candidates, options, self._effort)
         if not (entry.tier is Tier.NOMINATED or search.has_candidates()):
             return None, search
         self._filters = self._filters or (yield from pod_filters.gather(state, entry, self._effort))
@@ -346,7 +356,13 @@ class Cycle:
 
     def _is_for_borrowing(self, reservation: Reservation) -> bool:
         """Returns whether only the entry's cycle as a borrower may change its reservation."""
-        return not (self._may_use(reservation.plan) or reservation.is_stale)
+        return not (self._may_use(reservation.plan) or self._is_outdated(reservation))
+
+    def _is_outdated(self, own: Reservation) -> bool:
+        return own.is_stale and self.now >= self._replans_at(own)
+
+    def _replans_at(self, own: Reservation) -> float:
+        return own.planned_at + self._backfill_interval if self._backfill_interval else -math.inf
 
     def _has_stalled(self, own: Reservation) -> bool:
         is_overdue = own.kind is ReservationKind.OPEN_ENDED and self.now >= own.ends_at
@@ -356,12 +372,15 @@ class Cycle:
         """Returns the reservation to have: its present one, a new one or none."""
         state, entry, own = self.state, self.entry, self.entry.reservation
         is_only_quota = own and entry.tier is Tier.REPAIR and not own.shapes
-        is_current = own and not (own.is_stale or self.now >= own.ends_at or is_only_quota)
+        is_current = own and not (self._is_outdated(own) or self.now >= own.ends_at)
+        is_current = is_current and not is_only_quota
         if own and is_current:
             is_current = not self._closes(
                 own.plan, own.starts_at if own.starts_at < math.inf else 0
             )
         if own and (self._is_for_borrowing(own) or (is_current and self._may_keep(own))):
+            if own.is_stale:
+                self._retry_at = min(self._retry_at, self._replans_at(own))
             return own
         found, due = None, backfill.open_ended_due(state, entry)
         if self.now < due:

@@ -26,13 +26,13 @@ _CHARGES = attrgetter("charges")
 _NO_ROOM = FreeResources()
 
 
-class _Stage(NamedTuple):
-    """One future moment at which reservations come due."""
+class _Stages(NamedTuple):
+    """The future moments at which the reservations of one pool come due, in order."""
 
-    reservations: set[Reservation]
-    """The reservations that come due at it."""
-    more: Counter[QuotaKey]
-    """What all that are due by then add to the usage of one pool."""
+    changes: list[dict[QuotaKey, int]]
+    """What each adds to the usage of the one before."""
+    leaves_at: dict[PodInfo, dict[QuotaKey, int]]
+    """For each awaited pod, the changes of the first stage by which it has left."""
 
 
 class ClusterView:
@@ -55,7 +55,7 @@ class ClusterView:
         """What the view adds to the ledger's usage."""
         self._changed: list[NodeInfo] = []
         self._indexes: dict[object, CapacityIndex] = {}
-        self._stages: dict[Account, list[_Stage]] = {}
+        self._stages: dict[Account, _Stages] = {}
         self._overlays: dict[Account, list[Used]] = {}
         """Both by pool."""
         self._reserved_free: dict[NodeInfo, FreeResources] = {}
@@ -231,13 +231,10 @@ class ClusterView:
 
     def _restage(self, member: PodInfo, charges: Usage, sign: int) -> None:
         """Keeps the stages from freeing an awaited pod's charges twice, once it is removed."""
-        if awaiting := self.state.reservations.awaiting.get(member):
-            for stages in self._stages.values():
-                is_gone = False
-                for due, more in stages:
-                    is_gone = is_gone or not due.isdisjoint(awaiting)
-                    for key, amount in charges if is_gone else ():
-                        more[key] += sign * amount
+        for stages in self._stages.values():
+            if (changes := stages.leaves_at.get(member)) is not None:
+                for key, amount in charges:
+                    changes[key] += sign * amount
 
     def _now(self) -> Used:
         base = quota.nothing if self._idle else self.state.ledger.used
@@ -250,29 +247,31 @@ class ClusterView:
             return [self._now()]
         self._catch_up()
         if (found := self._overlays.get(account.pool)) is None:
-            now = self._now()
-            stages = self._stages_of(account)[1:] if state.reservations.on_key else ()
-            later = (
-                Overlay(state.tree, now, more.items()).used if more else now for _, more in stages
-            )
-            found = self._overlays[account.pool] = [now, *later]
+            base = quota.nothing if self._idle else state.ledger.used
+            then = Overlay(state.tree, base, self._usage.items())
+            found = self._overlays[account.pool] = [then.used]
+            for changes in self._stages_of(account).changes if state.reservations.on_key else ():
+                then = then.plus(changes.items()) if changes else then
+                found.append(then.used)
         return found
 
-    def _stages_of(self, account: Account) -> list[_Stage]:
-        """Returns the stages: now, with the exclusive reservations due, then with each other."""
+    def _stages_of(self, account: Account) -> _Stages:
+        """Returns the stages: with the exclusive reservations due, and then with each other."""
         if (stages := self._stages.get(account.pool)) is None:
+            stages = self._stages[account.pool] = _Stages([], {})
             reservations = self.state.reservations.in_pools({account.pool}, self.state.tree)
-            stages, gone = [_Stage(set(), Counter())], set[PodInfo]()
             for due in self._in_stages(() if self._idle else reservations):
-                more = stages[-1].more.copy()
+                changes = defaultdict[QuotaKey, int](int)
                 for reservation in due:
-                    more.update(dict(reservation.plan.charges))
-                    going = reservation.awaits.difference(gone, self._removed)
+                    for key, amount in reservation.plan.charges:
+                        changes[key] += amount
+                    going = reservation.awaits.difference(stages.leaves_at)
+                    stages.leaves_at.update(dict.fromkeys(going, changes))
+                    going.difference_update(self._removed)
                     for charges, count in Counter(map(_CHARGES, going)).items():
-                        more.subtract({each: amount * count for each, amount in charges})
-                    gone |= reservation.awaits
-                stages.append(_Stage(set(due), more))
-            self._stages[account.pool] = stages
+                        for key, amount in charges:
+                            changes[key] -= amount * count
+                stages.changes.append(changes)
         return stages
 
     def _in_stages(self, reservations: Iterable[Reservation]) -> Iterator[list[Reservation]]:

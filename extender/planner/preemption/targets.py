@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from extender.planner.cache.cohort_tree import TreeNode
 from extender.planner.cache.quota import ANY_HEIGHT
 from extender.planner.cache.state import ClusterState
-from extender.planner.cache.workload import PodInfo
+from extender.planner.cache.workload import PodInfo, Workload
 from extender.planner.fit.assigner import Assigner, FitOptions
 from extender.planner.fit.minimal_set import PASSED_OVER, MinimalSet, Targets, VictimGroup
 from extender.planner.preemption.borrowers import RECLAIM, WITHIN, Ground
@@ -83,6 +83,8 @@ class TargetSearch:
 
     def __init__(
         self,
+        state: ClusterState,
+        own: Workload,
         new_assigner: Callable[[], Assigner],
         new_candidates: Callable[[], Candidates],
         options: FitOptions,
@@ -92,14 +94,14 @@ class TargetSearch:
         self._new_assigner, self._new_candidates = new_assigner, new_candidates
         self.allowed = new_candidates()
         self._options, self._effort = options, effort
-        assigner = new_assigner()
-        self._state, self._own = assigner.view.state, assigner.entry.workload
-        self._began = Generation(self._state)
+        self._state, self._own, self._began = state, own, Generation(state)
 
     def has_candidates(self) -> bool:
         if any(member.pod.grace > self.allowed.max_grace for member in self._state.leaving):
             return True
-        groups = (self.allowed.in_order(ground, self._own) for ground in self.allowed.grounds)
+        allowed, leaving = self.allowed, self._state.leaving
+        grounds = (ground for ground in allowed.grounds if leaving or not allowed.is_futile(ground))
+        groups = (allowed.in_order(ground, self._own) for ground in grounds)
         return next(itertools.chain(*groups), None) is not None
 
     def find(self) -> Sliced[Targets | None]:

@@ -166,7 +166,12 @@ class Remedies:
             return False
         allowed = partial(Candidates, self._state, queue, [m.pod for m in entry.members], self._now)
         preemption = TargetSearch(
-            lambda: self._assigner(entry), allowed, FitOptions(), self._effort
+            self._state,
+            entry.workload,
+            lambda: self._assigner(entry),
+            allowed,
+            FitOptions(),
+            self._effort,
         )
         is_affordable = self._effort.spent < _MOST_EFFORT and preemption.has_candidates()
         return is_affordable and (yield from preemption.find()) is not None
