@@ -1,11 +1,10 @@
 """Why a pod, a gang or an owner waits."""
 
 from berth import outcomes
-from berth.api import accounts
+from berth.api import accounts, refusals
 from berth.api.asking import BadQuestion, how_to_resume, with_time
 from extender.engine import Engine
 from extender.informers.classifier import Classifier, ObservedPod
-from extender.kube.client import ApiError
 from extender.kube.runtime import paced
 from extender.planner import slicing
 from extender.planner.cache.state import ClusterState
@@ -23,49 +22,54 @@ from profiles.workloads import compat
 from profiles.workloads.controls import Control
 from profiles.workloads.naming import Name
 from profiles.workloads.submission import Owner, Submission
-from webhook import foresight
 
 _MAX_RUNS = 3
 _MAX_WORKLOADS = 3
 """An owner's lone pods are each a workload, and mostly all wait for the same reason."""
 
 
-class _NoPods(Exception):
-    """The name is that of an owner with no pods."""
-
-    def __init__(self, owner: Owner) -> None:
-        self.owner = owner
-
-
 async def answer(engine: Engine, namespace: str, text: str) -> Json:
     """Answers `berth explain`. Work that has ended is an error, which says what became of it."""
     name = Name.read(text)
     past = await accounts.ended_runs(engine, namespace, name, _MAX_RUNS)
-    try:
-        found = await paced(_answer(engine, namespace, name, has_run=bool(past)))
-    except _NoPods as error:
-        refusal = await _refusal(engine, namespace, error.owner)
-        why = _why_no_pods(
-            engine, _where(namespace, name), error.owner, refusal, has_run=bool(past)
-        )
-    except BadQuestion as error:
-        why = str(error)
+    pods = await paced(pods_named(engine, namespace, name))
+    owner = await paced(_owner_named(engine, namespace, name, pods))
+    refused = await refusals.latest(engine, namespace, owner, pods, past) if owner else None
+    if owner and not pods:
+        refusal = await refusals.clause(engine, namespace, owner, refused)
+        why = _why_no_pods(engine, _where(namespace, name), owner, refusal, has_run=bool(past))
+    elif found := await paced(_answer(engine, pods)):
+        return found | {"history": past, "refused": refused}
+    elif refused:
+        why = f"{_where(namespace, name)} has no live pods, and {refusals.in_words(refused)}"
     else:
-        return found | {"history": past}
+        why = _why_none(engine, namespace, name, pods, has_run=bool(past))
     told = [f"{why.rstrip('.')}.", *map(outcomes.in_words, past)]
     raise BadQuestion(" ".join(told) if past else why)
 
 
-def _answer(engine: Engine, namespace: str, name: Name, *, has_run: bool) -> Sliced[Json]:
-    state, informer = engine.planner.state, engine.informer
-    found = yield from pods_named(engine, namespace, name)
-    for home, owner in () if found else informer.owners.watched.values():
+def _owner_named(
+    engine: Engine, namespace: str, name: Name, pods: list[ObservedPod]
+) -> Sliced[Owner | None]:
+    """Returns the outermost owner of this name, or else that of the gang that has the pods."""
+    if pods:
+        member, owners = engine.planner.state.pods.get(pods[0].pod.uid), pods[0].submission.owners
+        named = [each for each in owners if name.fits(each.ref.kind, each.ref.name)]
+        return next(reversed(named or (owners if member and member.pod.gang else ())), None)
+    for home, owner in list(engine.informer.owners.watched.values()):
         if home == namespace and name.fits(owner.ref.kind, owner.ref.name):
-            raise _NoPods(owner)
+            return owner
+        yield
+    return None
+
+
+def _answer(engine: Engine, found: list[ObservedPod]) -> Sliced[Json | None]:
+    """Returns None if Berth queues none of the pods, or they have all ended."""
+    state, informer = engine.planner.state, engine.informer
     members = [state.pods[seen.pod.uid] for seen in found if seen.pod.uid in state.pods]
     workloads = {m.workload: m for m in members if m.workload and (m.waits or m.assumed or m.runs)}
     if not workloads:
-        raise BadQuestion(_why_none(engine, namespace, name, found, has_run=has_run))
+        return None
     first = yield from slicing.in_order(
         list(workloads), lambda w: (not w.missing(), workloads[w].age)
     )
@@ -156,21 +160,6 @@ def _why_none(
     return f"{where} has ended"
 
 
-async def _refusal(engine: Engine, namespace: str, owner: Owner) -> str | None:
-    """Returns why the webhook would refuse an owner's first pod. No watch keeps its template."""
-    owners = engine.informer.owners
-    if engine.informer.namespaces.mode(namespace) != "true":
-        return None
-    try:
-        path = await owners.path(namespace, owner.ref)
-        raw = await engine.client.find(path) if path else None
-        outer = await owners.chain(namespace, owner.parent)
-    except ApiError:
-        return None
-    policy = engine.informer.classifier.policy
-    return await foresight.refusal_of(policy, namespace, raw, outer) if raw else None
-
-
 def _why_no_pods(
     engine: Engine, where: str, owner: Owner, refusal: str | None, *, has_run: bool
 ) -> str:
@@ -181,13 +170,10 @@ def _why_no_pods(
         if owner.owner_spec and owner.owner_spec.is_suspended:
             return f"{where} is suspended, so it has no pods. {how_to_resume(owner)}"
         if refusal:
-            return f"{where} has no pods, and Berth would refuse a new one: {refusal}"
+            return f"{where} has no pods, and {refusal}"
         if has_run:
             return f"{where} has no pods"
-        return (
-            f"{where} has no pods. `kubectl describe` on it shows whether it is suspended, "
-            "or why its pods were refused."
-        )
+        return f"{where} has no pods. `kubectl describe` on it may show why."
     if record.since is None:
         how = owner.kind.how_to_resume if owner.kind and owner.kind.suspend_field else "Resume it"
         why = f"{where} reached its {keys.MAX_RUNTIME}, and Berth suspended it"

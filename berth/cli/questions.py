@@ -50,6 +50,9 @@ def explain(
         verdict = "cannot start its containers" if is_sick else _VERDICTS[workload["verdict"]]
         _print(*[""] * bool(index), _headline(workload, verdict))
         _print(*_details(workload))
+    if refused := answer.get("refused"):
+        which = f"a pod of {refused['owner']}, at {refused['at']}"
+        _print(f"  {'Refused:':<11}{which}: {refused['message']}")
     for run in answer.get("history", ()):
         _print(f"  {'Earlier:':<11}{outcomes.in_words(run)}")
     if answer["more"]:

@@ -19,11 +19,14 @@ let opener = null;
 const showing = (draw) => (answer) => redraw(section.querySelector(".body"), answer, () =>
   (answer.instead ? element("p", "", answer.instead) : draw(answer)));
 
-function explanation({ workloads, history, more }) {
+function explanation({ workloads, history, more, refused }) {
   return element("div", "",
     ...workloads.flatMap((each) => [element("h3", "", headline(each)), workload(each)]),
     more ? element("p", "quiet", `It has ${count(more, "more workload")}.`) : null,
-    facts([["Earlier", ...history.map(run)]]));
+    facts([
+      ["Refused", refused && `a pod of ${refused.owner}, ${ago(refused.at, now())}: ${refused.message}`],
+      ["Earlier", ...history.map(run)],
+    ]));
 }
 
 const headline = (each) => `${fullName(each)} ${

@@ -6,6 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
+from berth.api.prerequisites import Prerequisites
 from berth.server import config_admission, registration
 from berth.server.access import Action
 from berth.server.questions import Questions
@@ -31,7 +32,8 @@ def application(replica: Replica) -> web.Application:
     app.router.add_post(
         "/pods", review.handler(partial(pods.route, _Cluster(replica), is_reinvoked=True))
     )
-    app.router.add_post("/owners", review.handler(partial(_note_user, _Cluster(replica))))
+    note_user = partial(_note_user, _Cluster(replica), Prerequisites(replica.client))
+    app.router.add_post("/owners", review.handler(note_user))
     app.router.add_post("/controls", review.handler(partial(controls.record, _Cluster(replica))))
     app.router.add_post("/configuration", review.handler(configuration))
     app.router.add_post("/questions/{secret}", Questions(replica).handle)
@@ -80,9 +82,12 @@ class _Cluster:
         return priority_class in self._replica.priority_classes.global_defaults
 
 
-async def _note_user(cluster: _Cluster, request: review.Request) -> review.Answer:
+async def _note_user(
+    cluster: _Cluster, prerequisites: Prerequisites, request: review.Request
+) -> review.Answer:
     try:
-        return await foresight.with_warning(cluster, request, await creators.note(cluster, request))
+        answer = await creators.note(cluster, request)
+        return await foresight.with_warning(cluster, prerequisites, request, answer)
     # Nothing may keep an owner from being created. Its pods then go by the owner above it.
     except review.Unavailable:
         patch = Patch(request.object)

@@ -56,6 +56,8 @@ rules:
 - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
 {{- end }}
 
+# Why an owner's pods were refused, or would be.
+- {apiGroups: [""], resources: [events, limitranges], verbs: [list]}
 # Whether whoever creates a pod is the controller of its owner.
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 # Its own objects. `override` exempts it from its admission policies.

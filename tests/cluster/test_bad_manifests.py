@@ -2,12 +2,14 @@
 
 import json
 import re
+import time
 
 import pytest
 
 from berth import paths
 from berth.cli.checked_files import workloads_in
-from profiles import keys
+from berth.sandbox.nodes import GPU
+from profiles import times
 from profiles.config.problems import ConfigError
 from tests.support import build
 from tests.support.build import controller, job, pod
@@ -49,11 +51,9 @@ async def test_an_owner_whose_pods_are_refused_is_created_with_a_warning_and_exp
 async def test_there_is_no_warning_where_the_pods_may_be_accepted(cluster):
     user = (await cluster.client.post(paths.WHO_AM_I, {}))["status"]["userInfo"]["username"]
     await cluster.configure(only_for("user", user))
-    plain, classed = job("plain", pod("x"), 1), job("classed", pod("x"), 1)
-    classed["metadata"]["labels"] = {keys.PROFILE: "absent"}
-    classed["spec"]["template"]["spec"]["priorityClassName"] = "unknown"
-    for each in (plain, classed, job("empty", pod("x"), 0)):
-        assert WARNING not in await create(cluster, each, "--dry-run=server")
+    plain = job("plain", pod("x"), 1)
+    for each in (plain, job("empty", pod("x"), 0)):
+        assert "Warning" not in await create(cluster, each, "--dry-run=server")
 
     await cluster.configure(only_for("batch.kubernetes.io/job-name", "plain"))
     assert WARNING not in await create(cluster, plain, "--dry-run=server")
@@ -77,6 +77,102 @@ async def test_check_wants_quotes_on_exactly_the_values_that_kubectl_does(cluste
     accepted = {int(number) for number in re.findall(r"pod/p(\d+) created", told.out)}
     assert [value for n, value in enumerate(values) if n not in accepted] == typed.split()
     assert [values[each.line // 3 - 1] for each in found.value.problems] == typed.split()
+
+
+async def test_the_warning_reads_the_value_of_a_priority_class(cluster):
+    policy = {"max": 60, "on_violation": "reject"}
+    rules = [build.rule("main", priority_policy=policy)]
+    await cluster.configure(build.one_queue() | {"scheduling_rules": rules})
+    await cluster.create(build.priority_class("mild", 60), build.priority_class("steep", 61))
+
+    async def warning(name):
+        classed = job("classed", pod("x", priorityClassName=name), 1)
+        return await create(cluster, classed, "--dry-run=server")
+
+    assert await warning("mild") == ""
+    assert f"{WARNING} Job's pods: priority 61, from PriorityClass 'steep'" in await warning("steep")
+    assert "this Job's pods: there is no PriorityClass 'absent'" in await warning("absent")
+
+
+async def add_quota(cluster, hard):
+    kind = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}}
+    await cluster.create(kind | {"spec": {"hard": hard}})
+    path = f"/api/v1/namespaces/{cluster.namespace}/resourcequotas"
+
+    async def is_counted():
+        listed = await cluster.client.items(path, {"resourceVersion": "0"})
+        return listed and listed[0]["status"].get("used")
+
+    await until(is_counted)
+    return f"{path}/cap"
+
+
+async def test_a_resource_quota_is_warned_of_where_the_api_server_refuses_the_pod(cluster):
+    await add_quota(cluster, {"limits.cpu": "4", f"requests.{GPU}": "2", GPU: "0"})
+
+    async def verdicts(example):
+        warning = await create(cluster, job("j", example, 1), "--dry-run=server")
+        return warning.partition(" pods: ")[2].strip(), bool(await cluster.refusal(example))
+
+    assert await verdicts(pod("x", cpu=4, gpu=2)) == ("", False)
+    assert await verdicts(pod("x", cpu=4, gpu=3)) == (
+        f"ResourceQuota 'cap' allows 2 of requests.{GPU}, with 0 in use, and one pod needs 3 {GPU}",
+        True,
+    )
+    assert await verdicts(pod("x", cpu="4100m")) == (
+        "ResourceQuota 'cap' allows 4 of limits.cpu, with 0 in use, and one pod needs 4.1 cpu",
+        True,
+    )
+    assert await verdicts(pod("x")) == (
+        "ResourceQuota 'cap' needs resources.limits.cpu on every container, and 'main' has none",
+        True,
+    )
+    defaults = {"limits": [{"type": "Container", "default": {"cpu": "1"}}]}
+    kind = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}}
+    await cluster.create(kind | {"spec": defaults})
+    assert "Warning" not in await create(cluster, job("j", pod("x"), 1), "--dry-run=server")
+
+
+async def explained(cluster, name, *words):
+    """Until the leader's answer has these words."""
+
+    async def has_them():
+        told = await cluster.read(f"/api/explain?namespace={cluster.namespace}&name={name}")
+        return all(each in told for each in words) and told
+
+    return await until(has_them)
+
+
+async def test_explain_shows_what_pod_security_refused_an_owner_or_one_below_it(cluster):
+    labels = {"pod-security.kubernetes.io/enforce": "baseline"}
+    path, rash = f"/api/v1/namespaces/{cluster.namespace}", pod("x", hostPID=True)
+    await cluster.client.patch(path, {"metadata": {"labels": labels}})
+    await until(lambda: cluster.refusal(rash))
+    cluster.remove_later(f"/apis/batch/v1/namespaces/{cluster.namespace}/jobs/rash")
+
+    assert "would violate PodSecurity" in await create(cluster, job("rash", rash, 1))
+    await cluster.create(controller("Deployment", "web", rash), job("idle", pod("x"), 0))
+
+    for name in ("job/rash", "deploy/web"):
+        await explained(cluster, name, "has no pods, and one was refused at", "hostPID=true")
+    assert "refused" not in await explained(cluster, "job/idle", "has no pods")
+
+
+async def test_explain_shows_the_refusal_of_some_pods_until_they_are_made(cluster):
+    await cluster.add_nodes()
+    await cluster.configure(build.one_queue())
+    quota = await add_quota(cluster, {"pods": "1"})
+    await cluster.create(job("pair", pod("x"), 2))
+    await cluster.running("pair")
+
+    told = json.loads(await explained(cluster, "job/pair", "exceeded quota: cap"))
+    ran = await cluster.berth("explain", "job/pair", "-n", cluster.namespace)
+
+    assert re.search(r"\n  Refused: +a pod of job/pair, at \S+: pods \S+ is forbidden", ran.out)
+    await until(lambda: time.time() > times.moment(told["refused"]["at"]) + 1)
+    await cluster.client.delete(quota)
+    await cluster.running("pair", 2)
+    await explained(cluster, "job/pair", '"refused":null')
 
 
 async def test_apply_warns_of_resource_groups_that_share_no_node(cluster, tmp_path):

@@ -109,6 +109,18 @@ async def test_check_refuses_kubernetes_own_gangs_whose_fields_this_api_server_d
     assert (answer["verdict"], answer["reason"].split()[0]) == ("refuse", "spec.schedulingGroup")
 
 
+async def test_a_train_job_whose_pods_would_be_refused_is_warned_of(cluster):
+    rules = [build.rule("main", {"team": "other"})]
+    await cluster.configure(one_queue() | {"scheduling_rules": rules})
+    runtime, train_job = documents("trainjob")
+    await operators.submit(cluster, runtime)
+
+    arguments = "create", "-n", cluster.namespace, "-f", "-", "--dry-run=server"
+    told = await cluster.kubectl(*arguments, stdin=json.dumps(train_job))
+
+    assert "Berth would refuse this TrainJob's pods: no scheduling rule matches" in told.err
+
+
 async def test_of_two_spark_applications_one_runs_whole(cluster):
     await scattered_nodes(cluster)
     await cluster.configure(one_queue(gpu=16))
