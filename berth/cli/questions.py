@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from extender.kube.client import Client
 
 _MAX_NODES = 8
+_CUT_SHORT = "Berth ran out of time to try changes, so a smaller one or another may also work"
 _VERDICTS = {
     "never": "cannot start until something is changed",
     "not_now": "is waiting",
@@ -210,7 +211,7 @@ def _details(workload: Json) -> Iterator[str]:
         ("Start", _start(workload)),
         ("Stops", stop and f"at {stop['at']}, for reservation {quote(stop['reservation'])}"),
         *(("To start" if index == 0 else "Or", remedy) for index, remedy in enumerate(remedies)),
-        ("Note", get("remedies_cut_short") and "the cluster is too large to try every remedy"),
+        ("Note", get("remedies_cut_short") and _CUT_SHORT),
     ]
     return (f"  {label + ':':<11}{value}" for label, value in rows if value)
 

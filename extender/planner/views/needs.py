@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from extender.planner.cache.nodes import FreeResources
 from extender.planner.cache.precedence import closed_to, respected_by
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import QueueEntry
@@ -64,6 +65,32 @@ def of(
         ):
             return found + Counter(dict([fix]))
     return found + lacks
+
+
+def with_those_ahead(
+    state: ClusterState, entry: QueueEntry, lacks: Counter[Setting]
+) -> Sliced[Counter[Setting]]:
+    """Returns the quota and the nodes that it lacks, with what the work ahead in its queue asks."""
+    shapes: Counter[Shape] = Counter()
+    for each in state.queue.startable():
+        if (
+            each.queue == entry.queue
+            and each.order < entry.order
+            and not state.queue.is_parked(each)
+        ):
+            shapes.update(member.pod.shape for member in each.members)
+        yield
+    found = lacks.copy()
+    for setting in lacks:
+        if isinstance(setting, settings.NominalQuota | settings.BorrowingLimit):
+            resource = QuotaResource.named(setting.key.resource)
+            asked = sum(resource.read(shape.charged) * n for shape, n in shapes.items())
+            found[setting] += math.ceil(asked / resource.unit)
+        elif isinstance(setting, settings.MoreNodes):
+            room = FreeResources(dict(setting.like.allocatable))
+            fitting = ((n, room.capacity(shape)) for shape, n in shapes.items())
+            found[setting] += math.floor(sum(n / each for n, each in fitting if each))
+    return found
 
 
 def _of_limits(state: ClusterState, entry: QueueEntry, now: float) -> Iterator[tuple[Setting, int]]:

@@ -55,22 +55,18 @@ class OperatorRemedies:
     ) -> Sliced[tuple[Counter[Setting], int] | None]:
         for number in range(_MAX_ROUNDS if steps else 0):
             if (outcome := (yield from self._trials.run(self._change(steps)))) is None:
-                break
+                return None
             if outcome.starts:
-                victims, is_guess = outcome.victims, number == 0
-                del outcome
-                if is_guess and not self._trials.are_cheap:
-                    return steps, victims
-                return (yield from self._pared(steps, victims))
+                return (yield from self._pared(steps, outcome.victims))
             if outcome.waiting is None:
-                break
+                return None
             more = yield from needs.of(
                 outcome.state, outcome.waiting, self._now, by_borrowing=by_borrowing
             )
-            del outcome
             if not more:
-                break
-            # Work that is ahead takes each addition in turn, so the additions double.
+                return None
+            more = yield from needs.with_those_ahead(outcome.state, outcome.waiting, more)
+            # Other queues' work may take each addition in turn, so the additions double.
             nodes = {each.which: each for each in steps if isinstance(each, settings.MoreNodes)}
             steps = steps.copy()
             for each, count in more.items():
@@ -78,6 +74,7 @@ class OperatorRemedies:
                     nodes.get(each.which, each) if isinstance(each, settings.MoreNodes) else each
                 )
                 steps[alike] += count << max(number - 1, 0)
+        self._trials.is_cut_short |= bool(steps)
         return None
 
     def _pared(self, steps: Counter[Setting], victims: int) -> Sliced[tuple[Counter[Setting], int]]:
@@ -94,7 +91,6 @@ class OperatorRemedies:
                         steps, victims = fewer, outcome.victims
                     else:
                         fails = probe
-                    del outcome
                     probe = (fails + steps[setting]) // 2
             if len(before) == 1:
                 break

@@ -173,8 +173,12 @@ class Remedies:
             FitOptions(),
             self._effort,
         )
-        is_affordable = self._effort.spent < _MOST_EFFORT and preemption.has_candidates()
-        return is_affordable and (yield from preemption.find()) is not None
+        if not preemption.has_candidates():
+            return False
+        if self._effort.spent >= _MOST_EFFORT:
+            self._trials.is_cut_short = True
+            return False
+        return (yield from preemption.find()) is not None
 
     def _topology(self) -> Sliced[Remedy | None]:
         if (gang := self._entry.workload.gang) is None or self._over:

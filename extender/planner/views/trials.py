@@ -1,7 +1,7 @@
 """Tries a change on a copy of the planner, to see whether a waiting entry then starts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo, QueueEntry, ReservationKind
@@ -9,39 +9,57 @@ from extender.planner.model.objects import Pod
 from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced
 from extender.planner.views import dry_run
-
-T = TypeVar("T")
+from extender.planner.views.savepoint import Savepoint
+from profiles.policy import Policy
 
 Change: TypeAlias = Callable[[Planner], Iterator[str | None]]
 """A change to a copy. It yields None to pause, and the UID of each pod that is to start."""
 
-_MOST_STEPS = 150_000
-"""The steps after which no further copy is made. A copy takes one a node and three a pod."""
-_CHEAP = 3000
-"""Nodes and pods, up to which there are steps to spare for trying smaller changes too."""
+_MOST_STEPS = 100_000
+"""What the trials of one question may take, besides its first copy. It is some seconds' worth."""
+_SLICE = 10
+"""The steps that a slice of a search or of a rollback counts as. An event is one step."""
 
 
 class Allowance:
-    """The steps that the trials of one question may still take, whatever workloads it is about."""
+    """The copy that one question's trials share, whatever workloads it is about, and their steps."""
 
-    def __init__(self) -> None:
-        self.steps = _MOST_STEPS
+    def __init__(self, steps: int = _MOST_STEPS) -> None:
+        self.steps = steps
+        self._copy: _Copy | None = None
 
-    def spend_on(self, work: Sliced[T]) -> Sliced[T]:
-        while True:
-            self.steps -= 1
-            try:
-                next(work)
-            except StopIteration as done:
-                result: T = done.value
-                return result
-            yield
+    def fresh_copy(self, state: ClusterState, entry: QueueEntry, now: float) -> Sliced[Planner]:
+        """Returns the copy at rest, with no trace of an earlier trial."""
+        copy = self._copy
+        if copy and copy.policy is state.policy and entry.workload.generation <= copy.generation:
+            for _ in copy.savepoint.roll_back():
+                self.steps -= _SLICE // 2
+                yield
+            return copy.planner
+        self.steps -= len(state.pods) if copy else 0
+        self._copy = copy = None
+        policy, generation, savepoint = state.policy, state.generation, Savepoint()
+        planner = yield from dry_run.of(state, now)
+        yield from dry_run.come_to_rest(planner, now)
+        yield from savepoint.take(planner)
+        self._copy = _Copy(planner, savepoint, policy, generation)
+        return planner
+
+
+class _Copy(NamedTuple):
+    """A dry run, with the configuration and the generation of the state that it was made from."""
+
+    planner: Planner
+    savepoint: Savepoint
+    policy: Policy
+    generation: int
 
 
 class Outcome(NamedTuple):
     """What became of the pods in one trial."""
 
     state: ClusterState
+    """It lasts until the next trial."""
     starts: bool
     """They are admitted, or will be once the pods that are leaving for them have gone."""
     victims: int
@@ -54,21 +72,27 @@ class Trials:
     def __init__(
         self, state: ClusterState, entry: QueueEntry, now: float, allowance: Allowance
     ) -> None:
-        self._state, self._now, self._allowance = state, now, allowance
+        self._state, self._entry, self._now, self._allowance = state, entry, now, allowance
         self._uids = [member.pod.uid for member in entry.members if not member.expected]
         self.is_cut_short = False
-        """A trial was left out for want of steps."""
-
-    @property
-    def are_cheap(self) -> bool:
-        return len(self._state.pods) + len(self._state.nodes.by_name) <= _CHEAP
+        """A search or a trial was left out or broken off, as it would have taken too long."""
 
     def run(self, change: Change) -> Sliced[Outcome | None]:
-        """Returns None if the allowance is spent."""
-        if self._allowance.steps <= 0:
-            self.is_cut_short = True
-            return None
-        return (yield from self._allowance.spend_on(self._run(change)))
+        """Returns None if the allowance runs out."""
+        allowance = self._allowance
+        if allowance.steps > 0:
+            planner = yield from allowance.fresh_copy(self._state, self._entry, self._now)
+            work = self._run(planner, change)
+            while allowance.steps > 0:
+                allowance.steps -= 1 if planner.is_busy else _SLICE
+                try:
+                    next(work)
+                except StopIteration as done:
+                    outcome: Outcome = done.value
+                    return outcome
+                yield
+        self.is_cut_short = True
+        return None
 
     def least(
         self, changes: Callable[[int], Change], guess: int, most: int
@@ -88,10 +112,6 @@ class Trials:
                 fails, step = step, (step + found[0]) // 2
             else:
                 fails, step, stride = step, min(step + stride, most), stride * 4
-            del outcome
-            # The guess is what the entry alone would need, so less is seldom worth a large copy.
-            if not self.are_cheap and (step < guess or found is None):
-                break
         return found
 
     def resubmission(self, pods: Sequence[Pod]) -> Change:
@@ -110,8 +130,8 @@ class Trials:
 
         return change
 
-    def _run(self, change: Change) -> Sliced[Outcome]:
-        planner, uids = (yield from dry_run.of(self._state, self._now)), []
+    def _run(self, planner: Planner, change: Change) -> Sliced[Outcome]:
+        uids = []
         for uid in change(planner):
             uids += [uid] if uid else []
             yield
