@@ -30,6 +30,7 @@ class Views:
         self._warnings = warnings
         self._rolls: Shared[summary.Listing] = Shared()
         self._maps: Shared[tuple[str, bytes]] = Shared()
+        self._timelines: Shared[timeline.Timeline] = Shared()
 
     async def status(self, engine: Engine, request: web.Request) -> web.Response:
         _check_names(request, *Selection._fields, "recent", "sweeps")
@@ -64,9 +65,11 @@ class Views:
     async def timeline(self, engine: Engine, request: web.Request) -> web.Response:
         _check_names(request, "queue")
         listing, queue = await self._listing(engine, recent=True), request.query.get("queue", "")
-        rows = await paced(timeline.of(engine.planner.state, listing, queue))
+        rows, omitted = await self._timelines.get(
+            (engine, queue), lambda: timeline.of(engine.planner.state, listing, queue), recent=True
+        )
         dated = [row | {key: rfc_3339(row[key]) for key in ("start", "end")} for row in rows]
-        return json_response({"workloads": dated})
+        return json_response({"workloads": dated, "omitted": omitted})
 
     async def node(self, engine: Engine, request: web.Request) -> web.Response:
         _check_names(request, "name")

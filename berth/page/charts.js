@@ -1,7 +1,7 @@
 // Use by day, as columns that are stacked by queue or by user.
 
 import { link } from "./address.js";
-import { element, redraw } from "./dom.js";
+import { element, redraw, setText } from "./dom.js";
 import { swatch } from "./queues.js";
 import { colours, number } from "./words.js";
 
@@ -37,6 +37,7 @@ function chart({ by, resource, days, series }) {
   const title = element("h3", "", `${resource.toUpperCase()}-hours a day, by ${by}`);
   if (!series.length) return element("div", "", title, element("p", "quiet", `None in ${DAYS} days.`));
   const peak = Math.max(...days.map((_, index) => sum(series.map(({ hours }) => hours[index]))));
+  const caption = element("p", "quiet", `The busiest day had ${amount(peak)}.`);
   const columns = days.map((day, index) => {
     const parts = series.filter(({ hours }) => hours[index]);
     const column = element("div", "day", ...parts.map(({ colour, hours }) => {
@@ -47,10 +48,10 @@ function chart({ by, resource, days, series }) {
     const figures = parts.map(({ name, hours }) => `${name ?? "others"} ${amount(hours[index])}`);
     column.title = `${day}: ${figures.join(", ") || "none"}`;
     column.setAttribute("role", "img");
+    column.addEventListener("click", () => setText(caption, column.title));
     return column;
   });
-  return element("div", "", title,
-    element("p", "quiet", `The busiest day had ${amount(peak)}.`),
+  return element("div", "", title, caption,
     element("div", "days", ...columns),
     element("div", "axis", element("span", "", days[0]), element("span", "", `${days.at(-1)} (UTC)`)),
     element("p", "legend", ...series.map(({ name, colour, hours }) =>

@@ -8,7 +8,7 @@ import { sentence } from "./map.js";
 import { ago, count, fromNow, fullName, number, plain } from "./words.js";
 
 const VERDICTS = {
-  never: "can never fit, as the cluster and the quotas stand",
+  never: "cannot start until something is changed",
   not_now: "is waiting",
   starting: "is admitted, and kube-scheduler is placing it",
   running: "is running",
@@ -38,20 +38,23 @@ function workload(each) {
   const unnamed = (each.position ?? 1) - 1 - each.ahead.length;
   const limits = Object.entries(each.user_limits).map(([resource, { used, limit }]) =>
     `, has ${number(used)} of ${number(limit)} ${resource}`);
+  const turns = each.takes_turns ? ", takes turns with the queue's other users" : null;
   const route = rule ? `, by rule ${rule.number}` : each.moved_by && `, moved by ${each.moved_by}`;
   return facts([
     ["Reason", reason],
-    ["Short", ...each.shortages.flatMap(({ flavor, short }) =>
+    ["Lacks", ...each.shortages.flatMap(({ flavor, short }) =>
       short.map((text) => (flavor ? `flavor ${flavor}: ${text}` : text)))],
     ["To start", ...each.remedies.map((text, index) => (index ? `Or ${text}` : text)),
-      each.remedies_cut_short && "The search for remedies was cut short, so there may be others."],
+      each.remedies_cut_short && "Berth ran out of time to try changes, so a smaller one or another may also work."],
     ["Scheduler", !reason.includes(each.scheduler_message) && each.scheduler_message],
     ["Start", start ? fromNow(start, now()) : each.no_estimate && `no estimate: ${each.no_estimate}`],
     ["Ahead", links("workload", each.ahead), unnamed > 0 && `and ${number(unnamed)} more`],
     ["Held for", links("workload", each.held_for)],
     ["Stops", stop && `${fromNow(stop.at, now())}, for reservation ${stop.reservation}`],
     ["Queue", each.queue && phrase(link("queue", each.queue), route)],
-    ["User", each.user && phrase(link("user", each.user), ...limits)],
+    ["User", each.user && phrase(link("user", each.user), ...limits, turns)],
+    ["Share", ...each.tree.slice(1).map((above, index) => share(each.tree[index], above))],
+    ["Budget", ...each.tree.flatMap(budget)],
     ["Priority", `${each.priority}: ${each.priority_origin}`],
     ["Pods", `${each.bound} of ${each.pods} bound`],
     ["Flavor", each.flavors.join(", ")],
@@ -59,6 +62,13 @@ function workload(each) {
     ["Nodes", links("node", each.nodes)],
   ]);
 }
+
+const share = ({ kind, name, weight, effective_weight: effective, share: part }, above) =>
+  `${kind} ${name}, of weight ${number(weight)}${effective === weight ? "" : ` (${number(effective)} after past use)`
+  }, borrows ${Math.round(100 * part)}% of what ${above.name} can lend`;
+
+const budget = ({ kind, name, budget: own }) => Object.entries(own?.hours ?? {}).map(([resource, hours]) =>
+  `${kind} ${name} has spent ${number(hours.spent)} of ${number(hours.limit)} ${resource}-hours this ${own.period}`);
 
 const run = ({ outcome, ended, preempted_by: by, message }) => phrase(
   ended ? `${plain(outcome)} ${ago(ended, now())}` : "lost pods",

@@ -64,7 +64,7 @@ section(["queue"], {
   rest: 5000,
   section: "timeline",
   query: () => ({ queue: asked("queue") }),
-  show: ({ workloads }) => showTimeline(workloads, reservations, now(), colourOf),
+  show: (answer) => showTimeline(answer, reservations, now(), colourOf),
 });
 
 section(FILTERS, {

@@ -1,11 +1,11 @@
 // Racks of nodes. A node is one element, filled from the left by the queues that use it.
 
-import { go } from "./address.js";
+import { asked, go, watch } from "./address.js";
 import { element, reconcile, setChoices, setText } from "./dom.js";
 import { swatch } from "./queues.js";
 import { count, number } from "./words.js";
 
-const DENSE = 200; // With more nodes than this, they are drawn small and without their names.
+const DENSE = 200; // With more nodes than this, they are drawn small, and named one rack at a time.
 const WIDE = 48; // A rack with more nodes than this has a row to itself.
 const MAX_RACKS = 1500; // Beyond that, the key is not one that groups nodes.
 const MAX_LEGEND = 12;
@@ -28,6 +28,7 @@ export function showMap(map, colourOf) {
   const longest = nodes.reduce((most, { name }) => Math.max(most, name.length), 0);
   floor.style.setProperty("--letters", longest);
   reconcile(floor, painted, ({ title }) => title, drawRack);
+  showNames();
   if (!current?.isConnected) makeCurrent(floor.querySelector(".node"));
   describe(described);
 
@@ -38,8 +39,27 @@ export function showMap(map, colourOf) {
   setText(section.querySelector(".note"), nodes.length ? total : "The cluster has no nodes.");
 }
 
+/** Names the nodes of the rack that is open. A touch screen has no pointer to ask with. */
+function showNames() {
+  for (const rack of floor.children) {
+    const isOpen = rack.dataset.title === asked("rack");
+    rack.classList.toggle("named", isOpen);
+    setText(rack.querySelector("button"), isOpen ? "Hide names" : "Names");
+  }
+}
+
+function newRack(title) {
+  const names = element("button", "names");
+  // The arrow keys name each node, so the racks need not be hundreds of stops for Tab.
+  names.tabIndex = -1;
+  names.addEventListener("click", () => go({ rack: asked("rack") === title ? "" : title }));
+  const rack = element("div", "rack", names, element("h3", "", title), element("div", "nodes"));
+  rack.dataset.title = title;
+  return rack;
+}
+
 function drawRack({ title, nodes }, old) {
-  const rack = old ?? element("div", "rack", element("h3", "", title), element("div", "nodes"));
+  const rack = old ?? newRack(title);
   rack.classList.toggle("wide", nodes.length > WIDE);
   reconcile(rack.lastChild, nodes, ([{ name }]) => name, drawNode);
   return rack;
@@ -119,6 +139,7 @@ function open({ target }) {
   if (node) go({ node: node.textContent });
 }
 
+watch(["rack"], showNames);
 floor.addEventListener("click", open);
 floor.addEventListener("keydown", (event) => {
   if (event.key === "Enter") open(event);

@@ -7,7 +7,7 @@ import { count, fromNow, fullName, span } from "./words.js";
 const LEAST_SPAN = 600_000;
 const section = document.getElementById("timeline");
 
-export function showTimeline(workloads, reservations, now, colourOf) {
+export function showTimeline({ workloads, omitted }, reservations, now, colourOf) {
   const until = (end) => (end ? `must end ${fromNow(end, now)}` : "has no limit");
   const periods = [
     ...workloads.map(({ start, end, queue, ...each }) => ({
@@ -35,7 +35,17 @@ export function showTimeline(workloads, reservations, now, colourOf) {
   const panel = section.querySelector(".panel");
   reconcile(panel, [{ axis: span(whole) }, ...rows], (each) => each.workload ?? each.title ?? "", draw);
   panel.hidden = !rows.length;
-  setText(section.querySelector(".note"), rows.length ? "" : "Nothing has a known end or start.");
+  const note = [!rows.length && "Nothing has a known end or start.", leftOut(omitted)];
+  setText(section.querySelector(".note"), note.filter(Boolean).join(" "));
+}
+
+function leftOut({ no_limit: endless, no_estimate: unknown, later }) {
+  const parts = [
+    endless && `${count(endless, "running workload")} with no run-time limit`,
+    unknown && `${count(unknown, "waiting workload")} with no estimate`,
+    later && `${count(later, "workload")} with a later end or start`,
+  ].filter(Boolean);
+  return parts.length ? `Not shown: ${parts.join("; ")}.` : "";
 }
 
 function draw({ axis, workload, title, words, style, colour, left, right }, old) {

@@ -90,7 +90,9 @@ async def test_the_warning_reads_the_value_of_a_priority_class(cluster):
         return await create(cluster, classed, "--dry-run=server")
 
     assert await warning("mild") == ""
-    assert f"{WARNING} Job's pods: priority 61, from PriorityClass 'steep'" in await warning("steep")
+    assert f"{WARNING} Job's pods: priority 61, from PriorityClass 'steep'" in await warning(
+        "steep"
+    )
     assert "this Job's pods: there is no PriorityClass 'absent'" in await warning("absent")
 
 

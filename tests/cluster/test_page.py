@@ -76,7 +76,12 @@ async def test_it_shows_the_cluster_and_follows_it(cluster, chromium):
         await expect(page.locator("#observed")).to_be_hidden()
         await expect(page.locator(".period", has_text="ablation")).to_contain_text("must end in 1h")
         await expect(page.locator(".period", has_text="finetune")).to_contain_text("should start")
-        await expect(page.locator("#by-queue .day i")).not_to_have_count(0)
+        await expect(page.locator("#timeline .note")).to_have_text(
+            "Not shown: 3 running workloads with no run-time limit; "
+            "2 waiting workloads with no estimate."
+        )
+        await page.locator("#by-queue .day", has=page.locator("i")).last.click()
+        await expect(page.locator("#by-queue .quiet")).to_contain_text("research")
         await expect(page.locator("#by-user .day i")).not_to_have_count(0)
         if path := os.environ.get("BERTH_SCREENSHOT"):
             await page.screenshot(path=path, full_page=True)
@@ -153,10 +158,14 @@ async def test_a_phone_shows_loans_and_preemptions_and_finds_anything(cluster, c
             assert await is_within_the_width(row(page, "job/grid").locator(".reason"))
             assert await page.evaluate("document.documentElement.scrollWidth") <= width
 
+        await row(page, "job/grid").get_by_role("link").click()
+        await expect(fact(page, "Share")).to_contain_text("borrows 0% of what all can lend")
+        await expect(fact(page, "Budget")).to_contain_text("of 900 gpu-hours this")
+
         user = (await cluster.workload("owner"))["user"]
         for text, label, opens_to in (
-            (f"{ns}/job/grid", "Workloads", "can never fit"),
-            (f"{ns}/job/refused", "No pods", "has no pods"),
+            (f"{ns}/job/grid", "Workloads", "until something is changed"),
+            (f"{ns}/job/refused", "No pods", "no PriorityClass"),
             (f"{ns}/job/limited", "No pods", keys.MAX_RUNTIME),
             (f"{ns}/done", "Ended", "has ended"),
             (node, "Nodes", "tainted x"),
@@ -279,6 +288,7 @@ async def test_5000_nodes_can_be_searched_and_walked_by_keyboard_under_a_prefix(
         assert await style(page.locator("body"), "backgroundColor") == "rgb(17, 21, 28)"
 
         await expect(page.locator("#timeline .bar")).not_to_have_count(0)
+        await expect(page.locator("#timeline .note")).to_contain_text("with a later end or start")
         await expect(page.locator("#trouble")).to_be_hidden()
 
         await page.locator("#search").fill("JOB-5299")
@@ -295,6 +305,12 @@ async def test_5000_nodes_can_be_searched_and_walked_by_keyboard_under_a_prefix(
         await expect(fact(page, "On it")).to_have_text("nothing")
         await page.keyboard.press("Escape")
         await expect(page.locator(".node:focus")).to_have_text("n41")
+
+        await page.set_viewport_size({"width": 390, "height": 800})
+        names = page.locator(".node span:visible")
+        await page.locator(".rack[data-title=r1]").get_by_role("button", name="Names").click()
+        await expect(names).to_have_text([f"n{number}" for number in range(20, 40)])
+        assert "rack=r1" in page.url and await is_within_the_width(names.last)
 
         await page.locator("#by").select_option("zone")
         await expect(page.locator(".rack h3")).to_have_text(["z0", "z1", "z2"])

@@ -67,7 +67,9 @@ def test_the_pods_that_are_tried_have_every_spec_of_those_that_are_made(name):
     tried = [each for each in foreseen_pods.of(owner, (), BUILT_IN) if each]
 
     def kinds_of(pods):
-        return {(repr(pod["spec"]), *(each.ref[:3] for each in owners[-1:])) for pod, owners in pods}
+        return {
+            (repr(pod["spec"]), *(each.ref[:3] for each in owners[-1:])) for pod, owners in pods
+        }
 
     assert kinds_of(tried) == kinds_of(made)
     assert len(tried) < len(made)
