@@ -151,7 +151,8 @@ def test_a_dry_run_copies_a_field_that_it_has_never_heard_of(monkeypatch, kind):
         return member if kind is PodInfo else member.workload
 
     record(world.state).novel = [{"pods": set(world.members("p"))}]
-    copy = at_once(dry_run.of(world.state, world.now)).state
+    planner = at_once(dry_run.of(world.state, world.now))
+    copy = planner.state
 
     assert record(copy).novel == [{"pods": set(copy.pods.values())}]
     assert copy.ledger.usage == world.state.ledger.usage

@@ -1,9 +1,11 @@
 """The one copy on which a question's remedies are tried, and the allowance for them."""
 
 import gc
+import itertools
 
 import pytest
 
+from extender.planner.cache.workload import PodInfo
 from extender.planner.slicing import at_once
 from extender.planner.views import dry_run, explain
 from extender.planner.views.savepoint import Savepoint
@@ -122,3 +124,24 @@ def test_whatever_the_allowance_a_remedy_is_true_and_it_says_if_there_may_be_bet
     for remedies, is_cut_short in answers:
         assert is_cut_short or remedies == whole[0]
         assert all(int(each.split()[-2]) >= 11 for each in remedies if each.startswith("raise"))
+
+
+@pytest.mark.parametrize("is_abandoned", [False, True])
+def test_a_question_frees_its_copy_without_the_garbage_collector(is_abandoned):
+    world = line_of(50)
+
+    def pod_records():
+        return sum(type(each) is PodInfo for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = pod_records()
+        answering = explain.of(world.state, world.members("job-4")[0].workload, world.now)
+        assert any(pod_records() > before + 10 for _ in itertools.islice(answering, 0, None, 20))
+
+        answering.close() if is_abandoned else at_once(answering)
+
+        assert pod_records() < before + 5
+    finally:
+        gc.enable()

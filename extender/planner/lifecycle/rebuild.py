@@ -42,6 +42,31 @@ def rebuild(
 ) -> Sliced[ClusterState]:
     """Returns the new state, with no attempts. `recast` gives each pod as it is to be seen."""
     new = ClusterState(old.policy, now, last_id=old.last_id)
+    try:
+        yield from _fill(new, old, recast, now)
+    except BaseException:
+        discard(new)
+        raise
+    return new
+
+
+def discard(state: ClusterState) -> None:
+    """Breaks a state's reference cycles, so that it is freed at once. It is of no use afterwards.
+
+    The garbage collector seldom visits what has lived for a second, and a copy can be large.
+    """
+    for workload in state.workloads.values():
+        for member in workload.members.values():
+            member.entry = None
+        workload.members.clear()
+        workload.entries.clear()
+    for field in dataclasses.fields(state):
+        delattr(state, field.name)
+
+
+def _fill(
+    new: ClusterState, old: ClusterState, recast: Callable[[PodInfo], Pod | None], now: float
+) -> Sliced[None]:
     copier = _Copier(new)
     for node in list(old.nodes.by_name.values()):
         if node.spec:
@@ -75,7 +100,6 @@ def rebuild(
         if reservation.owner.workload in new.workloads:
             reservation.awaits = {member for member in reservation.awaits if member.node}
             new.reserve(reservation)
-    return new
 
 
 class _Copier:

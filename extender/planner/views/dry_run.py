@@ -4,11 +4,18 @@ from collections.abc import Callable
 
 from extender.planner.cache.state import ClusterState
 from extender.planner.cache.workload import PodInfo
-from extender.planner.lifecycle.rebuild import rebuild
+from extender.planner.lifecycle.rebuild import discard, rebuild
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Pod
 from extender.planner.planner import Planner
 from extender.planner.slicing import Sliced
+
+
+class _DryRun(Planner):
+    """A planner whose state lasts no longer than it does."""
+
+    def __del__(self) -> None:
+        discard(self.state)
 
 
 def of(
@@ -22,7 +29,7 @@ def of(
             return pod._replace(node_name=member.node.name, record=member.admission)
         return pod if pod.node_name else pod._replace(record=None, claim=member.claim)
 
-    planner = Planner(state.policy)
+    planner = _DryRun(state.policy)
     planner.state = yield from rebuild(state, as_it_stands, now)
     return planner
 
