@@ -22,7 +22,7 @@ _SLICE = 10
 
 
 class Allowance:
-    """The copy that one question's trials share, whatever workloads it is about, and their steps."""
+    """The copy and the steps that one question's trials share, whatever its workloads."""
 
     def __init__(self, steps: int = _MOST_STEPS) -> None:
         self.steps = steps
