@@ -57,6 +57,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _dialect(mark: str) -> type[csv.Dialect]:
     class Dialect(csv.excel):
+        """A table whose cells are separated by this mark."""
+
         delimiter, skipinitialspace = mark, True
         # sacct quotes nothing, so there a quotation mark in a job's name is only that.
         quoting = csv.QUOTE_NONE if mark == "|" else csv.QUOTE_MINIMAL
