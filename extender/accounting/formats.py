@@ -20,6 +20,7 @@ from profiles.keys import Json
 
 FORMAT = 1
 UNREADABLE = (ValueError, KeyError, TypeError, IndexError, OSError, EOFError, zlib.error)
+_OFTEN_EQUAL = "id", "identity", "namespace", "queue", "user", "outcome", "request"
 
 
 def pack(**sections: Iterable[Any]) -> Sliced[bytes]:
@@ -75,11 +76,16 @@ def pack_open_runs(recorder: Recorder, changes: Iterable[Entry] = ()) -> Sliced[
 
 
 def read_runs(document: Json, section: str = "ended", *, of: str = "") -> Iterator[Run]:
-    """Yields the runs of one section, of one namespace or of all."""
+    """Yields the runs of one section, of one namespace or of all. Equal texts are kept once."""
     names, column = document["fields"], document["fields"].index("namespace")
+    texts: dict[str, str] = {}
     for row in document[section]:
         if of in ("", row[column]):
-            yield Run(**dict(zip(names, row, strict=True)))
+            run = Run(**dict(zip(names, row, strict=True)))
+            for name in _OFTEN_EQUAL:
+                setattr(run, name, texts.setdefault(text := getattr(run, name), text))
+            run.shapes = tuple(map(texts.setdefault, run.shapes, run.shapes))
+            yield run
 
 
 def read_checkpoint(through: float, usage: bytes, runs: bytes) -> Checkpoint:

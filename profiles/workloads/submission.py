@@ -212,4 +212,4 @@ def _read_annotations(metadata: Json) -> Mapping[str, str]:
 
 @lru_cache(maxsize=1024)
 def _shared(entries: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
-    return dict(entries)
+    return shared_texts(dict(entries))
