@@ -1,6 +1,5 @@
 """Benchmarks of fair sharing in virtual time: a month's shares, and the cost of one event."""
 
-import heapq
 import itertools
 import random
 import statistics
@@ -9,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
 
-from benchmarks import tables
-from benchmarks.planning import ONE_RACK
-from benchmarks.virtual import Virtual
+from benchmarks import tables, virtual
+from benchmarks.virtual import ONE_RACK, TimedCluster
 from berth.server import gc_tuning
+from berth.simulate.replay import Replay
 from extender.planner.model.objects import Pod
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.keys import Json
+from profiles.policy import Policy
 from profiles.times import DAY, HOUR
 
 TEAMS = {"vision": ("research", 3), "language": ("research", 1)}
@@ -59,11 +59,8 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> dict[str, f
     cohorts += [{"name": n, "parent": "company", "weight": w} for n, w in DEPARTMENTS.items()]
     queues = [_queue(name, home, 0, weight=weight) for name, (home, weight) in TEAMS.items()]
     config = _config(queues, cohorts=cohorts, fair_sharing=fair_sharing)
-    world = Virtual(config, _RACKS * _RACK_SIZE, _RACK_SIZE)
-    last, hours = world.now + days * DAY, dict.fromkeys(TEAMS, 0.0)
-    waiting: dict[str, tuple[list[Pod], float]] = {}
-    running: dict[str, tuple[list[Pod], float]] = {}
-    ends: list[tuple[float, str]] = []
+    replay = Replay(Policy(config), virtual.nodes(_RACKS * _RACK_SIZE, _RACK_SIZE), 0)
+    cluster, last = replay.cluster, days * DAY
     chances: dict[str, random.Random] = {}
 
     def submit(team: str, user: str) -> None:
@@ -73,35 +70,23 @@ def month(seed: int, fair_sharing: Json | None, days: float = 30) -> dict[str, f
         limit = (
             next(h * HOUR for h in (2, 8, 25) if h * HOUR > runs) if size > 1 or gpus > 2 else None
         )
-        pods = world.pods(size, gpus, ONE_RACK if size > 1 else None)
-        pods = [pod._replace(queue=team, user=user, max_runtime=limit) for pod in pods]
-        waiting[pods[0].uid] = pods, runs
-        world.submit(pods)
-
-    def end(uid: str) -> None:
-        pods, began = running.pop(uid)
-        for pod in pods:
-            hours[pod.queue or ""] += pod.shape.accelerators * (world.now - began)
-            world.planner.drop_pod(pod.uid, world.now)
+        job = virtual.job(cluster.now, runs, size, gpus, limit, user)
+        replay.submit(job._replace(queues=(team,)))
 
     for team, users in zip(TEAMS, (6, 14, 4, 16), strict=True):
         for user in (f"{team}-{number}" for number in range(users)):
             chances[user] = random.Random(f"{seed} {user}")
             submit(team, user)
             submit(team, user)
-    while world.now < last:
-        world.run()
-        started, world.bound = world.bound, []
-        for pods, runs in [waiting.pop(pod.uid) for pod in started if pod.uid in waiting]:
-            running[pods[0].uid] = pods, world.now
-            heapq.heappush(ends, (world.now + runs, pods[0].uid))
-            submit(pods[0].queue or "", pods[0].user)
+    while cluster.now < last:
+        for result in (started := replay.schedule()):
+            submit(result.queue or "", result.user)
         if not started:
-            world.now = min(ends[0][0], world.planner.next_alarm() or last, last)
-            while ends and ends[0][0] <= world.now:
-                end(heapq.heappop(ends)[1])
-    for uid in list(running):
-        end(uid)
+            replay.advance(min(replay.next_event(), last))
+    replay.stop()
+    hours = dict.fromkeys(TEAMS, 0.0)
+    for result in replay.results:
+        hours[result.queue or ""] += sum(s.gpus * (s.end - s.start) for s in result.stints)
     return {team: used / (_GPUS * days * DAY) for team, used in hours.items()}
 
 
@@ -136,7 +121,7 @@ def _rounds(queues: int, users: int, case: Case) -> Iterator[list[float]]:
     On 5,000 nodes, 15,000 pods run and 10,000 wait for quota, in ten priorities. Eight pods end
     as each gang arrives.
     """
-    world, chance = Virtual(_large(queues), 5000), random.Random(1)
+    world, chance = TimedCluster(_large(queues), 5000), random.Random(1)
     running: defaultdict[str | None, list[Pod]] = defaultdict(list)
     numbers = itertools.count()
 
@@ -148,8 +133,7 @@ def _rounds(queues: int, users: int, case: Case) -> Iterator[list[float]]:
         ]
 
     def run() -> list[Pod]:
-        world.run()
-        started, world.bound = world.bound, []
+        started = world.settle()
         for pod in (pod for pod in started if not pod.gang):
             running[pod.queue].append(pod)
         return started

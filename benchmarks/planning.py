@@ -8,14 +8,13 @@ import psutil
 
 from benchmarks import tables
 from benchmarks.objects import PREEMPTS, one_queue
-from benchmarks.virtual import ZONE, Virtual
+from benchmarks.virtual import ONE_RACK, ZONE, TimedCluster
 from berth.sandbox.nodes import RACK
 from extender.planner.model.actions import Admitted, Evict
 from profiles import keys
 from profiles.topology import Topology
 
 ZONE_AND_RACKS = Topology.read({ZONE: "STRICT_PACK", RACK: "PACK"})
-ONE_RACK = Topology.read({RACK: "STRICT_PACK"})
 _REPEATS = 5
 
 
@@ -34,7 +33,7 @@ def large_gangs() -> None:
 
 
 def _plan_gang(gpus: int, per_node: int) -> tuple[float, float]:
-    world = Virtual(one_queue(40_000, preemption=PREEMPTS), 5000)
+    world = TimedCluster(one_queue(40_000, preemption=PREEMPTS), 5000)
     if per_node:
         world.fill(per_node, 8 // per_node)
     # Plan once first, as a running server has planned for these nodes before.
@@ -70,39 +69,37 @@ def growth() -> None:
 
 def _events(nodes: int, running: int, waiting: int) -> list[float]:
     """Returns the median cost of each event. The waiting pods lack quota, in ten priorities."""
-    world = Virtual(one_queue(running), nodes)
+    world = TimedCluster(one_queue(running), nodes)
     pods = world.fill(running // nodes, 1)
     for priority in range(10):
         world.submit(world.pods(waiting // 10, priority=priority))
-    world.run()
-    ends, joins, gangs = [], [], []
+    world.settle()
+    ends, joins, gangs, bound = [], [], [], []
     for _ in range(100):
         began = time.perf_counter()
         world.planner.drop_pod(pods.pop().uid, world.now)
-        world.run()
+        bound += world.settle()
         ends.append((ended := time.perf_counter()) - began)
         world.submit(world.pods(1))
-        world.run()
+        world.settle()
         joins.append((joined := time.perf_counter()) - ended)
         world.submit(world.pods(8, topology=ONE_RACK, priority=keys.MAX_PRIORITY))
         for _ in range(8):
             world.planner.drop_pod(pods.pop().uid, world.now)
-        world.run()
+        bound += world.settle()
         gangs.append(time.perf_counter() - joined)
-    assert len(world.bound) == 900
+    assert len(bound) == 900
     return [statistics.median(each) for each in (ends, joins, gangs)]
 
 
 def churn() -> None:
-    world, sizes = Virtual(one_queue(40_000), 500), []
+    world, sizes = TimedCluster(one_queue(40_000), 500), []
     for wave in range(110):
         for _ in range(62):
             world.submit([*world.pods(8, topology=ONE_RACK), *world.pods(8)])
         world.submit(pod._replace(max_runtime=86_400) for pod in world.pods(8))
-        world.run()
-        while world.bound:
-            world.planner.drop_pod(world.bound.pop().uid, world.now)
-        world.run()
+        world.remove(pod.uid for pod in world.settle())
+        world.settle()
         if wave in (9, 109):
             gc.collect()
             sizes.append(psutil.Process().memory_info().rss / 2**20)

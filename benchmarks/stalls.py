@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from benchmarks import tables
 from benchmarks.objects import PREEMPTS, one_queue
-from benchmarks.planning import ONE_RACK, ZONE_AND_RACKS
-from benchmarks.virtual import Virtual
+from benchmarks.planning import ZONE_AND_RACKS
+from benchmarks.virtual import ONE_RACK, TimedCluster
 from berth.server import gc_tuning
 from extender.planner.model.objects import NodeNeeds, Pod, PodRules, PodTerm, Term
 from extender.planner.slicing import Sliced
@@ -19,7 +19,7 @@ from profiles.topology import Topology
 
 def measure() -> None:
     gc_tuning.shorten_pauses()
-    cases: dict[str, Callable[[Virtual], list[Pod]]] = {
+    cases: dict[str, Callable[[TimedCluster], list[Pod]]] = {
         "A pod at the limits of node affinity and tolerations": lambda w: _costly(w.pods(1), 1),
         "A pod at the limit of anti-affinity": lambda w: _repelling(w.pods(1)),
         "A one-rack gang of 160, in 16 such kinds": lambda w: _costly(w.pods(160, 1, ONE_RACK), 16),
@@ -39,8 +39,8 @@ def measure() -> None:
         tables.row(name, *map(tables.ms, _stalls(make)))
 
 
-def _stalls(make: Callable[[Virtual], list[Pod]]) -> list[float]:
-    world = Virtual(one_queue(40_000, preemption=PREEMPTS), 5000)
+def _stalls(make: Callable[[TimedCluster], list[Pod]]) -> list[float]:
+    world = TimedCluster(one_queue(40_000, preemption=PREEMPTS), 5000)
     world.fill(8, 1)
     pods, node = make(world), next(iter(world.state.nodes.by_name.values())).spec
     assert node is not None

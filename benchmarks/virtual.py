@@ -1,17 +1,16 @@
-"""The planner alone, in virtual time, with a kube-scheduler that agrees with it at once."""
+"""Nodes, pods and jobs for the virtual cluster of `berth simulate`, and a timer for its planner."""
 
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from benchmarks.objects import RACK_SIZE
-from berth.sandbox.nodes import GPU, NodeGroup
+from berth.sandbox.nodes import RACK, NodeGroup
+from berth.simulate.cluster import VirtualCluster
+from berth.simulate.jobs import Job, PodSet, plain_shape, plain_submission
 from extender.informers import convert
-from extender.planner.lifecycle import attempts
-from extender.planner.model.actions import Admitted, Commit, Evict
-from extender.planner.model.objects import Pod, Scope, Shape
+from extender.planner.model.objects import Node, Pod, Scope
 from extender.planner.model.records import Admission
-from extender.planner.planner import Planner
 from profiles.config.scheduler_config import SchedulerConfig
 from profiles.policy import Policy
 from profiles.topology import Topology
@@ -19,40 +18,55 @@ from profiles.workloads.gangs import Gang
 from profiles.workloads.kinds.adapter import GangSpec
 
 ZONE = "topology.kubernetes.io/zone"
+ONE_RACK = Topology.read({RACK: "STRICT_PACK"})
 _RACKS_IN_A_ZONE = 84
 
 
-class Virtual:
-    """A simulated cluster that drives a planner and carries out its actions at once."""
+def nodes(count: int, rack_size: int = RACK_SIZE) -> Iterator[Node]:
+    racks = count // rack_size
+    for first in range(0, racks, _RACKS_IN_A_ZONE):
+        own, zone = min(_RACKS_IN_A_ZONE, racks - first), f"z{first}"
+        group = NodeGroup(zone, own, rack_size, gpus=8, labels={ZONE: zone})
+        yield from map(convert.node, group.manifests())
 
-    def __init__(self, config: SchedulerConfig, nodes: int, rack_size: int = RACK_SIZE) -> None:
-        self.planner, self.now = Planner(Policy(config)), 1000.0
+
+def job(at: float, runs: float, pods: int, gpus: int, limit: float | None, user: str = "") -> Job:
+    """Returns a lone pod, or a gang that keeps to one rack."""
+    made = Job(
+        "job",
+        at,
+        runs,
+        (PodSet(pods, plain_shape(1000, 0, gpus)),),
+        plain_submission("bench", user, None),
+        limit=limit,
+    )
+    return made._replace(gang_size=pods, topology=ONE_RACK) if pods > 1 else made
+
+
+class TimedCluster(VirtualCluster):
+    """A virtual cluster in which only the planner takes time: no node is scored."""
+
+    def __init__(self, config: SchedulerConfig, node_count: int) -> None:
+        super().__init__(Policy(config), nodes(node_count), 1000.0)
         self.state = self.planner.state
-        self.bound: list[Pod] = []
-        self.removed: list[str] = []
         self.longest_step = 0.0
         self._numbers = itertools.count()
-        racks = nodes // rack_size
-        for first in range(0, racks, _RACKS_IN_A_ZONE):
-            count, zone = min(_RACKS_IN_A_ZONE, racks - first), f"z{first}"
-            for raw in NodeGroup(zone, count, rack_size, gpus=8, labels={ZONE: zone}).manifests():
-                self.planner.put_node(convert.node(raw), self.now)
+
+    def node_for(self, pod: Pod) -> str | None:
+        member = self.state.pods.get(pod.uid)
+        return member.node.name if member and member.node and member.assumed else None
 
     def pods(
         self, count: int, gpus: int = 1, topology: Topology | None = None, priority: int = 0
     ) -> list[Pod]:
         """Returns new pods, which are one gang if a topology is given."""
-        shape = Shape((("cpu", 1000), (GPU, gpus), ("pods", 1)))
+        shape = plain_shape(1000, 0, gpus)
         gang = Gang(f"gang-{next(self._numbers)}", GangSpec(count), topology) if topology else None
         like = Pod(
             "", "bench", "", shape, self.now, priority, scope=Scope.MANAGED, queue="main", gang=gang
         )
         names = (f"pod-{next(self._numbers)}" for _ in range(count))
         return [like._replace(uid=name, name=name) for name in names]
-
-    def submit(self, pods: Iterable[Pod]) -> None:
-        for pod in pods:
-            self.planner.put_pod(pod, self.now)
 
     def fill(self, per_node: int, gpus: int) -> list[Pod]:
         """Fills the nodes with lone pods, whose order of starting is unrelated to their nodes."""
@@ -83,23 +97,7 @@ class Virtual:
                 self.now += step
         return time.perf_counter() - began
 
-    def run(self) -> None:
-        """Plans and carries out the actions until nothing more starts."""
-        self.plan()
-        while actions := self.planner.take_actions():
-            for action in actions:
-                match action:
-                    case Admitted(_, pods):
-                        for member in (self.state.pods[pod.uid] for pod in pods):
-                            assert member.assumed
-                            attempts.arrive(self.state, member.assumed, self.now)
-                    case Commit(_, pods):
-                        for member in (self.state.pods[pod.uid] for pod in pods):
-                            assert member.node
-                            self.planner.note_bound(member.pod.uid, member.node.name, self.now)
-                            self.bound.append(member.pod)
-                    case Evict(_, pods):
-                        for pod in pods:
-                            self.removed.append(pod.uid)
-                            self.planner.drop_pod(pod.uid, self.now)
-            self.plan()
+    def settle(self) -> list[Pod]:
+        """Runs until nothing more starts, and returns the pods that did. Victims do not return."""
+        bound, evicted = self.run()
+        return bound + self.settle() if evicted else bound

@@ -59,7 +59,7 @@ class VirtualCluster:
     def _place_released(self) -> None:
         released, self._released = self._released, []
         for pod in released:
-            if node := self._node_for(pod):
+            if node := self.node_for(pod):
                 self.planner.reserve(pod, node, self.now)
 
     def _carry_out(self, action: Action, changes: Changes) -> None:
@@ -78,7 +78,7 @@ class VirtualCluster:
             case SyncPod(uid):
                 self._sync(uid, changes)
 
-    def _node_for(self, pod: Pod) -> str | None:
+    def node_for(self, pod: Pod) -> str | None:
         """Returns kube-scheduler's choice: a gang's assumed node, or a lone pod's best."""
         member = self.planner.state.pods.get(pod.uid)
         if member is None or member.node is None or member.assumed is None:

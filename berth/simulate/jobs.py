@@ -3,15 +3,19 @@
 import math
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
+from berth.sandbox.nodes import GPU
 from extender.planner.model.objects import Shape
+from profiles import keys
 from profiles.keys import Json
 from profiles.priority import OwnClass
 from profiles.topology import Topology
-from profiles.workloads.submission import Submission
+from profiles.workloads.submission import Owner, OwnerRef, Submission
 
 DEFAULT_GRACE = 30
+_JOB = Owner(OwnerRef("batch/v1", "Job", "", ""), {}, {}, None)
 
 
 class Comeback(Enum):
@@ -93,3 +97,27 @@ class Trace(NamedTuple):
         """
         first, longest = self.jobs[0].submitted, max(job.duration for job in self.jobs)
         return first, max(self.jobs[-1].submitted, first + longest)
+
+
+@lru_cache(maxsize=4096)
+def plain_shape(cpu: int, memory: int, gpus: int) -> Shape:
+    """Returns the shape of a pod that may run on any node. CPU is in thousandths of a core."""
+    amounts = ("cpu", cpu), ("memory", memory), (GPU, gpus), ("pods", 1)
+    return Shape(tuple(each for each in amounts if each[1]))
+
+
+@lru_cache(maxsize=4096)
+def plain_submission(namespace: str, user: str, priority: int | None) -> Submission:
+    """Returns what the rules see of a Kubernetes Job with no labels but its priority."""
+    labels = {} if priority is None else {keys.PRIORITY: str(priority)}
+    return Submission(
+        namespace,
+        labels,
+        {},
+        "default",
+        keys.DEFAULT_SCHEDULER,
+        {},
+        _JOB.ref,
+        (_JOB,),
+        creator=user,
+    )

@@ -4,21 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypeVar
 
 from berth.errors import BerthError
-from berth.sandbox.nodes import GPU
 from berth.simulate import cells, sheet
 from berth.simulate.cells import DateOrder, Moments
 from berth.simulate.columns import Column, Columns, count_known
-from berth.simulate.jobs import Job, PodSet, Trace
-from extender.planner.model.objects import Shape
+from berth.simulate.jobs import Job, PodSet, Trace, plain_shape, plain_submission
 from profiles import keys, quantity, times
 from profiles.refusal import quote
 from profiles.topology import Strategy, Topology
 from profiles.workloads.settings import MAX_GANG_SIZE
-from profiles.workloads.submission import Owner, OwnerRef, Submission
 
 T = TypeVar("T")
 
@@ -26,7 +23,6 @@ MAX_JOBS, MAX_PODS, MAX_DAYS = 500_000, 5_000_000, 400
 _NAMED_ROWS = 10
 _NOTHING = {"", "-", "n/a", "na", "null", "none", "unknown", "(null)"}
 _NO_LIMIT = {"unlimited", "infinite", "partition_limit", "invalid"}
-_JOB = Owner(OwnerRef("batch/v1", "Job", "", ""), {}, {}, None)
 
 
 def read(
@@ -135,7 +131,7 @@ class _Reader:
         size = sum(each.size for each in pod_sets)
         priority = None if self._has_slurm_priorities else self._cell("priority", self._priority)
         queues = tuple(filter(None, (each.text(row) for each in columns.all("queue"))))
-        submission = _submission(
+        submission = plain_submission(
             self._text("namespace") or next(iter(queues), "default"), self._text("user"), priority
         )
         return Job(
@@ -176,7 +172,7 @@ class _Reader:
         cpu, memory = cpu or tres.get("cpu", 0) * 1000 // size, memory or tres.get("mem", 0) // size
         each, with_one_more = divmod(total, size)
         sets = ((with_one_more, each + 1), (size - with_one_more, each))
-        return tuple(PodSet(count, _shape(cpu, memory, own)) for count, own in sets if count)
+        return tuple(PodSet(count, plain_shape(cpu, memory, own)) for count, own in sets if count)
 
     def _text(self, name: str) -> str:
         return self._cell(name, lambda text, _: text) or ""
@@ -249,25 +245,3 @@ def _topology(text: str, _: Column) -> Topology:
         return Topology.read({text: Strategy.STRICT_PACK})
     except ValueError:
         raise ValueError("is not the key of a node label, such as example.com/rack") from None
-
-
-@lru_cache(maxsize=4096)
-def _shape(cpu: int, memory: int, gpus: int) -> Shape:
-    amounts = ("cpu", cpu), ("memory", memory), (GPU, gpus), ("pods", 1)
-    return Shape(tuple(each for each in amounts if each[1]))
-
-
-@lru_cache(maxsize=4096)
-def _submission(namespace: str, user: str, priority: int | None) -> Submission:
-    labels = {} if priority is None else {keys.PRIORITY: str(priority)}
-    return Submission(
-        namespace,
-        labels,
-        {},
-        "default",
-        keys.DEFAULT_SCHEDULER,
-        {},
-        _JOB.ref,
-        (_JOB,),
-        creator=user,
-    )
