@@ -14,6 +14,7 @@ import uvloop
 from benchmarks import (
     burst,
     failover,
+    fidelity,
     full_cluster,
     knavigator,
     kueue_baseline,
@@ -40,6 +41,7 @@ _PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "trace": lambda given: uvloop.run(trace.compare(given.trace)),
     "mix": lambda _: mix.compare(),
     "simulate": lambda _: month.measure(),
+    "fidelity": lambda given: uvloop.run(fidelity.compare(given.rounds)),
     "shares": lambda _: organisation.shares(),
     "many-queues": lambda _: organisation.events(),
     "failover": lambda given: asyncio.run(failover.measure(given.rounds)),
@@ -57,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(_PARTS)}; by default all")
     parser.add_argument(
-        "--rounds", type=int, default=3, help="for throughput, knavigator and failover"
+        "--rounds", type=int, default=3, help="for throughput, knavigator, fidelity and failover"
     )
     parser.add_argument(
         "--against",

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import orjson
@@ -67,9 +68,9 @@ def rows(load: float) -> list[Json]:
     return found
 
 
-def config(*, fair: bool) -> Json:
-    """Returns eight queues of equal quota in one cohort, each of which reclaims its own."""
-    quota = {"name": "gpus", "resources": [{"name": "gpu", "nominal_quota": _GPUS // len(_TEAMS)}]}
+def config(teams: Sequence[str], gpus: int) -> Json:
+    """Returns queues of equal quota in one cohort, each of which reclaims its own."""
+    quota = {"name": "gpus", "resources": [{"name": "gpu", "nominal_quota": gpus // len(teams)}]}
     queue = {
         "cohort_name": "all",
         "preemption": {"reclaim_within_cohort": "any"},
@@ -77,9 +78,8 @@ def config(*, fair: bool) -> Json:
     }
     return {
         "resource_flavors": [{"name": "gpus"}],
-        "resource_queues": [{"name": name, **queue} for name in _TEAMS],
-        "scheduling_rules": [{"resource_queue": "team-0"}],
-        "fair_sharing": {} if fair else None,
+        "resource_queues": [{"name": name, **queue} for name in teams],
+        "scheduling_rules": [{"resource_queue": teams[0]}],
     }
 
 
@@ -89,8 +89,9 @@ def write(folder: Path, load: float) -> None:
         writer = csv.DictWriter(file, list(jobs[0]))
         writer.writeheader()
         writer.writerows(jobs)
-    for name, fair in (("plain", False), ("fair", True)):
-        (folder / f"{name}.json").write_bytes(orjson.dumps(config(fair=fair)))
+    plain = config(list(_TEAMS), _GPUS)
+    (folder / "plain.json").write_bytes(orjson.dumps(plain))
+    (folder / "fair.json").write_bytes(orjson.dumps(plain | {"fair_sharing": {}}))
 
 
 def measure() -> None:
@@ -98,7 +99,7 @@ def measure() -> None:
     for load in (0.7, 0.85, 1.0):
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder), load)
-            command = [sys.executable, "-m", "berth", "simulate", "--trace=jobs.csv", "-o=json"]
+            command = [sys.executable, "-m", "berth", "simulate", "--trace=jobs.csv", "-ojson"]
             command += ["--baseline=plain.json", "--file=fair.json", f"--nodes={NODES}"]
             began = time.monotonic()
             printed = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
