@@ -9,6 +9,7 @@ from profiles import keys
 from profiles.refusal import Refusal
 from profiles.workloads import expand
 from tests.support.build import RACK, job, member, pod
+from tests.webhook.test_foresight import NothingElse
 from tests.webhook.test_hand_off import POLICY
 from tests.webhook.test_pods import admission_review, routed, send  # noqa: F401
 from webhook import foresight, pods
@@ -83,4 +84,7 @@ async def test_a_group_that_nobody_asked_for_is_taken_off_a_jobs_pods(more):
 async def test_the_user_of_a_job_whose_template_names_a_group_is_warned():
     manifest = job("j", pod("x", **GROUP), 4, notes=ALL)
 
-    assert "spec.schedulingGroup is for" in await foresight.refusal_of(POLICY, "ns", manifest, ())
+    found = await foresight.objection_to(POLICY, NothingElse(), "ns", manifest, ())
+
+    assert found.by == foresight.BERTH
+    assert "spec.schedulingGroup is for" in found.why
