@@ -34,6 +34,8 @@ _SIZES = {
 }
 """Pods and GPUs a pod, with how often each is submitted."""
 _LIMITS = 1, 4, 12, 24, 48, 96
+_CASES = (0.7, _DAYS, "15m"), (0.85, 10, "15m"), (0.85, 2, "15m"), (0.85, 2, "0")
+"""The load, the days and the step. At 85% a backlog builds up from the fifth day."""
 _FIRST = times.moment("2027-03-01T00:00:00Z")
 
 
@@ -83,8 +85,9 @@ def config(teams: Sequence[str], gpus: int) -> Json:
     }
 
 
-def write(folder: Path, load: float) -> None:
-    jobs = rows(load)
+def write(folder: Path, load: float, days: int) -> int:
+    """Writes two configurations and the jobs of the first days. Returns the number of jobs."""
+    jobs = [job for job in rows(load) if times.moment(job["submitted"]) < _FIRST + days * DAY]
     with (folder / "jobs.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, list(jobs[0]))
         writer.writeheader()
@@ -92,21 +95,26 @@ def write(folder: Path, load: float) -> None:
     plain = config(list(_TEAMS), _GPUS)
     (folder / "plain.json").write_bytes(orjson.dumps(plain))
     (folder / "fair.json").write_bytes(orjson.dumps(plain | {"fair_sharing": {}}))
+    return len(jobs)
 
 
 def measure() -> None:
-    tables.head("Load", "Time", "GPUs in use", "Mean wait", "Preemptions")
-    for load in (0.7, 0.85, 1.0):
+    tables.head("Load", "Days", "Jobs", "Step", "Time", "GPUs in use", "Mean wait", "Preemptions")
+    for load, days, step in _CASES:
         with tempfile.TemporaryDirectory() as folder:
-            write(Path(folder), load)
+            jobs = write(Path(folder), load, days)
             command = [sys.executable, "-m", "berth", "simulate", "--trace=jobs.csv", "-ojson"]
             command += ["--baseline=plain.json", "--file=fair.json", f"--nodes={NODES}"]
+            command += [f"--step={step}"]
             began = time.monotonic()
             printed = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
             seconds = time.monotonic() - began
         sides = orjson.loads(printed)["scenarios"]
         tables.row(
             f"{load:.0%}",
+            str(days),
+            f"{jobs:,}",
+            step,
             f"{seconds:.0f} s",
             " and ".join(f"{side['gpu_use']:.1%}" for side in sides),
             " and ".join(f"{side['wait_seconds']['mean'] / 60:.0f} min" for side in sides),
