@@ -81,6 +81,10 @@ class PodSync:
             # Another webhook may have undone the change. Then do not try again at once.
             if uid in self._written and self._written[uid].version == version:
                 return False
+            # The watch's event of a nomination brings the release. Sent sooner, it finds the API
+            # server's cache behind, and is applied and admitted twice.
+            if write.what == "nomination":
+                break
         return True
 
     async def _patch(self, path: str, write: Write, version: int) -> Json:
