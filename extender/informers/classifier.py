@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from extender.informers import convert
@@ -222,6 +223,7 @@ class Classifier(NamedTuple):
             for role, size, spec in (gang.spec.later if gang else ())
             if (shape := convert.template_shape(spec))
         )
+        gang = gang and _shared(gang)
         return pod._replace(
             gang=gang, max_runtime=max_runtime, obstacle=obstacle, submitter=submitter, later=later
         )
@@ -249,6 +251,12 @@ def later_templates(namespace: str, owners: tuple[Owner, ...]) -> list[dra.Templ
         for later in gang.later
         for ref in dra.templates_of(namespace, later.spec)
     ]
+
+
+@lru_cache(maxsize=1024)
+def _shared(gang: Gang) -> Gang:
+    """Returns one object for all the members that declare the same gang, to save memory."""
+    return gang
 
 
 def _outside_if_placed_alone(pod: Pod) -> Pod:
