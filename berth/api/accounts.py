@@ -65,7 +65,8 @@ async def history(
     limit = query.get("limit", str(MAX_ROWS))
     if not (limit.isascii() and limit.isdigit() and len(limit) < 10):
         raise BadQuestion(f"limit must be a whole number under a billion, not {quote(limit)}")
-    problems, pacer, found, rows = problems_of(engine), Pacer(), [], []
+    problems, pacer, found, rows = problems_of(engine), Pacer(), 0, []
+    latest: list[tuple[float, int, Run]] = []
     only_victims = query.get("preempted") == "true"
     async for run in engine.accounts.history(since, query.get("namespace", ""), problems):
         is_recent = run.ended is None or run.ended >= since
@@ -76,9 +77,12 @@ async def history(
             and _is_wanted(run, query)
             and (name is None or run.is_called(name))
         ):
-            found.append(run)
+            # Only the runs to be listed are kept, as the whole history takes tens of megabytes.
+            found += 1
+            keep = heapq.heappush if found <= int(limit) else heapq.heappushpop
+            keep(latest, (_latest(run), -found, run))
         await pacer.yield_loop()
-    for run in sorted(found, key=_latest, reverse=True)[: int(limit)]:
+    for *_, run in sorted(latest, reverse=True):
         rows.append(run.shown())
         await pacer.yield_loop()
     changes = [
@@ -88,7 +92,7 @@ async def history(
     ]
     return {
         "runs": rows,
-        "omitted": len(found) - len(rows),
+        "omitted": found - len(rows),
         "changes": [each.shown() for each in heapq.nlargest(int(limit), changes, lambda e: e.at)],
         "warnings": problems,
     }

@@ -76,6 +76,11 @@ async def test_usage_agrees_with_the_clock_across_kills(cluster):
     assert await outcomes(cluster) == ended
     assert [ended[name]["outcome"] for name in ("short", "long")] == ["succeeded", "failed"]
 
+    every = (await cluster.data("history", "-n", cluster.namespace))["runs"]
+    latest = await cluster.data("history", "-n", cluster.namespace, "--limit", "2")
+    assert [run["name"] for run in every[:2]] == ["long", "news"]
+    assert (latest["runs"], latest["omitted"]) == (every[:2], 2)
+
 
 async def test_history_names_the_preemptor_and_explain_and_the_log_use_it(cluster):
     await cluster.add_nodes(gpus=8)
