@@ -4,6 +4,7 @@ Each is a JSON text, which the runs that are alike share. Its keys are the field
 """
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,25 +36,35 @@ class Origin(NamedTuple):
 
 
 class Request(NamedTuple):
-    """All that routed a run's first pod, and its settings."""
+    """All that routed a run's first pod, and its settings.
+
+    A field at its default is not stored, so the defaults are part of the format.
+    """
 
     labels: dict[str, str]
-    creator: str | None
-    service_account: str
-    profile: str
+    creator: str | None = None
+    service_account: str = "default"
+    profile: str = ""
     """The one that was asked for, or empty."""
-    owners: list[tuple[str, str]]
+    owners: Sequence[tuple[str, str]] = ()
     """The API version and the kind of each, nearest first."""
-    can_suspend: bool
-    own_class: int | None
-    moved_to: str | None
-    gang_size: int
-    topology: dict[str, str] | None
+    can_suspend: bool = False
+    own_class: int | None = None
+    moved_to: str | None = None
+    gang_size: int = 0
+    topology: dict[str, str] | None = None
     """None where it is that of the profile."""
-    limit: float | None
-    active_deadline: int | None
-    grace: int
-    preempts: bool
+    limit: float | None = None
+    active_deadline: int | None = None
+    grace: int = 30
+    preempts: bool = True
+
+    def encode(self) -> str:
+        defaults = self._field_defaults.items()
+        given = {
+            name: value for name, value in self._asdict().items() if (name, value) not in defaults
+        }
+        return sys.intern(orjson.dumps(given).decode())
 
     @classmethod
     def decode(cls, text: str) -> "Request":
@@ -65,12 +76,12 @@ def request_of(pod: Pod, origin: Origin, policy: Policy) -> str:
     move, topology = submission.last_change(Control.QUEUE), None
     if gang and gang.topology != policy.gang_defaults(pod.profile).topology:
         topology = {**dict(gang.topology.over_labels), keys.NODE_ID: gang.topology.over_nodes}
-    request = Request(
+    return Request(
         _labels(submission, policy),
         submission.creator,
         submission.service_account,
         routing.asked_profile(policy, submission),
-        [owner.ref[:2] for owner in submission.owners],
+        tuple(owner.ref[:2] for owner in submission.owners),
         pod.suspendable is not None,
         origin.own_class.value if origin.own_class else None,
         move.value if move else None,
@@ -80,8 +91,7 @@ def request_of(pod: Pod, origin: Origin, policy: Policy) -> str:
         pod.active_deadline,
         pod.grace,
         pod.preempts,
-    )
-    return sys.intern(orjson.dumps(request._asdict()).decode())
+    ).encode()
 
 
 def shape_of(pod: Pod, policy: Policy) -> str:
