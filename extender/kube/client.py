@@ -32,7 +32,8 @@ _HEADERS = {
     "Accept-Encoding": "identity",
     "User-Agent": "berth",
 }
-_PAGE = 500
+_PAGE = 250
+"""Objects in one page of a list. Two decoded pages are in memory at once."""
 _LONGEST_RETRY_AFTER = 10
 _NOT_RAW_IN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 """YAML refuses these or takes them for line breaks. Escaping all but ASCII would not do, as it
