@@ -161,4 +161,8 @@ async def preempt(site: Rig, gpus: int) -> tuple[float, list[float]]:
             while '"event":"evicting"' not in log.read():
                 await call()
                 await asyncio.sleep(0.005)
-    return time.perf_counter() - began, trips
+    seconds = time.perf_counter() - began
+    # With no kubelet its victims never go, and it would evict others during the next measurement.
+    members = {"labelSelector": f"{keys.GANG}={name}"}
+    await site.client.request("DELETE", rig.PODS, params=members)
+    return seconds, trips
