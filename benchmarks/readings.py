@@ -6,24 +6,18 @@ It calls the views on a planner in memory, and counts CPU time, which other load
 import asyncio
 import gc
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from collections.abc import Awaitable
+from typing import Any
+from unittest import mock
 
 from aiohttp.test_utils import make_mocked_request
 
 from benchmarks import tables
 from berth.api.status import Views
 from berth.server import scrape
-from extender.kube.runtime import paced
-from extender.planner.cache.state import ClusterState
+from extender.engine import Engine
+from extender.kube.runtime import Tasks, paced
 from tests.support import scenes
-
-
-class _Engine(NamedTuple):
-    """A stand-in for the engine, with only what the views read."""
-
-    state: ClusterState
-    clock: Callable[[], float]
 
 
 class _Nowhere:
@@ -35,7 +29,9 @@ class _Nowhere:
 
 async def measure() -> None:
     planner = scenes.crowd(nodes=5000, running=25_000, waiting=25_000, now=time.time())
-    engine: Any = _Engine(planner.state, time.time)
+    # The engine is not run, so it needs no cluster.
+    engine = Engine(mock.Mock(), Tasks(), planner.policy)
+    engine.planner = planner
     views = Views(list)
     gc.collect()
     gc.freeze()
