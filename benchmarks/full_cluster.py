@@ -162,7 +162,6 @@ async def preempt(site: Rig, gpus: int) -> tuple[float, list[float]]:
                 await call()
                 await asyncio.sleep(0.005)
     seconds = time.perf_counter() - began
-    # With no kubelet its victims never go, and it would evict others during the next measurement.
-    members = {"labelSelector": f"{keys.GANG}={name}"}
-    await site.client.request("DELETE", rig.PODS, params=members)
+    # With no kubelet its victims never go, and a whole gang would go on to evict others.
+    await site.client.delete(f"{rig.PODS}/{name}-0")
     return seconds, trips
