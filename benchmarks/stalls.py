@@ -9,9 +9,11 @@ from benchmarks.objects import PREEMPTS, one_queue
 from benchmarks.planning import ZONE_AND_RACKS
 from benchmarks.virtual import ONE_RACK, TimedCluster
 from berth.server import gc_tuning
+from extender.planner.cache.workload import Workload
 from extender.planner.model.objects import NodeNeeds, Pod, PodRules, PodTerm, Term
 from extender.planner.slicing import Sliced
 from extender.planner.views import dry_run, explain
+from extender.planner.views.trials import Allowance
 from profiles import limits
 from profiles.selectors import Requirement, Toleration
 from profiles.topology import Topology
@@ -59,13 +61,19 @@ def _stalls(make: Callable[[TimedCluster], list[Pod]]) -> list[float]:
             copy.put_pod(pod, world.now)
             yield
         yield from dry_run.come_to_rest(copy, world.now)
+        yield from dry_run.close(copy)
+
+    def explanation(workload: Workload) -> Sliced[None]:
+        allowance = Allowance()
+        yield from explain.of(world.state, workload, world.now, allowance=allowance)
+        yield from allowance.close()
 
     stalls = [_longest(check())]
     world.submit(pods)
     stalls.append(_longest(steps()))
     workload = world.state.pods[pods[0].uid].workload
     assert workload is not None
-    stalls.append(_longest(explain.of(world.state, workload, world.now)))
+    stalls.append(_longest(explanation(workload)))
     world.planner.put_node(node._replace(labels={**node.labels, "new": "label"}), world.now)
     stalls.append(_longest(steps()))
     world.now += 60

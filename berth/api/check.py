@@ -99,8 +99,11 @@ async def _plan(
             why = "its namespace is only observed. Once it is created, see `berth status`"
         else:
             why = "it is outside Berth's scope"
-        return _verdict_alone("unmanaged", why)
-    return await paced(_outcome(planner, classifier, workloads, evictions, now))
+        answer = _verdict_alone("unmanaged", why)
+    else:
+        answer = await paced(_outcome(planner, classifier, workloads, evictions, now))
+    await paced(dry_run.close(planner))
+    return answer
 
 
 def _verdict_alone(verdict: str, reason: str) -> Json:
@@ -140,6 +143,7 @@ def _outcome(
             planner.state, classifier, workload, member, seen, now, allowance
         )
         told.append(found | {"outcome": verdicts[workload]})
+    yield from allowance.close()
     submitted = {workload.key for workload in workloads}
     return {
         "verdict": told[0]["outcome"],

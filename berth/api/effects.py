@@ -59,7 +59,7 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
         for key, workload in sorted(planner.state.workloads.items())
         if workload.attempts or key in preemptors
     ]
-    return {
+    answer: Json = {
         "starts": [*starts, *freed.values()],
         "victims": victims_in(evictions),
         "refused": list(refused.values()),
@@ -74,6 +74,8 @@ async def answer(engine: Engine, config: SchedulerConfig) -> Json:
             if key not in was_limited
         ],
     }
+    await paced(dry_run.close(planner))
+    return answer
 
 
 async def of_move(engine: Engine, namespace: str, text: str, queue: str) -> Json:
@@ -112,6 +114,7 @@ async def of_move(engine: Engine, namespace: str, text: str, queue: str) -> Json
             row = {"namespace": namespace, "name": workload.key.name, "outcome": outcome}
             rows.append(row | {"priority": member.pod.priority} | reason_fields(reason))
     keys = {workload.key for workload in moved if workload}
+    await paced(dry_run.close(planner))
     return {
         "workloads": sorted(rows, key=lambda row: row["name"]),
         "victims": victims_in(each for each in evictions if each.preemptor in keys),

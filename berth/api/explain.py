@@ -79,6 +79,7 @@ def _answer(engine: Engine, found: list[ObservedPod]) -> Sliced[Json | None]:
         member = workloads[each]
         seen = by_uid[member.pod.uid]
         explained.append((yield from of(state, classifier, each, member, seen, now, allowance)))
+    yield from allowance.close()
     return {"workloads": explained, "more": len(workloads) - len(explained)}
 
 

@@ -53,6 +53,7 @@ async def answer(engine: Engine) -> list[Json]:
             verdict = "start"
             reason = "preempting " + ", ".join(f"{v['namespace']}/{v['name']}" for v in taken[:10])
         entries.append(_entry(pod, workload.key.name if workload else pod.name, verdict, reason))
+    await paced(dry_run.close(planner))
     return sorted(entries, key=lambda entry: (entry["namespace"], entry["name"]))
 
 

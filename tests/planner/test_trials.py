@@ -126,13 +126,13 @@ def test_whatever_the_allowance_a_remedy_is_true_and_it_says_if_there_may_be_bet
         assert all(int(each.split()[-2]) >= 11 for each in remedies if each.startswith("raise"))
 
 
+def pod_records():
+    return sum(type(each) is PodInfo for each in gc.get_objects())
+
+
 @pytest.mark.parametrize("is_abandoned", [False, True])
 def test_a_question_frees_its_copy_without_the_garbage_collector(is_abandoned):
     world = line_of(50)
-
-    def pod_records():
-        return sum(type(each) is PodInfo for each in gc.get_objects())
-
     gc.collect()
     gc.disable()
     try:
@@ -144,4 +144,21 @@ def test_a_question_frees_its_copy_without_the_garbage_collector(is_abandoned):
 
         assert pod_records() < before + 5
     finally:
+        gc.enable()
+
+
+def test_closing_frees_the_copy_a_few_pods_at_a_time():
+    world, allowance = line_of(50), Allowance()
+    # What is frozen is not counted, which makes each count quick.
+    gc.freeze()
+    gc.disable()
+    try:
+        told(world, "job-4", allowance)
+
+        left = [pod_records(), *(pod_records() for _ in allowance.close())]
+
+        assert left[0] > 50 and left[-1] < 5
+        assert max(more - fewer for more, fewer in itertools.pairwise(left)) < 5
+    finally:
+        gc.unfreeze()
         gc.enable()

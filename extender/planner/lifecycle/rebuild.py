@@ -19,7 +19,7 @@ from extender.planner.model.objects import DisruptionBudget, Pod, ResourceQuota,
 from extender.planner.model.past_use import PastUse
 from extender.planner.model.phases import PodPhase
 from extender.planner.model.reasons import Reason
-from extender.planner.slicing import Sliced
+from extender.planner.slicing import Sliced, at_once
 from profiles.policy import Flavor, ResourceGroup
 
 _REBUILT = {
@@ -45,23 +45,31 @@ def rebuild(
     try:
         yield from _fill(new, old, recast, now)
     except BaseException:
-        discard(new)
+        at_once(discard(new))
         raise
     return new
 
 
-def discard(state: ClusterState) -> None:
-    """Breaks a state's reference cycles, so that it is freed at once. It is of no use afterwards.
+def discard(state: ClusterState) -> Sliced[None]:
+    """Frees a state by breaking its reference cycles. Only `discard` may be called on it again.
 
     The garbage collector seldom visits what has lived for a second, and a copy can be large.
     """
-    for workload in state.workloads.values():
+    # The indexes go first, so that the last reference to each record is dropped by itself.
+    for field in dataclasses.fields(state):
+        if field.name not in ("workloads", "pods"):
+            setattr(state, field.name, None)
+            yield
+    while state.workloads:
+        _, workload = state.workloads.popitem()
         for member in workload.members.values():
             member.entry = None
         workload.members.clear()
         workload.entries.clear()
-    for field in dataclasses.fields(state):
-        delattr(state, field.name)
+        yield
+    while state.pods:
+        state.pods.popitem()
+        yield
 
 
 def _fill(

@@ -8,14 +8,14 @@ from extender.planner.lifecycle.rebuild import discard, rebuild
 from extender.planner.model.actions import Evict
 from extender.planner.model.objects import Pod
 from extender.planner.planner import Planner
-from extender.planner.slicing import Sliced
+from extender.planner.slicing import Sliced, at_once
 
 
 class _DryRun(Planner):
     """A planner whose state lasts no longer than it does."""
 
     def __del__(self) -> None:
-        discard(self.state)
+        at_once(close(self))
 
 
 def of(
@@ -32,6 +32,11 @@ def of(
     planner = _DryRun(state.policy)
     planner.state = yield from rebuild(state, as_it_stands, now)
     return planner
+
+
+def close(planner: Planner) -> Sliced[None]:
+    """Frees a copy with pauses. One that is merely dropped is freed in a single long step."""
+    return discard(planner.state)
 
 
 def come_to_rest(planner: Planner, now: float) -> Sliced[list[Evict]]:

@@ -118,10 +118,13 @@ def _of_entry(state: ClusterState, entry: QueueEntry, now: float) -> Sliced[Json
     start = None if never else (yield from start_times.estimate(state, queued, now)).get(entry)
     reservation, reason = entry.reservation, state.queue.reason(entry)
     short = yield from _shortages(assigner)
-    in_numbers = [
-        {"flavor": name, "short": [shortages.in_numbers(each, assigner.view) for each in own]}
-        for name, own in short.items()
-    ]
+    in_numbers = []
+    for name, own in short.items():
+        texts = []
+        for failure in own:
+            texts.append(shortages.in_numbers(failure, assigner.view))
+            yield
+        in_numbers.append({"flavor": name, "short": texts})
     obstacle = str(reason)
     if short and reason.code in _DOES_NOT_FIT:
         obstacle = yield from _obstacle(entry, short, assigner.view, reason)

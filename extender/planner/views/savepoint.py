@@ -57,6 +57,11 @@ class Savepoint:
             part.mend()
             yield
 
+    def close(self) -> Sliced[None]:
+        while self._parts:
+            self._parts.pop()
+            yield
+
     def _keep(self, kind: type, objects: list[Any]) -> list[list[Any]]:
         """Notes what some objects of one type hold, and returns that."""
         if kind is MethodType:

@@ -37,13 +37,20 @@ class Allowance:
                 yield
             return copy.planner
         self.steps -= len(state.pods) if copy else 0
-        self._copy = copy = None
+        yield from self.close()
         policy, generation, savepoint = state.policy, state.generation, Savepoint()
         planner = yield from dry_run.of(state, now)
         yield from dry_run.come_to_rest(planner, now)
         yield from savepoint.take(planner)
         self._copy = _Copy(planner, savepoint, policy, generation)
         return planner
+
+    def close(self) -> Sliced[None]:
+        """Frees the copy, with pauses."""
+        copy, self._copy = self._copy, None
+        if copy:
+            yield from copy.savepoint.close()
+            yield from dry_run.close(copy.planner)
 
 
 class _Copy(NamedTuple):
