@@ -73,7 +73,8 @@ def heading(answer: Json) -> str:
         f"{answer['jobs']:,} jobs from {answer['source']}, {answer['since']} to {answer['until']}."
     )
     if answer["step_seconds"]:
-        text += f" Times are rounded to {wait(answer['step_seconds']).replace('.0', '')}."
+        step = wait(answer["step_seconds"]).replace(".0", "")
+        text += f" Times are rounded to {step}, which undercounts preemptions. --step 0 is exact."
     if recorded := answer["recorded"]:
         text += (
             f" In the cluster, their mean wait was {wait(recorded['mean_wait_seconds'])}, and "
