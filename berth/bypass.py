@@ -51,7 +51,8 @@ async def turn_on(client: Client, timeout: float) -> Outcome:
     if config_map := await client.find(_SCHEDULER_FILE):
         file = scheduler_file.without_berth(await scheduler_file.working_file(client, config_map))
         try:
-            restarts = await asyncio.wait_for(scheduler_file.publish(client, file), timeout)
+            async with asyncio.timeout(timeout):
+                restarts = await scheduler_file.publish(client, file)
         except TimeoutError:
             raise BerthError("the API server keeps failing Berth's writes. Try again.") from None
     released = await _release_all(client)

@@ -57,7 +57,8 @@ class WorkQueue(Generic[K]):
         """Returns once the key is synced, or after the timeout."""
         if done := self._busy.get(key):
             with suppress(TimeoutError):
-                await asyncio.wait_for(done.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    await done.wait()
 
     def _ring(self, key: K) -> None:
         del self._timers[key]

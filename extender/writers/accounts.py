@@ -173,7 +173,8 @@ class Accounts:
             await asyncio.sleep(min(max(size / _BYTES_A_SECOND, _LEAST_REST), _LONGEST_REST))
             if not self._recorder.runs.has_idle:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), _LONGEST_REST)
+                    async with asyncio.timeout(_LONGEST_REST):
+                        await self._has_news.wait()
             await asyncio.sleep(_GATHER)
 
     async def usage(self, since: int, problems: list[str]) -> AsyncIterator[tuple[RowKey, Amounts]]:
